@@ -1,0 +1,26 @@
+# FILES=... narrows `format` and `lint-c` to some files.
+
+PYTHON_ENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/compiled-dev/venv
+
+FILES ?= $(filter-out tests/data/%,\
+    $(call files,client daemon examples proto shared tests,*.[ch]))
+TIDY_TARGETS = $(patsubst %,tidy/%,$(filter %.c,$(FILES)))
+
+.PHONY: format lint lint-c lint-python check-format
+
+format:
+	clang-format -i $(FILES)
+
+lint: lint-c lint-python
+
+lint-c: check-format $(TIDY_TARGETS)
+
+check-format:
+	@clang-format --dry-run --Werror $(FILES)
+
+tidy/%: | $(GENERATED)
+	@clang-tidy --quiet $* -- -std=c11 -fno-caret-diagnostics $(ALL_CPPFLAGS)
+
+lint-python:
+	$(PYTHON_ENV)/bin/ruff check .
+	$(PYTHON_ENV)/bin/ruff format --check .
