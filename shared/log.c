@@ -1,0 +1,81 @@
+#include "shared/log.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "shared/io.h"
+#include "shared/scope.h"
+
+static enum log_level threshold = LEVEL_WARNING;
+static bool to_journal;
+
+static bool stderr_is_journal(void)
+{
+    const char *stream = getenv("JOURNAL_STREAM");
+    struct stat status;
+    if (!stream || fstat(STDERR_FILENO, &status) < 0)
+        return false;
+    char identity[48];
+    snprintf(identity, sizeof identity, "%llu:%llu", (unsigned long long)status.st_dev,
+             (unsigned long long)status.st_ino);
+    return strcmp(stream, identity) == 0;
+}
+
+void log_init(enum log_level most_verbose)
+{
+    threshold = most_verbose;
+    to_journal = stderr_is_journal();
+}
+
+bool log_redirect(const char *path, struct error *err)
+{
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (fd < 0 || dup2(fd, STDERR_FILENO) < 0)
+        return error_set_errno(err, "cannot write the log file %s", path);
+    to_journal = false;
+    return true;
+}
+
+static int write_prefix(char *line, size_t size, enum log_level level)
+{
+    static const char *const names[] = {
+        [LEVEL_ERROR] = "error",
+        [LEVEL_WARNING] = "warning",
+        [LEVEL_INFO] = "info",
+        [LEVEL_DEBUG] = "debug",
+    };
+    if (to_journal)
+        return snprintf(line, size, "<%d>", (int)level);
+
+    struct timespec now;
+    struct tm calendar;
+    clock_gettime(CLOCK_REALTIME, &now);
+    size_t used = strftime(line, size, "%FT%T", gmtime_r(&now.tv_sec, &calendar));
+    return (int)used +
+           snprintf(line + used, size - used, ".%03ldZ %s: ", now.tv_nsec / 1000000, names[level]);
+}
+
+void log_write(enum log_level level, const char *format, ...)
+{
+    if (level > threshold)
+        return;
+    char line[2048];
+    size_t used = (size_t)write_prefix(line, sizeof line, level);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(line + used, sizeof line - used, format, args);
+    va_end(args);
+
+    /* A client's text must not forge a line of its own. */
+    for (; line[used]; used++) {
+        if (iscntrl((unsigned char)line[used]))
+            line[used] = ' ';
+    }
+    line[used++] = '\n';
+    io_write_all(STDERR_FILENO, line, used);
+}

@@ -1,0 +1,25 @@
+/* The daemon's log: one line a call, safe from any thread and in forked children. */
+#pragma once
+
+#include "shared/error.h"
+
+/* The numbers are syslog's priorities. */
+enum log_level {
+    LEVEL_ERROR = 3,
+    LEVEL_WARNING = 4,
+    LEVEL_INFO = 6,
+    LEVEL_DEBUG = 7
+};
+
+/* Lines go to standard error, in the journal's form where that is the journal. */
+void log_init(enum log_level most_verbose);
+
+/* Points standard error, and so the log of this process and its children, at a file. */
+bool log_redirect(const char *path, struct error *err);
+
+void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
+
+#define log_error(...) log_write(LEVEL_ERROR, __VA_ARGS__)
+#define log_warning(...) log_write(LEVEL_WARNING, __VA_ARGS__)
+#define log_info(...) log_write(LEVEL_INFO, __VA_ARGS__)
+#define log_debug(...) log_write(LEVEL_DEBUG, __VA_ARGS__)
