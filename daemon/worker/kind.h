@@ -1,0 +1,54 @@
+/* A kind of job. Adding one is a `struct job_kind` and a row in kinds.c.
+ *
+ * A job runs in rounds. Each ends with an entry, a failure, or the stages that the next round
+ * needs; see task.proto. The evidence, cost and uncached reason of every stage that succeeded
+ * pass to the job's own entry without the kind's help. */
+#pragma once
+
+#include "daemon/cache/key.h"
+#include "daemon/worker/task.pb-c.h"
+#include "shared/error.h"
+
+/* A directory that lasts until the round's entries have been stored. */
+struct scratch;
+
+/* Creates it on first use, so that a round which writes no file pays nothing. */
+const char *scratch_directory(struct scratch *scratch, struct error *err);
+
+struct job_kind {
+    const char *name;
+
+    /* Only stages may have this kind; a client's request for it is refused. */
+    bool internal;
+
+    /* Refused for a client that sees another file system than the daemon does. */
+    bool reads_client_files;
+
+    /* Adds all that steers the output and is known before the build. Runs in the supervisor, on
+     * any thread: it parses nothing but the spec. Null for a kind that is never cached. */
+    bool (*key)(const Pb__Job *job, struct key *key, struct error *err);
+
+    /* Runs one round in a worker, which outlives it: leave the directory, the environment and the
+     * heap as they were. Returns an owning message. */
+    Pb__Outcome *(*run)(const Pb__Task *task, struct scratch *scratch);
+
+    /* Runs rounds that share a batch tag, and sets one outcome for each. May be null. */
+    void (*run_batch)(Pb__Task *const *tasks, size_t count, struct scratch *scratch,
+                      Pb__Outcome **outcomes);
+
+    /* Runs once in the fork server of a `runtime`, and must leave no thread. May be null. A
+     * failure is for `run` to report. */
+    void (*warm)(const char *runtime);
+};
+
+/* Null if there is none of that name. */
+const struct job_kind *job_kind_find(const char *name);
+
+/* Each takes ownership of its message. */
+Pb__Outcome *outcome_of_entry(Pb__Entry *entry);
+Pb__Outcome *outcome_of_needs(Pb__Needs *needs);
+Pb__Outcome *outcome_of_failure(Pb__Failure *failure);
+Pb__Outcome *outcome_of_error(const struct error *err);
+
+/* An owning job for `Needs.stages`. Packs `spec`, and copies the rest. */
+Pb__Job *stage_new(const char *kind, const char *label, const void *spec);
