@@ -1,0 +1,26 @@
+/* The client's directory and environment, as a build sees them. */
+#pragma once
+
+#include "proto/compiled.pb-c.h"
+#include "shared/digest.h"
+
+/* A null context is the root directory and an empty environment. */
+const char *context_directory(const Pb__Context *context);
+
+/* Null if it is not set. */
+const char *context_variable(const Pb__Context *context, const char *name);
+
+/* PATH, or the system's default. */
+const char *context_search_path(const Pb__Context *context);
+
+/* A descriptor at which relative paths start; negative if the directory is gone. */
+int context_open_directory(const Pb__Context *context);
+
+/* The allocated path that a shell would run for the name, or null. */
+char *context_find_command(const Pb__Context *context, const char *name);
+
+/* Of all variables but those in which a shell keeps its own books, in any order. */
+struct digest_text context_environment_digest(const Pb__Context *context);
+
+/* Of one variable's value; empty text if it is not set. */
+struct digest_text context_variable_digest(const Pb__Context *context, const char *name);

@@ -1,0 +1,137 @@
+#include "daemon/cache/evidence.h"
+
+#include <fcntl.h>
+#include <glib.h>
+
+#include "daemon/cache/context.h"
+#include "daemon/cache/evidence.pb-c.h"
+#include "daemon/cache/fingerprint.h"
+#include "proto/message.h"
+
+/* Each function named *_change returns null if its facts hold, or else a sentence. */
+
+static bool bytes_are(ProtobufCBinaryData bytes, const void *data, size_t size)
+{
+    return bytes.len == size && memcmp(bytes.data, data, size) == 0;
+}
+
+static bool stamp_matches(ProtobufCBinaryData recorded, const struct stat *status)
+{
+    struct stamp stamp = stamp_of(status);
+    return bytes_are(recorded, &stamp, sizeof stamp);
+}
+
+static char *contents_change(const Pb__FileFact *fact, int directory, const struct stat *status)
+{
+    struct digest digest, old = { 0 };
+    if (!fingerprint_file(directory, fact->path, status, &digest))
+        return g_strdup_printf("%s cannot be read", fact->path);
+    if (bytes_are(fact->digest, &digest, sizeof digest))
+        return NULL;
+    if (fact->digest.len == sizeof old)
+        memcpy(&old, fact->digest.data, sizeof old);
+    return g_strdup_printf("%s changed (contents %.8s, now %.8s)", fact->path,
+                           digest_text(&old).text, digest_text(&digest).text);
+}
+
+static char *file_change(const Pb__FileFact *fact, int directory)
+{
+    struct stat status;
+    if (fstatat(directory, fact->path, &status, 0) < 0)
+        return g_strdup_printf("%s is gone", fact->path);
+    if (stamp_matches(fact->stamp, &status))
+        return NULL;
+    if ((status.st_mode & (S_IFMT | S_IXUSR)) != fact->mode)
+        return g_strdup_printf("%s changed its type or mode", fact->path);
+    if (fact->real_path) {
+        AUTO_FREE char *real_path = realpath(fact->path, NULL);
+        if (real_path && strcmp(real_path, fact->real_path) != 0)
+            return g_strdup_printf("%s led to %s, now to %s", fact->path, fact->real_path,
+                                   real_path);
+    }
+    return fact->kind == PB__FILE_FACT__KIND__CONTENTS ? contents_change(fact, directory, &status)
+                                                       : NULL;
+}
+
+static char *missing_change(const Pb__MissingFact *fact, int directory)
+{
+    struct stat status;
+    if (fstatat(directory, *fact->directory ? fact->directory : ".", &status, 0) < 0 ||
+        stamp_matches(fact->stamp, &status))
+        return NULL;
+
+    const char *names = (const char *)fact->names.data;
+    for (size_t at = 0, length; at < fact->names.len; at += length + 1) {
+        length = strnlen(names + at, fact->names.len - at);
+        g_autofree char *path = g_strdup_printf("%s%.*s", fact->directory, (int)length, names + at);
+        if (fstatat(directory, path, &status, 0) == 0)
+            return g_strdup_printf("%s was looked for and missing, and now exists", path);
+    }
+    return NULL;
+}
+
+static char *variable_change(const Pb__NamedFact *fact, const Pb__Context *context)
+{
+    struct digest_text now = context_variable_digest(context, fact->name);
+    if (g_strcmp0(fact->value, now.text) == 0)
+        return NULL;
+    return g_strdup_printf("variable %s, which the compiler may read, %s", fact->name,
+                           *now.text ? "has another value" : "is no longer set");
+}
+
+static char *command_change(const Pb__NamedFact *fact, const Pb__Context *context)
+{
+    g_autofree char *now = context_find_command(context, fact->name);
+    if (g_strcmp0(now, fact->value) == 0)
+        return NULL;
+    return g_strdup_printf("%s on PATH was %s, now %s", fact->name,
+                           fact->value ? fact->value : "missing", now ? now : "missing");
+}
+
+static char *surroundings_change(const Pb__Evidence *evidence, const Pb__Context *context)
+{
+    if (evidence->directory && strcmp(evidence->directory, context_directory(context)) != 0)
+        return g_strdup_printf("the result depends on the directory, which was %s, now %s",
+                               evidence->directory, context_directory(context));
+    if (evidence->processor && strcmp(evidence->processor, fingerprint_processor().text) != 0)
+        return g_strdup("it was built for the native features of another processor");
+    if (evidence->environment &&
+        strcmp(evidence->environment, context_environment_digest(context).text) != 0)
+        return g_strdup("the environment changed, and this compiler may read any of it");
+
+    char *change = NULL;
+    for (size_t i = 0; !change && i < evidence->n_variables; i++)
+        change = variable_change(evidence->variables[i], context);
+    if (g_strcmp0(evidence->search_path, context_search_path(context)) != 0) {
+        for (size_t i = 0; !change && i < evidence->n_commands; i++)
+            change = command_change(evidence->commands[i], context);
+    }
+    return change;
+}
+
+char *evidence_change(ProtobufCBinaryData piece, const Pb__Context *context)
+{
+    AUTO_MESSAGE Pb__Evidence *evidence = message_unpack(&pb__evidence__descriptor, piece);
+    if (!evidence)
+        return g_strdup("the entry's evidence is damaged");
+
+    AUTO_CLOSE int directory = context_open_directory(context);
+    char *change = surroundings_change(evidence, context);
+    for (size_t i = 0; !change && i < evidence->n_files; i++)
+        change = file_change(evidence->files[i], directory);
+    for (size_t i = 0; !change && i < evidence->n_missing; i++)
+        change = missing_change(evidence->missing[i], directory);
+    return change;
+}
+
+bool evidence_holds(const Pb__Entry *entry, const Pb__Context *context, char **change)
+{
+    for (size_t i = 0; i < entry->n_evidence; i++) {
+        char *found = evidence_change(entry->evidence[i], context);
+        if (found) {
+            *change = found;
+            return false;
+        }
+    }
+    return true;
+}

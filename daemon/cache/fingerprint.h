@@ -1,0 +1,26 @@
+/* Telling whether a file or the processor is the same as before.
+ *
+ * A stamp is what stat says. It vouches for the contents only once it is settled: a file that was
+ * written a moment ago can be written again within one tick of the file system's clock. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "shared/digest.h"
+
+struct stamp {
+    uint64_t device, inode, size, modified_ns, changed_ns;
+};
+
+struct stamp stamp_of(const struct stat *status);
+bool stamp_equal(const struct stamp *a, const struct stamp *b);
+bool stamp_is_settled(const struct stamp *stamp);
+
+/* The digest of a file's bytes or of a directory's names. `status` is what stat just said of the
+ * path. False if it cannot be read or changes meanwhile. The daemon and all its workers read a
+ * settled file once between them. */
+bool fingerprint_file(int directory, const char *path, const struct stat *status,
+                      struct digest *digest);
+
+/* Covers all that -march=native resolves from: the model, features and cache sizes. */
+struct digest_text fingerprint_processor(void);
