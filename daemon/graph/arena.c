@@ -1,0 +1,81 @@
+#include "daemon/graph/arena.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+enum {
+    BLOCK_SIZE = 32 * 1024,
+    ALIGNMENT = 8,
+};
+
+struct owned {
+    void *object;
+    GDestroyNotify release;
+};
+
+struct arena {
+    char *next;
+    size_t left;
+    GArray *owned;
+};
+
+struct arena *arena_new(void)
+{
+    struct arena *arena = g_new0(struct arena, 1);
+    arena->owned = g_array_new(false, false, sizeof(struct owned));
+    return arena;
+}
+
+void arena_free(struct arena *arena)
+{
+    if (!arena)
+        return;
+    for (size_t i = arena->owned->len; i-- > 0;) {
+        const struct owned *owned = &g_array_index(arena->owned, struct owned, i);
+        owned->release(owned->object);
+    }
+    g_array_unref(arena->owned);
+    g_free(arena);
+}
+
+void *arena_own(struct arena *arena, void *object, GDestroyNotify release)
+{
+    struct owned owned = { object, release };
+    g_array_append_val(arena->owned, owned);
+    return object;
+}
+
+void *arena_alloc(struct arena *arena, size_t size)
+{
+    size = (MAX(size, 1) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    if (size > BLOCK_SIZE / 4)
+        return arena_own(arena, g_malloc0(size), g_free);
+    if (size > arena->left) {
+        arena->next = arena_own(arena, g_malloc0(BLOCK_SIZE), g_free);
+        arena->left = BLOCK_SIZE;
+    }
+    void *memory = arena->next;
+    arena->next += size;
+    arena->left -= size;
+    return memory;
+}
+
+void *arena_copy(struct arena *arena, const void *data, size_t size)
+{
+    void *copy = arena_alloc(arena, size);
+    return size > 0 ? memcpy(copy, data, size) : copy;
+}
+
+char *arena_strndup(struct arena *arena, const char *text, size_t length)
+{
+    return memcpy(arena_alloc(arena, length + 1), text, length);
+}
+
+char *arena_printf(struct arena *arena, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    return arena_strndup(arena, text, strlen(text));
+}
