@@ -1,0 +1,20 @@
+/* The instruction sets that code is generated for. */
+#pragma once
+
+#include <stddef.h>
+
+#include "shared/error.h"
+
+struct target {
+    const char *name;
+    size_t vector_bytes;
+    const char *machine; /* as uname(2) gives it */
+
+    /* Each ends with a null. */
+    const char *const *compile_flags; /* all that a unit needs, for gcc and clang alike */
+    const char *const *link_flags;
+    const char *const *cpu_features; /* as /proc/cpuinfo names them */
+};
+
+/* "avx512", "avx2", "sse2" or "neon". Null and "native" give the best that this CPU runs. */
+const struct target *target_find(const char *name, struct error *err);
