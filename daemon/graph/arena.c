@@ -45,6 +45,26 @@ void *arena_own(struct arena *arena, void *object, GDestroyNotify release)
     return object;
 }
 
+static void release_table(void *table)
+{
+    g_hash_table_unref(table);
+}
+
+GHashTable *arena_table(struct arena *arena, GHashFunc hash, GEqualFunc equal)
+{
+    return arena_own(arena, g_hash_table_new(hash, equal), release_table);
+}
+
+static void release_list(void *list)
+{
+    g_ptr_array_unref(list);
+}
+
+GPtrArray *arena_list(struct arena *arena)
+{
+    return arena_own(arena, g_ptr_array_new(), release_list);
+}
+
 void *arena_alloc(struct arena *arena, size_t size)
 {
     size = (MAX(size, 1) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;

@@ -21,7 +21,12 @@ char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2);
 /* Calls `release(object)` when the arena is freed, the latest first. Returns `object`. */
 void *arena_own(struct arena *arena, void *object, GDestroyNotify release);
 
+/* Containers that the arena frees. */
+GHashTable *arena_table(struct arena *arena, GHashFunc hash, GEqualFunc equal);
+GPtrArray *arena_list(struct arena *arena);
+
 static inline void arena_release(struct arena **arena)
 {
     arena_free(*arena);
 }
+#define AUTO_ARENA __attribute__((cleanup(arena_release)))

@@ -106,6 +106,9 @@ struct node {
     struct node *alias_of;
     int64_t alias_offset;
 
+    /* Set by graph_infer_types(): the result shares memory with the first argument. */
+    bool aliases;
+
     /* Set by graph_assign_regions(). */
     uint32_t region;
     bool left_to_host;
@@ -139,9 +142,9 @@ const char *graph_intern(struct graph *graph, const char *text);
 /* Takes the reference, for `metadata.annotations`. An empty object gives null. */
 json_t *graph_own_annotations(struct graph *graph, json_t *annotations);
 
-/* Appends a node. Copies the strings and `args`, but not a list's items. A null `name` is made from
- * the target, and avoids the names of the source graph too. A name that is taken gets a number.
- * `meta` may be null. */
+/* Appends a node. Copies both strings and `args`, but nothing they point to. A null `name` comes
+ * from the target, and avoids the names of the source graph too. A name that is taken gets a
+ * number. `meta` may be null. */
 struct node *graph_add(struct graph *graph, enum node_kind kind, const char *name,
                        const char *target, const struct arg *args, size_t arg_count,
                        const struct type *type, const struct metadata *meta);
@@ -184,6 +187,10 @@ const struct type *type_scalar(struct graph *graph, enum type_kind kind, const s
 void type_strides(const struct type *type, const struct size *strides[GRAPH_MAX_RANK]);
 bool type_is_contiguous(const struct type *type);
 bool type_same_sizes(const struct type *a, const struct type *b);
+
+/* The strides of a contiguous tensor. */
+void contiguous_strides(const struct size *const *sizes, size_t rank,
+                        const struct size *strides[GRAPH_MAX_RANK]);
 
 /* "f32[2, s0][s0, 1]", "Sym(s0)". The text lives as long as the graph. */
 const char *type_text(const struct graph *graph, const struct type *type);

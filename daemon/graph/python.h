@@ -6,7 +6,7 @@
 #include "daemon/graph/arena.h"
 
 enum {
-    EXPR_MAX_DEPTH = 100
+    EXPR_MAX_DEPTH = 300
 };
 
 enum expr_kind {
@@ -45,3 +45,7 @@ struct expr *expr_parse(struct arena *arena, const char **cursor, struct error *
 struct expr *expr_parse_tuple(struct arena *arena, const char **cursor, struct error *err);
 
 bool expr_is(const struct expr *expr, enum expr_kind kind, const char *text);
+
+/* Of the identifier that `text` starts with; 0 if there is none. */
+size_t python_name_length(const char *text);
+const char *python_skip_spaces(const char *text);

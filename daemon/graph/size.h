@@ -21,8 +21,8 @@ enum size_kind {
     /* The rest have two operands. Division and remainder are Python's. */
     SIZE_FLOORDIV,
     SIZE_MOD,
-    SIZE_MIN,
-    SIZE_MAX,
+    SIZE_MINIMUM,
+    SIZE_MAXIMUM,
     SIZE_EQ, /* these two give 1 or 0 */
     SIZE_LT,
 };
