@@ -47,7 +47,7 @@ enum prim_kind {
     PRIM_GATHER,
     PRIM_SCATTER,
     PRIM_REDUCE,
-    PRIM_PARTIAL, /* a reduction of each of shape[0] parts of the elements, however they are dealt
+    PRIM_PARTIAL, /* a reduction of each of shape[dim] parts, however elements are dealt
                    */
     PRIM_SCAN,
 
@@ -96,9 +96,21 @@ struct host_call {
     bool pure; /* may be dropped if no result is used */
 };
 
+/* The op that combines two elements; not for COMBINE_REPLACE. */
+enum scalar_op combine_op(enum combine combine, enum dtype dtype);
+
 struct origin {
     uint32_t node;
     const struct origin *next;
+};
+
+/* Where a value lies, or would if it were stored. A view lies in the memory of the value that it
+ * views, if strides can express it; any other prim is its own base. */
+struct layout {
+    struct prim *base;
+    const struct size *const *strides;
+    const struct size *offset;
+    bool inherited; /* the order of its dimensions comes from memory, so is worth keeping */
 };
 
 struct prim {
@@ -123,9 +135,9 @@ struct prim {
         int64_t integer;
         double real;
     };
-    const struct size *size; /* a value, bound, start, offset, symbol or condition */
+    const struct size *size; /* a value, bound, start, symbol or condition; an alias's offset */
     const struct size *step;
-    const struct size *const *strides; /* of memory and of PRIM_STRIDED */
+    struct layout layout;
     const char *message;
     const struct host_call *call;
 };
@@ -169,6 +181,21 @@ static inline struct shape prim_shape(const struct prim *prim)
 }
 
 const struct size *prim_numel(const struct program *program, const struct prim *prim);
+
+static inline bool prim_is_memory(const struct prim *prim)
+{
+    return prim->kind <= PRIM_STORE;
+}
+
+static inline bool prim_is_leaf(const struct prim *prim)
+{
+    return prim->kind >= PRIM_CONSTANT && prim->kind <= PRIM_IOTA;
+}
+
+static inline bool prim_is_view(const struct prim *prim)
+{
+    return prim->kind >= PRIM_PERMUTE && prim->kind <= PRIM_STRIDED;
+}
 
 /* New memory that holds the value; contiguous if `strides` is null, and never overlapping. It costs
  * no copy where the value can be computed, or already lies, in that layout. */
@@ -248,8 +275,7 @@ struct prim *prim_scan(struct program *program, struct prim *value, enum combine
 
 /*
  * Calls the host. A tensor argument that is a view of memory is passed as that view; any other is
- * stored in the layout that suits it, so pass a prim_store() where the layout matters, or where the
- * op writes to the argument. `result_type` may be null, a tuple or anything else: `results` gets
+ * stored XX `result_type` may be null, a tuple or anything else: `results` gets
  * one port for each of its leaves, and an unbacked symbol there is bound by the call.
  */
 void prim_host(struct program *program, const char *target, const struct port *arguments,
