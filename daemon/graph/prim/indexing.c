@@ -70,7 +70,8 @@ static struct prim *select_one_hot(struct program *program, const struct prim *s
     }
     struct prim *update = prim_expand(program, scatter->operands[1 + base->rank], shape);
     if (scatter->combine != COMBINE_REPLACE)
-        update = prim_scalar(program, combine_op(scatter->combine, base->dtype), base, update, NULL);
+        update =
+            prim_scalar(program, combine_op(scatter->combine, base->dtype), base, update, NULL);
     return prim_scalar(program, SCALAR_SELECT, hit, update, base);
 }
 

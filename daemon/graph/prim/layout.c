@@ -15,9 +15,9 @@ static double estimate_operation(const struct size *size)
         return right == 0 ? left : left / right;
     case SIZE_MOD:
         return right / 2;
-    case SIZE_MIN:
+    case SIZE_MINIMUM:
         return fmin(left, right);
-    case SIZE_MAX:
+    case SIZE_MAXIMUM:
         return fmax(left, right);
     default:
         return 1;

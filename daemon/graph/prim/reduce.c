@@ -75,8 +75,8 @@ static const struct size *part_count(struct program *program, const struct prim 
     }
     if (kept->high >= FEW_ROWS)
         return NULL;
-    bool long_rows = size_is_constant(reduced) ? reduced->value > LONG_ROW * kept->high
-                                               : size_is(kept, 1);
+    bool long_rows =
+        size_is_constant(reduced) ? reduced->value > LONG_ROW * kept->high : size_is(kept, 1);
     return long_rows ? parts_of(reduced, ELEMENTS_IN_A_PART) : NULL;
 }
 
