@@ -16,7 +16,8 @@ struct cache *cache_open(const char *directory, uint64_t size_limit, struct erro
 void cache_close(struct cache *cache);
 
 /* An empty directory of this daemon's own for builds in progress, on the cache's file system so
- * that attachments move by renaming. It goes at close, or at the next open after a crash. */
+ * that attachments move by renaming. It goes at close, or at the next open after a crash. Ask for
+ * each build, since it moves while that file system is full; this alone never blocks. */
 const char *cache_scratch(const struct cache *cache);
 
 /* An entry under the key whose evidence holds in `context`, or null. If there were entries but

@@ -15,7 +15,8 @@ struct job_record {
     uint64_t cost_us; /* of the entry */
 };
 
-/* These two copy, never block and are for the event loop. The reports below include them. */
+/* A record without a key, such as a ping's, is left out. These two copy, never block and are for
+ * the event loop. The reports below include them. */
 void history_record(struct cache *cache, const struct job_record *record);
 void history_count(struct cache *cache, const char *counter);
 

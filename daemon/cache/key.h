@@ -19,7 +19,10 @@ struct key {
 struct key *key_new(const char *kind);
 void key_free(struct key *key);
 
-/* These copy. `why` compares values line by line. */
+/* A second owner of a sealed key's parts, which are not copied. */
+struct key *key_share(const struct key *key);
+
+/* These copy. `why` compares values line by line. A null string adds no part. */
 void key_add(struct key *key, const char *name, const void *value, size_t size);
 void key_add_string(struct key *key, const char *name, const char *value);
 void key_add_list(struct key *key, const char *name, char *const *values, size_t count);

@@ -1,0 +1,132 @@
+/* Eviction, and the reports and repairs of `compilectl cache`. */
+#include "daemon/cache/directory.h"
+#include "daemon/cache/history.h"
+#include "daemon/cache/internal.h"
+#include "proto/message.h"
+#include "shared/paths.h"
+
+enum {
+    /* Short transactions keep the log small, and let stores in between. */
+    EVICTIONS_PER_TRANSACTION = 64,
+    MAX_LISTED = 1000,
+};
+
+uint64_t cache_size(struct session *session)
+{
+    int64_t pages =
+        SQL_INTEGER(session, "PRAGMA page_count") - SQL_INTEGER(session, "PRAGMA freelist_count");
+    return pages * DATABASE_PAGE_SIZE + SQL_INTEGER(session, "SELECT sum(size) FROM attachment");
+}
+
+void cache_sweep_attachments(const struct cache *cache, struct session *session)
+{
+    g_autoptr(GDir) listing = g_dir_open(cache->attachments, 0, NULL);
+    for (const char *name; listing && (name = g_dir_read_name(listing));) {
+        if (SQL_INTEGER(session, "SELECT NOT EXISTS (SELECT 1 FROM attachment WHERE name = ?)",
+                        sql_text(name))) {
+            AUTO_FREE char *path = path_printf("%s/%s", cache->attachments, name);
+            path_remove_tree(path);
+        }
+    }
+}
+
+static bool evict_one(struct session *session)
+{
+    return SQL_INTEGER(session, "DELETE FROM entry WHERE id = "
+                                "(SELECT id FROM entry ORDER BY used_us LIMIT 1) RETURNING 1");
+}
+
+int64_t cache_trim(struct cache *cache, uint64_t target, struct error *err)
+{
+    for (int64_t total = 0;;) {
+        struct session *session = database_write(cache->database);
+        int evicted = 0;
+        if (cache_size(session) > target) {
+            history_write_uses(cache, session);
+            while (evicted < EVICTIONS_PER_TRANSACTION && cache_size(session) > target &&
+                   evict_one(session))
+                evicted++;
+            cache_sweep_attachments(cache, session);
+        }
+        if (!session_end(session, err))
+            return -1;
+        total += evicted;
+        if (evicted < EVICTIONS_PER_TRANSACTION)
+            return total;
+    }
+}
+
+void cache_evict(struct cache *cache)
+{
+    int64_t evicted = cache_trim(cache, cache->entry_room, NULL);
+    backlog_count(cache->backlog, "evictions", MAX(evicted, 0));
+}
+
+json_t *session_report(struct session *session, json_t *report, struct error *err)
+{
+    if (session_end(session, err))
+        return report;
+    json_decref(report);
+    return NULL;
+}
+
+json_t *cache_stats(struct cache *cache, struct error *err)
+{
+    json_t *counters = history_counters(cache, err);
+    if (!counters)
+        return NULL;
+    g_autofree char *directory = g_utf8_make_valid(cache->directory, -1);
+    json_int_t disk_use = directory_summarize(cache->directory).disk_use;
+    struct session *session = database_write(cache->database);
+    json_t *kinds = SQL_OBJECTS(session, "SELECT kind, count(*) AS entries, sum(size) AS size "
+                                         "FROM entry GROUP BY kind");
+    json_int_t entries = SQL_INTEGER(session, "SELECT count(*) FROM entry");
+    json_t *report = json_pack("{ss si sI sI sI so so}", "directory", directory, "schema",
+                               SCHEMA_VERSION, "entries", entries, "size", disk_use, "size_limit",
+                               (json_int_t)cache->size_limit, "kinds", kinds, "counters", counters);
+    return session_report(session, report, err);
+}
+
+json_t *cache_list(struct cache *cache, struct error *err)
+{
+    history_flush(cache);
+    struct session *session = database_read(cache->database);
+    json_t *entries = SQL_OBJECTS(session,
+                                  "SELECT key, kind, label, size, cost_us, hits, used_us "
+                                  "FROM entry ORDER BY used_us DESC LIMIT ?",
+                                  sql_integer(MAX_LISTED));
+    json_int_t total = SQL_INTEGER(session, "SELECT count(*) FROM entry");
+    return session_report(session, json_pack("{so sI}", "entries", entries, "total", total), err);
+}
+
+static void check_structure(struct cache *cache)
+{
+    struct session *session = database_write(cache->database);
+    sqlite3_stmt *verdict = SQL_ROW(session, "PRAGMA integrity_check(1)");
+    if (verdict && !g_str_equal(row_text(verdict, 0), "ok"))
+        session_condemn(session, row_text(verdict, 0));
+    cache_sweep_attachments(cache, session);
+    session_end(session, NULL);
+}
+
+json_t *cache_verify(struct cache *cache, struct error *err)
+{
+    unsigned replacements = database_replacements(cache->database);
+    check_structure(cache);
+    json_int_t checked = 0, damaged = 0;
+    for (struct found found = { .id = INT64_MAX };
+         (found = cache_load_before(cache, found.id)).id != 0; checked++) {
+        damaged += !found.entry;
+        message_free(found.entry);
+    }
+    json_t *report = json_pack("{sI sI sb}", "checked", checked, "damaged", damaged, "replaced",
+                               database_replacements(cache->database) != replacements);
+    return session_report(database_read(cache->database), report, err);
+}
+
+json_t *cache_clear(struct cache *cache, struct error *err)
+{
+    json_int_t removed = cache_trim(cache, 0, err);
+    cache_rest(cache);
+    return removed < 0 ? NULL : json_pack("{sI}", "removed", removed);
+}
