@@ -6,14 +6,8 @@
 #pragma once
 
 #include "daemon/cache/key.h"
-#include "daemon/worker/task.pb-c.h"
-#include "shared/error.h"
-
-/* A directory that lasts until the round's entries have been stored. */
-struct scratch;
-
-/* Creates it on first use, so that a round which writes no file pays nothing. */
-const char *scratch_directory(struct scratch *scratch, struct error *err);
+#include "daemon/worker/outcome.h"
+#include "daemon/worker/scratch.h"
 
 struct job_kind {
     const char *name;
@@ -25,7 +19,8 @@ struct job_kind {
     bool reads_client_files;
 
     /* Adds all that steers the output and is known before the build. Runs in the supervisor, on
-     * any thread: it parses nothing but the spec. Null for a kind that is never cached. */
+     * any thread: it may block, but parses nothing beyond the spec. Null for a kind that is never
+     * cached. */
     bool (*key)(const Pb__Job *job, struct key *key, struct error *err);
 
     /* Runs one round in a worker, which outlives it: leave the directory, the environment and the
@@ -43,12 +38,3 @@ struct job_kind {
 
 /* Null if there is none of that name. */
 const struct job_kind *job_kind_find(const char *name);
-
-/* Each takes ownership of its message. */
-Pb__Outcome *outcome_of_entry(Pb__Entry *entry);
-Pb__Outcome *outcome_of_needs(Pb__Needs *needs);
-Pb__Outcome *outcome_of_failure(Pb__Failure *failure);
-Pb__Outcome *outcome_of_error(const struct error *err);
-
-/* An owning job for `Needs.stages`. Packs `spec`, and copies the rest. */
-Pb__Job *stage_new(const char *kind, const char *label, const void *spec);

@@ -1,4 +1,6 @@
-#include "daemon/worker/kind.h"
+#include "daemon/worker/outcome.h"
+
+#include <glib.h>
 
 #include "proto/message.h"
 

@@ -1,0 +1,176 @@
+/* Which waiting rounds go to which worker, and when another worker is forked. */
+#include "daemon/pool/internal.h"
+#include "daemon/pool/nursery.h"
+#include "daemon/worker/outcome.h"
+#include "shared/clock.h"
+#include "shared/log.h"
+
+enum {
+    MAX_BATCH = 32,
+    FORK_PAUSE_MS = 100,
+    MAX_FORK_FAILURES = 10,
+};
+
+/* What a further worker and its compiler may well take. */
+#define MEMORY_RESERVE (UINT64_C(512) << 20)
+
+struct search {
+    const struct pool *pool;
+    uint64_t now_us;
+    uint64_t next_ready_us;
+};
+
+struct batch_load {
+    unsigned workers;
+    size_t rounds;
+};
+
+static struct batch_load load_of_tag(const struct pool *pool, GBytes *tag)
+{
+    struct batch_load load = { 0 };
+    for (unsigned i = 0; i < pool->workers->len; i++) {
+        const struct worker *worker = WORKER_AT(pool, i);
+        if (worker->state == WORKER_BUSY && queue_tags_equal(ROUND_AT(worker, 0)->item.tag, tag)) {
+            load.workers++;
+            load.rounds += worker->rounds->len;
+        }
+    }
+    return load;
+}
+
+/* Each batch pays a fixed cost, so more batches than CPUs would only add work. */
+static unsigned batch_slots(const struct pool *pool)
+{
+    return MIN(pool->config.workers, pool->cpus.count);
+}
+
+static bool can_start(const struct queue_item *item, void *data)
+{
+    struct search *search = data;
+    const struct round *round = (const struct round *)item;
+    if (!item->tag)
+        return true;
+    if (round->ready_us > search->now_us) {
+        search->next_ready_us = MIN(search->next_ready_us, round->ready_us);
+        return false;
+    }
+    return load_of_tag(search->pool, item->tag).workers < batch_slots(search->pool);
+}
+
+static bool has_tag(const struct queue_item *item, void *tag)
+{
+    return queue_tags_equal(item->tag, tag);
+}
+
+/* An even share of all that has the tag. Counting what runs keeps the shares from dwindling. */
+static size_t batch_size(const struct pool *pool, GBytes *tag)
+{
+    size_t total = queue_length_of_tag(pool->queue, tag) + load_of_tag(pool, tag).rounds;
+    return MIN((total + batch_slots(pool) - 1) / batch_slots(pool), MAX_BATCH);
+}
+
+static void start(struct pool *pool, struct worker *worker, struct queue_item *item)
+{
+    GBytes *tag = item->tag;
+    size_t size = tag ? batch_size(pool, tag) : 1;
+    do {
+        queue_take(pool->queue, item);
+        g_ptr_array_add(worker->rounds, item);
+    } while (worker->rounds->len < size && (item = queue_peek(pool->queue, has_tag, tag)));
+    worker_assign(worker);
+}
+
+/* The most recently used, so that a trickle of jobs lets the others age and retire. */
+static struct worker *idle_worker(const struct pool *pool, const char *runtime)
+{
+    struct worker *best = NULL;
+    for (unsigned i = 0; i < pool->workers->len; i++) {
+        struct worker *worker = WORKER_AT(pool, i);
+        if (worker->state == WORKER_IDLE && (!runtime || g_str_equal(worker->runtime, runtime)) &&
+            (!best || worker->since_us > best->since_us))
+            best = worker;
+    }
+    return best;
+}
+
+/* One worker is always allowed: nothing would ever finish otherwise. */
+static bool may_grow(struct pool *pool, uint64_t now_us)
+{
+    unsigned live = pool_live_count(pool);
+    if (live >= pool->config.workers || now_us < pool->no_fork_until_us)
+        return false;
+    bool was_short = pool->memory_short;
+    pool->memory_short =
+        live > 0 && capacity_free_memory(pool->config.system_root) < MEMORY_RESERVE;
+    if (pool->memory_short && !was_short)
+        log_warning("memory is short: keeping to %u of %u workers", live, pool->config.workers);
+    if (pool->memory_short)
+        pool->no_fork_until_us = now_us + FORK_PAUSE_MS * US_PER_MS;
+    return !pool->memory_short;
+}
+
+static struct worker *try_fork(struct pool *pool, const char *runtime, uint64_t now_us,
+                               struct error *err)
+{
+    struct worker *worker = worker_fork(pool, runtime, err);
+    if (worker) {
+        pool->fork_failures = 0;
+    } else {
+        if (pool->fork_failures++ == 0)
+            log_warning("%s", err->message);
+        pool->no_fork_until_us = now_us + FORK_PAUSE_MS * US_PER_MS;
+    }
+    return worker;
+}
+
+/* A retry gets a new worker: whatever killed the first may have reached the idle ones too. */
+static struct worker *worker_for(struct pool *pool, const struct round *round, uint64_t now_us,
+                                 struct error *err)
+{
+    struct worker *worker = round->crashes ? NULL : idle_worker(pool, round->runtime);
+    if (worker)
+        return worker;
+    if (!may_grow(pool, now_us)) {
+        struct worker *unsuitable = idle_worker(pool, NULL);
+        if (!unsuitable || (now_us < pool->no_fork_until_us && !pool->memory_short))
+            return NULL;
+        worker_dismiss(unsuitable);
+    }
+    return try_fork(pool, round->runtime, now_us, err);
+}
+
+static bool is_starved(const struct pool *pool, const struct error *fork_error)
+{
+    return fork_error->code != ERR_NONE && pool->fork_failures >= MAX_FORK_FAILURES &&
+           pool_count(pool, WORKER_BUSY) == 0;
+}
+
+static uint64_t keep_minimum(struct pool *pool, uint64_t now_us)
+{
+    struct error err;
+    while (pool_live_count(pool) < pool->config.min_workers) {
+        if (!may_grow(pool, now_us) || !try_fork(pool, PLAIN_RUNTIME, now_us, &err))
+            return pool->no_fork_until_us;
+    }
+    return NEVER;
+}
+
+uint64_t dispatch_waiting(struct pool *pool, uint64_t now_us)
+{
+    struct search search = { pool, now_us, NEVER };
+    for (struct queue_item *item; (item = queue_peek(pool->queue, can_start, &search));) {
+        struct error err;
+        err.code = ERR_NONE;
+        struct worker *worker = worker_for(pool, (struct round *)item, now_us, &err);
+        if (worker) {
+            start(pool, worker, item);
+        } else if (is_starved(pool, &err)) {
+            queue_take(pool->queue, item);
+            round_finish((struct round *)item, outcome_of_error(&err), 0);
+        } else {
+            return pool->no_fork_until_us > now_us ? pool->no_fork_until_us : NEVER;
+        }
+    }
+    uint64_t retry_us = keep_minimum(pool, now_us);
+    return MIN(search.next_ready_us, retry_us);
+}

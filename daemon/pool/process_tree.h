@@ -1,0 +1,23 @@
+/* A process and its descendants.
+ *
+ * The supervisor, each zygote and each worker is a subreaper. Whatever a compiler starts therefore
+ * stays in its worker's tree, even in a session of its own, and falls to the next of them up when
+ * that one dies. */
+#pragma once
+
+#include <glib.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* Resident memory that no file backs. */
+uint64_t process_tree_memory(pid_t root);
+
+/* Kills the trees of this process's children, but for those whose pids are keys of `spared`,
+ * which may be null. */
+void process_kill_children(GHashTable *spared);
+
+/* Kills and reaps every descendant of this process. */
+void process_end_descendants(void);
+
+/* "was killed by signal 9 (Killed)", "exited with status 1". Allocated. */
+char *process_describe_end(int wait_status);
