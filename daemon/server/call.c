@@ -1,0 +1,48 @@
+/* Replies. */
+#include "daemon/server/internal.h"
+#include "proto/message.h"
+#include "proto/protocol.h"
+
+void call_reply(struct call *call, Pb__Reply *reply)
+{
+    reply->version = PROTOCOL_VERSION;
+    exchange_reply(call->exchange, reply);
+    message_free(call->request);
+    g_free(call);
+}
+
+void call_succeed(struct call *call)
+{
+    Pb__Reply reply = PB__REPLY__INIT;
+    call_reply(call, &reply);
+}
+
+void call_fail(struct call *call, const struct error *err)
+{
+    AUTO_MESSAGE Pb__Failure *failure = failure_from_error(err);
+    Pb__Reply reply = PB__REPLY__INIT;
+    reply.failure = failure;
+    if (err->code == ERR_VERSION)
+        MESSAGE_SET(&reply, auto_started, call->server->config.options->auto_started);
+    call_reply(call, &reply);
+}
+
+void call_answer(struct call *call, const struct answer *answer)
+{
+    Pb__Result result = PB__RESULT__INIT;
+    struct digest_text key;
+    if (answer->key) {
+        key = digest_text(&answer->key->digest);
+        result.key = key.text;
+    }
+    if (answer->entry) {
+        result.product = answer->entry->product;
+        result.uncached_reason = answer->entry->uncached_reason;
+    }
+    MESSAGE_SET(&result, source, answer->source);
+
+    Pb__Reply reply = PB__REPLY__INIT;
+    reply.result = &result;
+    reply.failure = (Pb__Failure *)answer->failure;
+    call_reply(call, &reply);
+}

@@ -1,0 +1,119 @@
+/* Requests that only ask. They read the cache off the loop, and wake no worker. */
+#include "daemon/cache/history.h"
+#include "daemon/loop.h"
+#include "daemon/server/internal.h"
+#include "daemon/server/relay.h"
+#include "proto/message.h"
+#include "shared/clock.h"
+#include "shared/units.h"
+
+struct inquiry {
+    struct call *call;
+    struct cache *cache;
+    json_t *report;
+    Pb__Entry *entry;
+    struct error err;
+};
+
+static json_t *(*const plain_reports[])(struct cache *cache, struct error *err) = {
+    [PB__COMMAND__CACHE_STATS] = cache_stats,   [PB__COMMAND__CACHE_LIST] = cache_list,
+    [PB__COMMAND__CACHE_VERIFY] = cache_verify, [PB__COMMAND__CACHE_CLEAR] = cache_clear,
+    [PB__COMMAND__RECENT] = history_recent,
+};
+
+static void reply_to_inquiry(void *data)
+{
+    g_autofree struct inquiry *inquiry = data;
+    json_auto_t *report = inquiry->report;
+    AUTO_MESSAGE Pb__Entry *entry = inquiry->entry;
+    inquiry->call->server->errand_count--;
+    if (entry) {
+        call_answer(inquiry->call, &(struct answer){ .entry = entry, .source = PB__SOURCE__CACHE });
+    } else if (report) {
+        g_autofree char *text = json_dumps(report, JSON_COMPACT | JSON_ENCODE_ANY);
+        Pb__Reply reply = PB__REPLY__INIT;
+        reply.report = text;
+        call_reply(inquiry->call, &reply);
+    } else {
+        call_fail(inquiry->call, &inquiry->err);
+    }
+}
+
+static void inquire(struct call *call, void (*work)(void *inquiry), void (*done)(void *inquiry))
+{
+    struct inquiry *inquiry = g_new0(struct inquiry, 1);
+    inquiry->call = call;
+    inquiry->cache = call->server->config.cache;
+    call->server->errand_count++;
+    loop_offload(call->server->loop, work, done, inquiry);
+}
+
+static void make_report(void *data)
+{
+    struct inquiry *inquiry = data;
+    const Pb__Request *request = inquiry->call->request;
+    inquiry->report = request->command == PB__COMMAND__WHY
+                          ? history_why(inquiry->cache, request->subject, &inquiry->err)
+                          : plain_reports[request->command](inquiry->cache, &inquiry->err);
+}
+
+void handle_report(struct call *call)
+{
+    inquire(call, make_report, reply_to_inquiry);
+}
+
+static void find_entry(void *data)
+{
+    struct inquiry *inquiry = data;
+    const char *alias = inquiry->call->request->subject;
+    inquiry->entry = cache_find(inquiry->cache, alias ? alias : "", &inquiry->err);
+}
+
+void handle_find(struct call *call)
+{
+    inquire(call, find_entry, reply_to_inquiry);
+}
+
+/* A cache in trouble must not hide the rest of the status. */
+static json_t *report_or_error(json_t *report, const struct error *err)
+{
+    return report ? report : json_pack("{s:s}", "error", err->message);
+}
+
+static void describe_cache(void *data)
+{
+    struct inquiry *inquiry = data;
+    struct error *err = &inquiry->err;
+    json_t *cache = report_or_error(cache_stats(inquiry->cache, err), err);
+    json_t *counters = report_or_error(history_counters(inquiry->cache, err), err);
+    inquiry->report = json_pack("{s:o?, s:o?}", "cache", cache, "counters", counters);
+}
+
+static void describe_daemon(void *data)
+{
+    struct inquiry *inquiry = data;
+    const struct server *server = inquiry->call->server;
+    const struct options *options = server->config.options;
+    json_t *status = json_pack(
+        "{s:i, s:s, s:I, s:o?, s:s, s:s, s:b}",                                                //
+        "pid", (int)getpid(),                                                                  //
+        "version", COMPILED_VERSION,                                                           //
+        "uptime_seconds", (json_int_t)((clock_now_us() - server->started_us) / US_PER_SECOND), //
+        "socket", json_string(server->socket_path),                                            //
+        "quiesce_after", format_duration(options->quiesce_after_us).text,                      //
+        "exit_after", format_duration(options->exit_after_us).text,                            //
+        "draining", server->draining);
+    pool_describe(server->config.pool, status);
+    json_t *queue = json_object_get(status, "queue");
+    json_object_set_new(queue, "jobs", json_integer((json_int_t)server->job_count));
+    json_object_set_new(queue, "clients",
+                        json_integer((json_int_t)relay_connection_count(server->relay)));
+    json_object_update_new(status, inquiry->report);
+    inquiry->report = status;
+    reply_to_inquiry(inquiry);
+}
+
+void handle_status(struct call *call)
+{
+    inquire(call, describe_cache, describe_daemon);
+}
