@@ -11,8 +11,26 @@
 #include "shared/io.h"
 #include "shared/scope.h"
 
+static const char *const names[] = {
+    [LEVEL_ERROR] = "error",
+    [LEVEL_WARNING] = "warning",
+    [LEVEL_INFO] = "info",
+    [LEVEL_DEBUG] = "debug",
+};
+
 static enum log_level threshold = LEVEL_WARNING;
 static bool to_journal;
+
+bool log_parse_level(const char *text, enum log_level *level, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (names[i] && strcmp(names[i], text) == 0) {
+            *level = (enum log_level)i;
+            return true;
+        }
+    }
+    return error_set(err, ERR_USAGE, "'%s' is none of error, warning, info and debug", text);
+}
 
 static bool stderr_is_journal(void)
 {
@@ -43,12 +61,6 @@ bool log_redirect(const char *path, struct error *err)
 
 static int write_prefix(char *line, size_t size, enum log_level level)
 {
-    static const char *const names[] = {
-        [LEVEL_ERROR] = "error",
-        [LEVEL_WARNING] = "warning",
-        [LEVEL_INFO] = "info",
-        [LEVEL_DEBUG] = "debug",
-    };
     if (to_journal)
         return snprintf(line, size, "<%d>", (int)level);
 

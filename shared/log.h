@@ -11,6 +11,8 @@ enum log_level {
     LEVEL_DEBUG = 7
 };
 
+bool log_parse_level(const char *text, enum log_level *level, struct error *err);
+
 /* Lines go to standard error, in the journal's form where that is the journal. */
 void log_init(enum log_level most_verbose);
 

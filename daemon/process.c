@@ -1,0 +1,73 @@
+#include "daemon/process.h"
+
+#include <fcntl.h>
+#include <glib.h>
+#include <malloc.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "shared/log.h"
+#include "shared/scope.h"
+
+enum {
+    /* Three for each connection and a few for each worker. Compilers inherit the limit, and some
+     * programs close every descriptor up to it. */
+    ENOUGH_DESCRIPTORS = 8192,
+    USUAL_STACK_SIZE = 8 << 20,
+};
+
+/* The hard limit is as far as a process can go. */
+static void set_soft_limit(int resource, rlim_t wanted)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) == 0) {
+        limit.rlim_cur = MIN(wanted, limit.rlim_max);
+        setrlimit(resource, &limit);
+    }
+}
+
+/* Otherwise a socket could become standard error, and receive the log. */
+static void fill_standard_descriptors(void)
+{
+    int fd;
+    while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    release_fd(&fd);
+}
+
+void process_prepare(void)
+{
+    fill_standard_descriptors();
+    umask(077);
+    if (chdir("/") < 0)
+        log_warning("cannot leave the working directory: %s", g_strerror(errno));
+    set_soft_limit(RLIMIT_NOFILE, ENOUGH_DESCRIPTORS);
+
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+
+    /* malloc_trim cannot give back the top of other threads' arenas. */
+    mallopt(M_ARENA_MAX, 1);
+}
+
+void process_disinherit(void)
+{
+    closefrom(STDERR_FILENO + 1);
+
+    cpu_set_t every_cpu[8]; /* the kernel narrows this to what the cgroup allows */
+    memset(every_cpu, 0xff, sizeof every_cpu);
+    sched_setaffinity(0, sizeof every_cpu, every_cpu);
+    sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){ 0 });
+    setpriority(PRIO_PROCESS, 0, 0);
+
+    static const int resources[] = { RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE,
+                                     RLIMIT_NPROC };
+    for (size_t i = 0; i < COUNT_OF(resources); i++)
+        set_soft_limit(resources[i], RLIM_INFINITY);
+    set_soft_limit(RLIMIT_STACK, USUAL_STACK_SIZE);
+}

@@ -1,0 +1,10 @@
+/* The state that a process inherits from whoever started it. */
+#pragma once
+
+/* What every daemon needs: owner-only files, no working directory, room for many connections, and
+ * errors in place of the signals for a closed pipe or a full quota. */
+void process_prepare(void);
+
+/* Undoes what a client may have set for itself, so that the first one does not shape the daemon
+ * for all the others: CPU affinity, scheduling, resource limits and open descriptors. */
+void process_disinherit(void);
