@@ -145,6 +145,7 @@ struct node *graph_copy_node(struct graph *graph, const struct node *node, struc
     copy->alias_of = node->alias_of ? map[node->alias_of->index] : NULL;
     copy->alias_offset = node->alias_offset;
     copy->aliases = node->aliases;
+    copy->steering = node->steering;
     copy->region = node->region;
     copy->left_to_host = node->left_to_host;
     return copy;

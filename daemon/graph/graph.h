@@ -110,6 +110,7 @@ struct node {
     bool aliases;
 
     /* Set by graph_assign_regions(). */
+    json_t *steering; /* the annotations that steer, or null */
     uint32_t region;
     bool left_to_host;
 };

@@ -1,0 +1,9 @@
+/* Writes a graph as print_readable() does, but cuts no annotation short. Reading the text gives the
+ * same graph, without its seq_nr values and with only the last frame of each stack trace. */
+#pragma once
+
+#include "daemon/graph/graph.h"
+
+/* Free these with g_free(). */
+char *graph_print(const struct graph *graph);
+char *node_print(const struct graph *graph, const struct node *node); /* one line, no comment */
