@@ -138,6 +138,11 @@ static void on_pool_notice(void *data, const char *counter)
     history_count(((struct supervisor *)data)->cache, counter);
 }
 
+static const char *scratch_for_pool(void *data)
+{
+    return cache_scratch(((struct supervisor *)data)->cache);
+}
+
 static void start_pool(struct supervisor *supervisor)
 {
     const struct options *options = supervisor->options;
@@ -148,8 +153,8 @@ static void start_pool(struct supervisor *supervisor)
         .job_timeout_us = options->job_timeout_us,
         .job_memory = options->job_memory,
         .executable = "/proc/self/exe", /* still this build after an upgrade replaces the file */
-        .scratch = cache_scratch(supervisor->cache),
         .system_root = "",
+        .scratch = scratch_for_pool,
         .state_changed = on_pool_state,
         .noticed = on_pool_notice,
         .data = supervisor,

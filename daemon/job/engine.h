@@ -31,5 +31,8 @@ void engine_free(struct engine *engine);
 struct submission *engine_submit(struct engine *engine, Pb__Job *job, uint32_t client,
                                  answer_fn *answered, void *data);
 
+/* How many clients' jobs wait for a flight that another began. */
+size_t engine_count_joined(const struct engine *engine);
+
 /* `answered` will not be called. The work stops unless somebody else waits for it. */
 void engine_cancel(struct submission *submission);

@@ -281,3 +281,16 @@ void flight_leave(struct submission *submission)
     if (!flight->pinned)
         flight_free(flight);
 }
+
+size_t engine_count_joined(const struct engine *engine)
+{
+    size_t joined = 0;
+    GHashTableIter flights;
+    g_hash_table_iter_init(&flights, engine->flights);
+    for (void *value; g_hash_table_iter_next(&flights, NULL, &value);) {
+        const struct flight *flight = value;
+        for (GList *link = flight->waiters.head; link; link = link->next)
+            joined += link->data != flight->founder && !((struct submission *)link->data)->parent;
+    }
+    return joined;
+}

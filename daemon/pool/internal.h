@@ -27,7 +27,7 @@ struct worker {
     uint32_t number;
     pid_t pid; /* 0 until it has been forked */
     char *runtime;
-    char *scratch;
+    char *scratch;           /* of its latest order */
     struct channel *channel; /* null once it is leaving */
     enum worker_state state;
     uint64_t since_us; /* when it entered that state */

@@ -19,10 +19,9 @@ struct pool_config {
     uint64_t job_memory; /* 0: no limit */
 
     const char *executable;  /* see nursery_new */
-    const char *scratch;     /* where workers make their directories */
     const char *system_root; /* see capacity.h */
 
-    /* Each may be null. */
+    const char *(*scratch)(void *data); /* where workers are to make their directories now */
     void (*state_changed)(void *data, bool quiesced);
     void (*noticed)(void *data, const char *counter); /* a crash, or a limit that was reached */
     void *data;

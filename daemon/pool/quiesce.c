@@ -11,8 +11,7 @@ static void set_quiesced(struct pool *pool, bool quiesced)
         return;
     pool->quiesced = quiesced;
     log_info("the pool is %s", quiesced ? "quiesced" : "awake");
-    if (pool->config.state_changed)
-        pool->config.state_changed(pool->config.data, quiesced);
+    pool->config.state_changed(pool->config.data, quiesced);
 }
 
 static uint64_t due_at(const struct pool *pool, uint64_t idle_since_us)

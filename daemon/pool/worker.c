@@ -4,10 +4,10 @@
 #include "daemon/pool/internal.h"
 #include "daemon/pool/nursery.h"
 #include "daemon/worker/outcome.h"
-#include "daemon/worker/scratch.h"
 #include "proto/message.h"
 #include "shared/clock.h"
 #include "shared/log.h"
+#include "shared/paths.h"
 
 enum {
     MAX_CRASHES = 2,
@@ -111,7 +111,6 @@ struct worker *worker_fork(struct pool *pool, const char *runtime, struct error 
         .pool = pool,
         .number = number,
         .runtime = g_strdup(runtime),
-        .scratch = g_strdup_printf("%s/worker-%u", pool->config.scratch, number),
         .channel =
             channel_open(pool->alarm.loop, fd, &pb__delivery__descriptor, on_delivery, worker),
         .rounds = g_ptr_array_new(),
@@ -141,6 +140,11 @@ void worker_assign(struct worker *worker)
         ROUND_AT(worker, i)->worker = worker;
         tasks[i] = ROUND_AT(worker, i)->request.task;
     }
+    const struct pool_config *config = &worker->pool->config;
+    g_free(worker->scratch);
+    worker->scratch =
+        g_strdup_printf("%s/worker-%u", config->scratch(config->data), worker->number);
+
     Pb__Order order = PB__ORDER__INIT;
     order.n_tasks = worker->rounds->len;
     order.tasks = tasks;
@@ -171,16 +175,10 @@ static void settle_lost_rounds(struct worker *worker, const struct error *cause)
     }
 }
 
-static void notice(const struct pool *pool, const char *counter)
-{
-    if (pool->config.noticed)
-        pool->config.noticed(pool->config.data, counter);
-}
-
 void worker_stop_for_limit(struct worker *worker, const char *counter, const struct error *limit)
 {
     log_warning("worker %d: %s", (int)worker->pid, limit->message);
-    notice(worker->pool, counter);
+    worker->pool->config.noticed(worker->pool->config.data, counter);
     worker_dismiss(worker);
     settle_lost_rounds(worker, limit);
 }
@@ -221,7 +219,7 @@ void worker_cancel(struct worker *worker)
 
 static void remove_scratch(void *path)
 {
-    scratch_remove(path);
+    path_remove_tree(path);
 }
 
 void worker_on_ended(void *data, uint32_t number, const char *how)
@@ -230,7 +228,7 @@ void worker_on_ended(void *data, uint32_t number, const char *how)
     struct worker *worker = find_worker(pool, number);
     if (holds_wanted_rounds(worker)) {
         log_warning("worker %d %s", (int)worker->pid, how);
-        notice(pool, "worker_crashes");
+        pool->config.noticed(pool->config.data, "worker_crashes");
     }
     /* Keeps --min-workers from forking in a tight loop where forking cannot work. */
     if (worker->pid == 0)
@@ -240,7 +238,8 @@ void worker_on_ended(void *data, uint32_t number, const char *how)
     struct error cause;
     error_set(&cause, ERR_CRASHED, "the job's worker %s, and the job had been retried once", how);
     settle_lost_rounds(worker, &cause);
-    loop_offload(pool->alarm.loop, remove_scratch, g_free, TAKE(worker->scratch));
+    if (worker->scratch)
+        loop_offload(pool->alarm.loop, remove_scratch, g_free, TAKE(worker->scratch));
     g_ptr_array_remove(pool->workers, worker);
     pool->changed = true;
 }

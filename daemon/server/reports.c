@@ -106,6 +106,8 @@ static void describe_daemon(void *data)
     pool_describe(server->config.pool, status);
     json_t *queue = json_object_get(status, "queue");
     json_object_set_new(queue, "jobs", json_integer((json_int_t)server->job_count));
+    json_object_set_new(queue, "joined",
+                        json_integer((json_int_t)engine_count_joined(server->config.engine)));
     json_object_set_new(queue, "clients",
                         json_integer((json_int_t)relay_connection_count(server->relay)));
     json_object_update_new(status, inquiry->report);

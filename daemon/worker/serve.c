@@ -39,9 +39,8 @@ static bool prepare_to_send(Pb__Outcome *outcome, const struct scratch *scratch,
     if (!outcome->entry || !outcome->entry->attachment)
         return true;
     g_autofree char *made = outcome->entry->attachment;
-    outcome->entry->attachment = scratch_keep(scratch, made);
-    return outcome->entry->attachment ||
-           error_set(err, ERR_CACHE, "the cache's disk has no room for %s", made);
+    outcome->entry->attachment = scratch_keep(scratch, made, err);
+    return outcome->entry->attachment != NULL;
 }
 
 static Pb__Delivery *run_order(const Pb__Order *order, struct scratch *scratch)
@@ -72,7 +71,7 @@ static Pb__Delivery *run_order(const Pb__Order *order, struct scratch *scratch)
 static bool answer(int channel, Pb__Order *taken)
 {
     AUTO_MESSAGE Pb__Order *order = taken;
-    struct scratch scratch = { .preferred = order->scratch };
+    struct scratch scratch = { .path = order->scratch };
     AUTO_MESSAGE Pb__Delivery *delivery = run_order(order, &scratch);
     bool sent = channel_write(channel, delivery);
     process_end_descendants();
