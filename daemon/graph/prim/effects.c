@@ -94,7 +94,7 @@ struct prim *prim_store(struct program *program, struct prim *value,
         source = source->operands[0];
     if (!prim_is_leaf(source) && source->kind != PRIM_INPUT) {
         store->region = value->region;
-        store->origins = prim_is_memory(value) ? value->origins : NULL;
+        store->origins = value->origins;
     }
     return store;
 }

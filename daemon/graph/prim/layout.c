@@ -3,7 +3,8 @@
 #include <math.h>
 
 enum {
-    TYPICAL_SIZE = 512
+    TYPICAL_SIZE = 512,
+    MAX_VIEW_DEPTH = 64, /* a longer chain can be cut, which bounds recursion */
 };
 
 static double estimate_operation(const struct size *size)
@@ -114,7 +115,8 @@ static void expand_strides(const struct prim *view, const struct size **strides)
 static bool place_view(struct prim *view, const struct size **strides)
 {
     struct layout layout = view->operands[0]->layout;
-    if (view->kind == PRIM_RESHAPE && !reshape_strides(view, strides))
+    if (++layout.depth > MAX_VIEW_DEPTH ||
+        (view->kind == PRIM_RESHAPE && !reshape_strides(view, strides)))
         return false;
 
     if (view->kind == PRIM_EXPAND)
@@ -144,7 +146,7 @@ static bool is_broadcast(const struct prim *prim)
 /* The operand whose order of dimensions a computed value follows. */
 static const struct prim *leading_operand(const struct prim *prim)
 {
-    if (prim->kind == PRIM_GATHER || prim->kind == PRIM_RESHAPE || prim->kind == PRIM_STORE)
+    if (prim_is_view(prim) || prim->kind == PRIM_GATHER || prim->kind == PRIM_STORE)
         return NULL;
     size_t count = prim->kind == PRIM_SCATTER ? 1 : prim->operand_count;
     for (size_t i = 0; i < count; i++) {

@@ -110,6 +110,7 @@ struct layout {
     struct prim *base;
     const struct size *const *strides;
     const struct size *offset;
+    uint8_t depth;  /* how many views lie between it and its base */
     bool inherited; /* the order of its dimensions comes from memory, so is worth keeping */
 };
 

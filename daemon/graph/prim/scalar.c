@@ -68,7 +68,7 @@ static const struct scalar_def scalar_defs[SCALAR_OP_COUNT] = {
     [SCALAR_ATANH] = { UNARY("atanh", 150), FLOAT },
     [SCALAR_ERF] = { UNARY("erf", 28), FLOAT },
     [SCALAR_ERFC] = { UNARY("erfc", 150), FLOAT },
-    [SCALAR_LGAMMA] = { UNARY("lgamma", 300), FLOAT },
+    [SCALAR_LGAMMA] = { UNARY("lgamma", 250), FLOAT },
 };
 
 const struct scalar_def *scalar_def(enum scalar_op op)
