@@ -8,6 +8,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include <cmocka.h>
 #include <glib.h>
@@ -76,6 +77,7 @@ struct finished_program {
 const struct finished_program *sandbox_run(struct sandbox *box, const char *program,
                                            ...) ENDS_WITH_NULL;
 const struct finished_program *sandbox_ctl(struct sandbox *box, ...) ENDS_WITH_NULL;
+const struct finished_program *sandbox_run_argv(struct sandbox *box, const char *const *argv);
 
 /* Runs compilectl, which must succeed, and parses what it prints. Pass --json yourself. */
 json_t *sandbox_ctl_json(struct sandbox *box, ...) ENDS_WITH_NULL;
@@ -94,6 +96,9 @@ void sandbox_start(struct sandbox *box, ...) ENDS_WITH_NULL;
 /* SIGTERM, after which it must exit with 0; and SIGKILL. Both wait. */
 void sandbox_stop(struct sandbox *box);
 void sandbox_kill(struct sandbox *box);
+
+/* The teardown's first step. False if a daemon did not exit cleanly. */
+bool sandbox_end_daemons(struct sandbox *box);
 
 /* One connection, made on first use. */
 compiled_client *sandbox_client(struct sandbox *box);

@@ -1,0 +1,78 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "client/cli/cli.h"
+
+enum {
+    MAX_COLUMNS = 16,
+    COLUMN_GAP = 2
+};
+
+struct cli_table {
+    GPtrArray *rows; /* of string vectors */
+    int widths[MAX_COLUMNS];
+    bool to_the_right[MAX_COLUMNS];
+};
+
+static int width_of(const char *cell)
+{
+    return (int)g_utf8_strlen(cell, -1);
+}
+
+static char **split_cells(const char *line)
+{
+    g_autofree char *valid = g_utf8_make_valid(line, -1);
+    return g_strsplit(valid, "\t", MAX_COLUMNS);
+}
+
+static void add_row(struct cli_table *table, char **cells)
+{
+    for (int column = 0; cells[column]; column++)
+        table->widths[column] = MAX(table->widths[column], width_of(cells[column]));
+    g_ptr_array_add(table->rows, cells);
+}
+
+struct cli_table *cli_table_new(const char *headings)
+{
+    struct cli_table *table = g_new0(struct cli_table, 1);
+    table->rows = g_ptr_array_new_with_free_func((GDestroyNotify)g_strfreev);
+    if (!headings)
+        return table;
+    char **cells = split_cells(headings);
+    for (int column = 0; cells[column]; column++) {
+        table->to_the_right[column] = cells[column][0] == '>';
+        if (table->to_the_right[column])
+            memmove(cells[column], cells[column] + 1, strlen(cells[column]));
+    }
+    add_row(table, cells);
+    return table;
+}
+
+void cli_table_row(struct cli_table *table, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    g_autofree char *line = g_strdup_vprintf(format, args);
+    va_end(args);
+    add_row(table, split_cells(line));
+}
+
+static void print_row(const struct cli_table *table, char *const *cells)
+{
+    g_autoptr(GString) line = g_string_new(NULL);
+    for (int column = 0; cells[column]; column++) {
+        int padding = table->widths[column] - width_of(cells[column]);
+        int before = table->to_the_right[column] ? padding : 0;
+        g_string_append_printf(line, "%*s%s%*s", before, "", cells[column],
+                               padding - before + COLUMN_GAP, "");
+    }
+    puts(g_strchomp(line->str));
+}
+
+void cli_table_print(struct cli_table *table)
+{
+    for (unsigned i = 0; i < table->rows->len; i++)
+        print_row(table, table->rows->pdata[i]);
+    g_ptr_array_unref(table->rows);
+    g_free(table);
+}

@@ -1,0 +1,131 @@
+#include "client/lib/reach.h"
+
+#include <jansson.h>
+#include <poll.h>
+#include <semaphore.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+#include "shared/clock.h"
+#include "shared/paths.h"
+
+enum {
+    /* The pauses between these add up to 0.8 s. */
+    MAX_DIALS = 14,
+    MAX_PAUSE_MS = 100,
+    MAX_STARTS = 3,
+
+    /* nng gives a socket that nobody accepts on 10 s a dial. */
+    DIAL_PATIENCE_SECONDS = 25,
+
+    /* From closing its connections to the daemon's exit. The bound is for a pid from another pid
+     * namespace, which here may name some process that never ends. */
+    EXIT_PATIENCE_MS = 10000,
+};
+
+static const char *setting(const char *option, const char *variable)
+{
+    const char *value = option ? option : getenv(variable);
+    return value && value[0] ? value : NULL;
+}
+
+/* The process may change its directory before it connects again. */
+static char *absolute_path(const char *path)
+{
+    AUTO_FREE char *directory = path[0] == '/' ? NULL : getcwd(NULL, 0);
+    return directory ? path_printf("%s/%s", directory, path) : strdup(path);
+}
+
+void destination_init(struct destination *destination, const compiled_options *options)
+{
+    const char *socket = setting(options->socket, "COMPILED_SOCKET");
+    const char *program = setting(options->daemon, "COMPILED_DAEMON");
+    const char *autostart = setting(NULL, "COMPILED_AUTOSTART");
+    *destination = (struct destination){
+        .socket = socket ? absolute_path(socket) : path_default_socket(),
+        .named_socket = socket != NULL,
+        .autostart = !options->no_autostart && !(autostart && strcmp(autostart, "0") == 0),
+    };
+    if (program)
+        destination->program = strchr(program, '/') ? absolute_path(program) : strdup(program);
+}
+
+void destination_clear(struct destination *destination)
+{
+    free(destination->socket);
+    free(destination->program);
+}
+
+static void pause_after(int dials)
+{
+    int pause_ms = 1 << dials < MAX_PAUSE_MS ? 1 << dials : MAX_PAUSE_MS;
+    poll(NULL, 0, pause_ms);
+}
+
+struct channel *destination_reach(const struct destination *destination, bool await_restart,
+                                  const struct channel_events *events, void *owner,
+                                  struct error *err)
+{
+    uint64_t deadline_us = clock_now_us() + DIAL_PATIENCE_SECONDS * US_PER_SECOND;
+    struct error cause;
+    for (int dials = 0, starts = 0; dials < MAX_DIALS; dials++) {
+        struct channel *channel = channel_open(destination->socket, events, owner, &cause);
+        if (channel)
+            return channel;
+        bool absent = cause.code == ERR_NOT_FOUND;
+        if (absent && destination->autostart) {
+            if (starts++ == MAX_STARTS || !destination_start_daemon(destination, &cause))
+                break;
+        } else if ((absent ? await_restart : cause.code == ERR_UNAVAILABLE) &&
+                   clock_now_us() < deadline_us) {
+            pause_after(dials);
+        } else {
+            break;
+        }
+    }
+    error_set(err, cause.code == ERR_NOT_FOUND ? ERR_UNAVAILABLE : cause.code, "%s", cause.message);
+    return NULL;
+}
+
+/* A descriptor that becomes readable when the daemon exits, or -1. The socket's peer would not
+ * do: under socket activation that is systemd. */
+static int watch_daemon(struct channel *channel)
+{
+    AUTO_MESSAGE Pb__Reply *reply = channel_command(channel, PB__COMMAND__STATUS);
+    json_auto_t *status = reply && reply->report ? json_loads(reply->report, 0, NULL) : NULL;
+    return (int)syscall(SYS_pidfd_open, json_integer_value(json_object_get(status, "pid")), 0);
+}
+
+static void post_loss(void *semaphore)
+{
+    sem_post(semaphore);
+}
+
+static bool shut_down(struct channel *channel, sem_t *lost, struct error *err)
+{
+    AUTO_CLOSE int exited = watch_daemon(channel);
+    AUTO_MESSAGE Pb__Reply *reply = channel_command(channel, PB__COMMAND__SHUTDOWN);
+    if (reply && reply->failure)
+        return failure_to_error(reply->failure, err);
+    if (!reply && !channel_is_lost(channel))
+        return error_set(err, ERR_UNAVAILABLE, "the daemon does not answer");
+
+    TEMP_FAILURE_RETRY(sem_wait(lost));
+    if (exited >= 0)
+        TEMP_FAILURE_RETRY(poll(&(struct pollfd){ exited, POLLIN, 0 }, 1, EXIT_PATIENCE_MS));
+    return true;
+}
+
+bool destination_stop_daemon(const struct destination *destination, struct error *err)
+{
+    static const struct channel_events events = { .lost = post_loss };
+    const struct destination running = { .socket = destination->socket };
+    sem_t lost;
+    sem_init(&lost, 0, 0);
+    struct channel *channel = destination_reach(&running, false, &events, &lost, err);
+    bool stopped = channel && shut_down(channel, &lost, err);
+    if (channel)
+        channel_close(channel);
+    sem_destroy(&lost);
+    return stopped;
+}
