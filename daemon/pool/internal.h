@@ -28,7 +28,7 @@ struct worker {
     pid_t pid; /* 0 until it has been forked */
     char *runtime;
     char *scratch;           /* of its latest order */
-    struct channel *channel; /* null once it is leaving */
+    struct conduit *conduit; /* null once it is leaving */
     enum worker_state state;
     uint64_t since_us; /* when it entered that state */
     GPtrArray *rounds; /* those that it holds */

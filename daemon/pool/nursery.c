@@ -137,9 +137,9 @@ static struct zygote_link *start_zygote(struct nursery *nursery, const char *run
     return link;
 }
 
-static bool send_request(int control, uint32_t worker, int channel)
+static bool send_request(int control, uint32_t worker, int conduit)
 {
-    _Alignas(struct cmsghdr) char attached[CMSG_SPACE(sizeof channel)] = { 0 };
+    _Alignas(struct cmsghdr) char attached[CMSG_SPACE(sizeof conduit)] = { 0 };
     struct msghdr packet = {
         .msg_iov = &(struct iovec){ &worker, sizeof worker },
         .msg_iovlen = 1,
@@ -149,8 +149,8 @@ static bool send_request(int control, uint32_t worker, int channel)
     struct cmsghdr *header = (struct cmsghdr *)attached;
     header->cmsg_level = SOL_SOCKET;
     header->cmsg_type = SCM_RIGHTS;
-    header->cmsg_len = CMSG_LEN(sizeof channel);
-    memcpy(CMSG_DATA(header), &channel, sizeof channel);
+    header->cmsg_len = CMSG_LEN(sizeof conduit);
+    memcpy(CMSG_DATA(header), &conduit, sizeof conduit);
     return sendmsg(control, &packet, MSG_DONTWAIT | MSG_NOSIGNAL) == sizeof worker;
 }
 

@@ -26,7 +26,7 @@ struct nursery *nursery_new(uv_loop_t *loop, const char *executable, struct nurs
 /* Returns once no descendant of this process is left, without further events. */
 void nursery_free(struct nursery *nursery);
 
-/* Returns the new worker's channel, which takes orders at once; closing it kills the worker. */
+/* Returns the new worker's conduit, which takes orders at once; closing it kills the worker. */
 int nursery_fork(struct nursery *nursery, const char *runtime, uint32_t worker, struct error *err);
 
 /* When the first of the warmed zygotes that have no worker lost its last; NEVER if none has. */

@@ -1,6 +1,6 @@
 /* One worker's life as the supervisor sees it, and the fate of the rounds that it holds. */
 #include "daemon/loop.h"
-#include "daemon/pool/channel.h"
+#include "daemon/pool/conduit.h"
 #include "daemon/pool/internal.h"
 #include "daemon/pool/nursery.h"
 #include "daemon/worker/outcome.h"
@@ -56,7 +56,7 @@ void worker_dismiss(struct worker *worker)
 {
     if (worker->state == WORKER_LEAVING)
         return;
-    channel_close(TAKE(worker->channel));
+    conduit_close(TAKE(worker->conduit));
     enter(worker, WORKER_LEAVING);
 }
 
@@ -111,8 +111,8 @@ struct worker *worker_fork(struct pool *pool, const char *runtime, struct error 
         .pool = pool,
         .number = number,
         .runtime = g_strdup(runtime),
-        .channel =
-            channel_open(pool->alarm.loop, fd, &pb__delivery__descriptor, on_delivery, worker),
+        .conduit =
+            conduit_open(pool->alarm.loop, fd, &pb__delivery__descriptor, on_delivery, worker),
         .rounds = g_ptr_array_new(),
     };
     enter(worker, WORKER_IDLE);
@@ -149,7 +149,7 @@ void worker_assign(struct worker *worker)
     order.n_tasks = worker->rounds->len;
     order.tasks = tasks;
     order.scratch = worker->scratch;
-    channel_send(worker->channel, &order);
+    conduit_send(worker->conduit, &order);
     enter(worker, WORKER_BUSY);
 }
 

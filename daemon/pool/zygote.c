@@ -15,19 +15,19 @@
 struct child {
     uint32_t worker;
     pid_t pid;
-    int channel; /* -1 once it has been killed */
+    int conduit; /* -1 once it has been killed */
 };
 
 struct zygote {
     GHashTable *children; /* pid -> struct child */
     int deaths;           /* a signalfd for SIGCHLD */
-    void (*serve)(int channel);
+    void (*serve)(int conduit);
 };
 
 static void child_free(void *data)
 {
     struct child *child = data;
-    release_fd(&child->channel);
+    release_fd(&child->conduit);
     g_free(child);
 }
 
@@ -53,7 +53,7 @@ static void die_with(pid_t parent)
 }
 
 static _Noreturn void become_worker(struct zygote *zygote, pid_t parent, uint32_t worker,
-                                    int channel)
+                                    int conduit)
 {
     die_with(parent);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -68,23 +68,23 @@ static _Noreturn void become_worker(struct zygote *zygote, pid_t parent, uint32_
     close(zygote->deaths);
     g_hash_table_remove_all(zygote->children);
 
-    zygote->serve(channel);
+    zygote->serve(conduit);
     _exit(EXIT_SUCCESS);
 }
 
-static void fork_worker(struct zygote *zygote, uint32_t worker, int channel)
+static void fork_worker(struct zygote *zygote, uint32_t worker, int conduit)
 {
     pid_t parent = getpid();
-    pid_t pid = channel < 0 ? -1 : fork();
+    pid_t pid = conduit < 0 ? -1 : fork();
     if (pid == 0)
-        become_worker(zygote, parent, worker, channel);
+        become_worker(zygote, parent, worker, conduit);
     if (pid < 0) {
-        report((struct zygote_report){ WORKER_FORK_FAILED, worker, channel < 0 ? EMFILE : errno });
-        release_fd(&channel);
+        report((struct zygote_report){ WORKER_FORK_FAILED, worker, conduit < 0 ? EMFILE : errno });
+        release_fd(&conduit);
         return;
     }
     struct child *child = g_new(struct child, 1);
-    *child = (struct child){ worker, pid, channel };
+    *child = (struct child){ worker, pid, conduit };
     g_hash_table_insert(zygote->children, GINT_TO_POINTER(pid), child);
 }
 
@@ -100,10 +100,10 @@ static bool take_request(struct zygote *zygote)
     };
     if (recvmsg(ZYGOTE_CONTROL_FD, &packet, MSG_CMSG_CLOEXEC) != sizeof worker)
         return false;
-    int channel = -1;
+    int conduit = -1;
     if (CMSG_FIRSTHDR(&packet))
-        memcpy(&channel, CMSG_DATA(CMSG_FIRSTHDR(&packet)), sizeof channel);
-    fork_worker(zygote, worker, channel);
+        memcpy(&conduit, CMSG_DATA(CMSG_FIRSTHDR(&packet)), sizeof conduit);
+    fork_worker(zygote, worker, conduit);
     return true;
 }
 
@@ -137,16 +137,16 @@ static bool attend(struct zygote *zygote)
     watched[DEATHS] = (struct pollfd){ .fd = zygote->deaths, .events = POLLIN };
     nfds_t count = CHANNELS;
     for (GList *link = children; link; link = link->next)
-        watched[count++].fd = ((struct child *)link->data)->channel; /* for hang-ups alone */
+        watched[count++].fd = ((struct child *)link->data)->conduit; /* for hang-ups alone */
     if (TEMP_FAILURE_RETRY(poll(watched, count, -1)) < 0)
         return false;
 
-    const struct pollfd *channel = &watched[CHANNELS];
-    for (GList *link = children; link; link = link->next, channel++) {
+    const struct pollfd *conduit = &watched[CHANNELS];
+    for (GList *link = children; link; link = link->next, conduit++) {
         struct child *child = link->data;
-        if (channel->revents) {
+        if (conduit->revents) {
             kill(child->pid, SIGKILL);
-            release_fd(&child->channel);
+            release_fd(&child->conduit);
         }
     }
     if (watched[DEATHS].revents)
@@ -154,7 +154,7 @@ static bool attend(struct zygote *zygote)
     return !watched[CONTROL].revents || take_request(zygote);
 }
 
-int zygote_main(const char *runtime, void (*warm)(const char *runtime), void (*serve)(int channel))
+int zygote_main(const char *runtime, void (*warm)(const char *runtime), void (*serve)(int conduit))
 {
     prctl(PR_SET_NAME, "compiled-zygote");
     prctl(PR_SET_CHILD_SUBREAPER, 1);

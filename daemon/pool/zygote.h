@@ -4,7 +4,7 @@
  * zygote's death, and for each runtime that a kind of job wants warmed. The two talk in packets on
  * ZYGOTE_CONTROL_FD, and as they are one program, the packets are plain structures.
  *
- * The only request is a worker's number, with its end of a new channel attached. The zygote keeps
+ * The only request is a worker's number, with its end of a new conduit attached. The zygote keeps
  * a copy of that end, and kills the worker when the other end closes; so nobody signals a pid that
  * may have been reused, and a supervisor's death needs no code of its own. */
 #pragma once
@@ -28,4 +28,4 @@ struct zygote_report {
 };
 
 /* Calls `warm` once, then `serve` in each worker. Returns when the supervisor hangs up. */
-int zygote_main(const char *runtime, void (*warm)(const char *runtime), void (*serve)(int channel));
+int zygote_main(const char *runtime, void (*warm)(const char *runtime), void (*serve)(int conduit));

@@ -2,7 +2,7 @@
 
 #include <malloc.h>
 
-#include "daemon/pool/channel.h"
+#include "daemon/pool/conduit.h"
 #include "daemon/pool/process_tree.h"
 #include "daemon/worker/kind.h"
 #include "proto/message.h"
@@ -68,22 +68,22 @@ static Pb__Delivery *run_order(const Pb__Order *order, struct scratch *scratch)
 }
 
 /* Takes the order. Tidying comes after the answer, where the client does not wait for it. */
-static bool answer(int channel, Pb__Order *taken)
+static bool answer(int conduit, Pb__Order *taken)
 {
     AUTO_MESSAGE Pb__Order *order = taken;
     struct scratch scratch = { .path = order->scratch };
     AUTO_MESSAGE Pb__Delivery *delivery = run_order(order, &scratch);
-    bool sent = channel_write(channel, delivery);
+    bool sent = conduit_write(conduit, delivery);
     process_end_descendants();
     scratch_release(&scratch);
     return sent;
 }
 
-void worker_serve(int channel)
+void worker_serve(int conduit)
 {
-    for (Pb__Order *order; (order = channel_read(channel, &pb__order__descriptor));) {
+    for (Pb__Order *order; (order = conduit_read(conduit, &pb__order__descriptor));) {
         uint64_t began_us = clock_now_us();
-        if (!answer(channel, order))
+        if (!answer(conduit, order))
             return;
         if (clock_now_us() - began_us > TRIM_AFTER_MS * US_PER_MS)
             malloc_trim(0);

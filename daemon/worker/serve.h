@@ -8,4 +8,4 @@ char *worker_runtime_name(const char *kind, const char *runtime);
 void worker_warm(const char *runtime_name);
 
 /* Answers orders until the supervisor hangs up. */
-void worker_serve(int channel);
+void worker_serve(int conduit);

@@ -1,4 +1,4 @@
-#include "daemon/pool/channel.h"
+#include "daemon/pool/conduit.h"
 
 #include <glib.h>
 
@@ -8,7 +8,7 @@
 
 typedef uint32_t length_prefix;
 
-struct channel {
+struct conduit {
     uv_pipe_t pipe;
     const ProtobufCMessageDescriptor *expected;
     void (*received)(void *data, void *message);
@@ -37,34 +37,34 @@ static bool is_whole(const GByteArray *bytes)
 
 static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer)
 {
-    struct channel *channel = stream->data;
+    struct conduit *conduit = stream->data;
     if (size < 0) {
         uv_read_stop(stream);
-        channel->received(channel->data, NULL);
+        conduit->received(conduit->data, NULL);
         return;
     }
-    if (!channel->partial)
-        channel->partial = g_byte_array_new();
-    g_byte_array_append(channel->partial, (const uint8_t *)buffer->base, (unsigned)size);
-    if (!is_whole(channel->partial))
+    if (!conduit->partial)
+        conduit->partial = g_byte_array_new();
+    g_byte_array_append(conduit->partial, (const uint8_t *)buffer->base, (unsigned)size);
+    if (!is_whole(conduit->partial))
         return;
 
-    g_autoptr(GByteArray) bytes = TAKE(channel->partial);
+    g_autoptr(GByteArray) bytes = TAKE(conduit->partial);
     ProtobufCBinaryData body = { bytes->len - sizeof(length_prefix),
                                  bytes->data + sizeof(length_prefix) };
-    channel->received(channel->data, message_unpack(channel->expected, body));
+    conduit->received(conduit->data, message_unpack(conduit->expected, body));
 }
 
-struct channel *channel_open(uv_loop_t *loop, int fd, const ProtobufCMessageDescriptor *expected,
+struct conduit *conduit_open(uv_loop_t *loop, int fd, const ProtobufCMessageDescriptor *expected,
                              void (*received)(void *data, void *message), void *data)
 {
-    struct channel *channel = g_new(struct channel, 1);
-    *channel = (struct channel){ .expected = expected, .received = received, .data = data };
-    uv_pipe_init(loop, &channel->pipe, 0);
-    channel->pipe.data = channel;
-    uv_pipe_open(&channel->pipe, fd);
-    uv_read_start((uv_stream_t *)&channel->pipe, loop_lend_buffer, on_read);
-    return channel;
+    struct conduit *conduit = g_new(struct conduit, 1);
+    *conduit = (struct conduit){ .expected = expected, .received = received, .data = data };
+    uv_pipe_init(loop, &conduit->pipe, 0);
+    conduit->pipe.data = conduit;
+    uv_pipe_open(&conduit->pipe, fd);
+    uv_read_start((uv_stream_t *)&conduit->pipe, loop_lend_buffer, on_read);
+    return conduit;
 }
 
 /* A write fails only if the worker is gone, which the reading side reports. */
@@ -75,23 +75,23 @@ static void on_written(uv_write_t *request, int status)
     g_free(request);
 }
 
-void channel_send(struct channel *channel, const void *message)
+void conduit_send(struct conduit *conduit, const void *message)
 {
     uv_buf_t framed = frame(message);
     uv_write_t *request = g_new(uv_write_t, 1);
     request->data = framed.base;
-    int status = uv_write(request, (uv_stream_t *)&channel->pipe, &framed, 1, on_written);
+    int status = uv_write(request, (uv_stream_t *)&conduit->pipe, &framed, 1, on_written);
     if (status < 0)
         on_written(request, status);
 }
 
-void channel_close(struct channel *channel)
+void conduit_close(struct conduit *conduit)
 {
-    g_clear_pointer(&channel->partial, g_byte_array_unref);
-    loop_close_and_free(&channel->pipe);
+    g_clear_pointer(&conduit->partial, g_byte_array_unref);
+    loop_close_and_free(&conduit->pipe);
 }
 
-void *channel_read(int fd, const ProtobufCMessageDescriptor *expected)
+void *conduit_read(int fd, const ProtobufCMessageDescriptor *expected)
 {
     length_prefix length;
     if (!io_read_exactly(fd, &length, sizeof length))
@@ -102,7 +102,7 @@ void *channel_read(int fd, const ProtobufCMessageDescriptor *expected)
     return message_unpack(expected, (ProtobufCBinaryData){ length, body });
 }
 
-bool channel_write(int fd, const void *message)
+bool conduit_write(int fd, const void *message)
 {
     uv_buf_t framed = frame(message);
     g_autofree char *bytes = framed.base;

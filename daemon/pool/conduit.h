@@ -6,14 +6,14 @@
 #include <uv.h>
 
 /* The supervisor's end, which never blocks. */
-struct channel;
+struct conduit;
 
 /* `received` owns the message. It gets null, once, if the stream ends or holds anything else. */
-struct channel *channel_open(uv_loop_t *loop, int fd, const ProtobufCMessageDescriptor *expected,
+struct conduit *conduit_open(uv_loop_t *loop, int fd, const ProtobufCMessageDescriptor *expected,
                              void (*received)(void *data, void *message), void *data);
-void channel_send(struct channel *channel, const void *message);
-void channel_close(struct channel *channel);
+void conduit_send(struct conduit *conduit, const void *message);
+void conduit_close(struct conduit *conduit);
 
 /* The worker's end, which does. Null or false if the supervisor has hung up. */
-void *channel_read(int fd, const ProtobufCMessageDescriptor *expected);
-bool channel_write(int fd, const void *message);
+void *conduit_read(int fd, const ProtobufCMessageDescriptor *expected);
+bool conduit_write(int fd, const void *message);
