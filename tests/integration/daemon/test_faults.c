@@ -1,0 +1,179 @@
+/* Deaths, limits and shutdown: nothing may be left running, and nobody left waiting. */
+#include "tests/support/jobs.h"
+
+/* A descendant that leaves the compiler's session and outlives its parent. */
+#define ESCAPE "(setsid sh -c 'echo $$ >>$0/escaped; exec sleep 600' $BOX &); "
+
+static pid_t parent_of(pid_t pid)
+{
+    return (pid_t)process_number(pid, "status", "PPid:");
+}
+
+static void one_workers_death_touches_one_job(void **state)
+{
+    enum {
+        JOBS = 8
+    };
+    struct sandbox *box = *state;
+    sandbox_start(box, "--workers", "8", NULL);
+    const char *slow = sandbox_compiler(box, "slow", UNTIL_GO);
+    compiled_job *jobs[JOBS];
+    for (int i = 0; i < JOBS; i++)
+        jobs[i] = submit_number(box, NULL, slow, i);
+    pid_t victim = pid_on_line(box, "slow.runs", JOBS - 1);
+    kill(parent_of(victim), SIGKILL);
+
+    pid_on_line(box, "slow.runs", JOBS);
+    WAIT_UNTIL(!process_is_alive(victim));
+    for (int i = 0; i < JOBS - 1; i++)
+        assert_true(process_is_alive(pid_on_line(box, "slow.runs", i)));
+    sandbox_write(box, "go", "");
+    for (int i = 0; i < JOBS; i++)
+        assert_job_gives(jobs[i], i);
+    assert_int_equal(sandbox_count_lines(box, "slow.runs"), JOBS + 1);
+}
+
+static void the_zygotes_death_loses_no_job(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, NULL);
+    compiled_job *job = submit_number(box, NULL, sandbox_compiler(box, "slow", ESCAPE UNTIL_GO), 4);
+    pid_on_line(box, "escaped", 0);
+    GArray *family = process_descendants(box->daemon);
+    kill(parent_of(parent_of(pid_on_line(box, "slow.runs", 0))), SIGKILL);
+    await_all_gone(family);
+
+    pid_t second = pid_on_line(box, "escaped", 1);
+    compiled_job_cancel(job);
+    WAIT_UNTIL(!process_is_alive(second));
+    assert_job_gives(submit_number(box, NULL, NULL, 5), 5);
+}
+
+static void the_daemons_death_leaves_nothing(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, NULL);
+    compiled_job *job = submit_number(box, NULL, sandbox_compiler(box, "slow", ESCAPE UNTIL_GO), 4);
+    pid_on_line(box, "escaped", 0);
+    GArray *family = process_descendants(box->daemon);
+    sandbox_kill(box);
+    await_all_gone(family);
+    assert_job_fails(job, COMPILED_ERROR_UNAVAILABLE, "");
+
+    /* Nobody has to delete a file. */
+    sandbox_start(box, NULL);
+    assert_job_gives(submit_number(box, NULL, NULL, 4), 4);
+}
+
+static void daemon_and_zygote_dying_together_leave_nothing(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, NULL);
+    submit_number(box, NULL, sandbox_compiler(box, "slow", UNTIL_GO), 4);
+    pid_t zygote = parent_of(parent_of(pid_on_line(box, "slow.runs", 0)));
+    GArray *family = process_descendants(box->daemon);
+    kill(box->daemon, SIGSTOP);
+    kill(zygote, SIGKILL);
+    sandbox_kill(box);
+    await_all_gone(family);
+}
+
+static void the_time_limit_ends_the_whole_tree(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, "--workers", "1", "--job-timeout", "3s", NULL);
+    compiled_job *job = submit_number(box, NULL, sandbox_compiler(box, "hung", ESCAPE UNTIL_GO), 1);
+    assert_job_fails(job, COMPILED_ERROR_LIMIT, "--job-timeout (3s)");
+    WAIT_UNTIL(!process_is_alive(pid_on_line(box, "escaped", 0)));
+    WAIT_UNTIL(!process_is_alive(pid_on_line(box, "hung.runs", 0)));
+    assert_int_equal(sandbox_count_lines(box, "hung.runs"), 1);
+    assert_true(compiled_ping(sandbox_client(box), NULL));
+}
+
+static void the_memory_limit_ends_the_whole_tree(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, "--workers", "1", "--job-memory", "150M", NULL);
+    /* tail holds the last line, which never ends. */
+    const char *greedy = sandbox_compiler(
+        box, "greedy", ESCAPE "{ head -c 400M /dev/zero; sleep 600; } | tail -n 1 >/dev/null");
+    assert_job_fails(submit_number(box, NULL, greedy, 1), COMPILED_ERROR_LIMIT,
+                     "--job-memory (150M)");
+    WAIT_UNTIL(process_count_descendants(box->daemon) == 1);
+    assert_job_gives(submit_number(box, NULL, NULL, 2), 2);
+}
+
+static void sigterm_finishes_the_jobs_first(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, "--workers", "1", NULL);
+    const char *slow = sandbox_compiler(box, "slow", UNTIL_GO);
+    compiled_job *jobs[] = { submit_number(box, NULL, slow, 0), submit_number(box, NULL, slow, 1) };
+    pid_on_line(box, "slow.runs", 0);
+    WAIT_UNTIL(sandbox_status_number(box, "queue.jobs") == 2);
+    g_autoptr(GArray) family = process_descendants(box->daemon);
+
+    kill(box->daemon, SIGTERM);
+    WAIT_UNTIL(access(box->socket, F_OK) < 0);
+    sandbox_write(box, "go", "");
+    assert_int_equal(process_wait(box->daemon), 0);
+    box->daemon = 0;
+    for (unsigned i = 0; i < family->len; i++)
+        assert_false(process_is_alive(g_array_index(family, pid_t, i)));
+    for (int i = 0; i < 2; i++)
+        assert_job_gives(jobs[i], i);
+}
+
+static void a_second_sigterm_does_not_wait(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, NULL);
+    compiled_job *job = submit_number(box, NULL, sandbox_compiler(box, "slow", ESCAPE UNTIL_GO), 0);
+    pid_t escaped = pid_on_line(box, "escaped", 0);
+    kill(box->daemon, SIGTERM);
+    WAIT_UNTIL(access(box->socket, F_OK) < 0);
+    sandbox_stop(box);
+    assert_false(process_is_alive(escaped));
+    assert_job_fails(job, COMPILED_ERROR_UNAVAILABLE, "");
+}
+
+static void running_work_puts_off_the_idle_exit(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, "--exit-after", "2s", NULL);
+    compiled_job *job = submit_number(box, NULL, sandbox_compiler(box, "slow", "sleep 2.5"), 6);
+    pid_on_line(box, "slow.runs", 0);
+    g_usleep(2200 * US_PER_MS);
+    assert_int_equal(access(box->socket, F_OK), 0);
+    assert_job_gives(job, 6);
+    assert_int_equal(process_wait(box->daemon), 0);
+    box->daemon = 0;
+    assert_contains(sandbox_read(box, "daemon.log"), "--exit-after");
+}
+
+static void the_start_directory_may_vanish(void **state)
+{
+    struct sandbox *box = *state;
+    const char *start = sandbox_path(box, "start");
+    assert_int_equal(g_mkdir_with_parents(start, 0700) | chdir(start), 0);
+    sandbox_start(box, NULL);
+    assert_int_equal(chdir(box->directory) | rmdir(start), 0);
+    assert_job_gives(submit_number(box, NULL, NULL, 8), 8);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        sandbox_test(one_workers_death_touches_one_job),
+        sandbox_test(the_zygotes_death_loses_no_job),
+        sandbox_test(the_daemons_death_leaves_nothing),
+        sandbox_test(daemon_and_zygote_dying_together_leave_nothing),
+        sandbox_test(the_time_limit_ends_the_whole_tree),
+        sandbox_test(the_memory_limit_ends_the_whole_tree),
+        sandbox_test(sigterm_finishes_the_jobs_first),
+        sandbox_test(a_second_sigterm_does_not_wait),
+        sandbox_test(running_work_puts_off_the_idle_exit),
+        sandbox_test(the_start_directory_may_vanish),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
