@@ -5,9 +5,29 @@
 #include "shared/clock.h"
 #include "shared/units.h"
 
-static struct unit_text seconds_text(double seconds)
+static const struct {
+    const char *key, *name;
+} fault_counters[] = {
+    { "errors", "failed jobs" },
+    { "worker_crashes", "worker crashes" },
+    { "job_timeouts", "out of time" },
+    { "job_memory_stops", "out of memory" },
+    { "refused", "refused" },
+    { "damaged", "damaged entries" },
+    { "failed_stores", "failed stores" },
+};
+
+static void add_daemon(struct cli_table *table, const json_t *status)
 {
-    return format_duration((uint64_t)(seconds * (double)US_PER_SECOND));
+    uint64_t uptime_us = (uint64_t)cli_number(status, "uptime_seconds") * US_PER_SECOND;
+    bool draining = json_is_true(json_object_get(status, "draining"));
+    cli_table_row(table, "State\t%s%s", cli_string(status, "state"),
+                  draining ? ", shutting down" : "");
+    cli_table_row(table, "Daemon\tversion %s, pid %.0f, up %s", cli_string(status, "version"),
+                  cli_number(status, "pid"), uptime_us ? format_duration(uptime_us).text : "<1s");
+    cli_table_row(table, "Socket\t%s", cli_string(status, "socket"));
+    cli_table_row(table, "When idle\tquiesce: %s, exit: %s", cli_string(status, "quiesce_after"),
+                  cli_string(status, "exit_after"));
 }
 
 static void add_pool(struct cli_table *table, const json_t *status)
@@ -22,6 +42,41 @@ static void add_pool(struct cli_table *table, const json_t *status)
     cli_table_row(table, "Jobs\t%.0f running, %.0f waiting", cli_number(queue, "running"),
                   cli_number(queue, "waiting"));
     cli_table_row(table, "Clients\t%.0f", cli_number(queue, "clients"));
+}
+
+static void add_cache(struct cli_table *table, const json_t *cache)
+{
+    if (json_object_get(cache, "error")) {
+        cli_table_row(table, "Cache\t%s", cli_string(cache, "error"));
+        return;
+    }
+    cli_table_row(table, "Cache\t%.0f entries, %s of %s, in %s", cli_number(cache, "entries"),
+                  format_size((uint64_t)cli_number(cache, "size")).text,
+                  format_size((uint64_t)cli_number(cache, "size_limit")).text,
+                  cli_string(cache, "directory"));
+}
+
+static void add_counters(struct cli_table *table, const json_t *counters)
+{
+    double hits = cli_number(counters, "hits"), joined = cli_number(counters, "joined");
+    double built = cli_number(counters, "misses") + cli_number(counters, "uncached");
+    double served = hits + joined + built;
+    if (served > 0) {
+        cli_table_row(table, "Hit rate\t%.0f%% (%.0f from the cache, %.0f joined, %.0f compiled)",
+                      100 * (hits + joined) / served, hits, joined, built);
+        cli_table_row(table, "Time saved\t%s",
+                      format_duration((uint64_t)cli_number(counters, "time_saved_us")).text);
+    }
+
+    g_autoptr(GString) faults = g_string_new(NULL);
+    for (size_t i = 0; i < COUNT_OF(fault_counters); i++) {
+        double count = cli_number(counters, fault_counters[i].key);
+        if (count > 0)
+            g_string_append_printf(faults, "%s%s: %.0f", faults->len ? ", " : "",
+                                   fault_counters[i].name, count);
+    }
+    if (faults->len > 0)
+        cli_table_row(table, "Faults\t%s", faults->str);
 }
 
 static void print_workers(const json_t *workers)
@@ -49,12 +104,10 @@ static bool run_status(struct cli *cli, struct error *err)
         return true;
     }
     struct cli_table *table = cli_table_new(NULL);
-    cli_table_row(table, "State\t%s", cli_string(status, "state"));
-    cli_table_row(table, "Daemon\tversion %s, pid %.0f, up %s", cli_string(status, "version"),
-                  cli_number(status, "pid"),
-                  seconds_text(cli_number(status, "uptime_seconds")).text);
-    cli_table_row(table, "Socket\t%s", cli_string(status, "socket"));
+    add_daemon(table, status);
     add_pool(table, status);
+    add_cache(table, json_object_get(status, "cache"));
+    add_counters(table, json_object_get(status, "counters"));
     cli_table_print(table);
     print_workers(json_object_get(status, "workers"));
     return true;

@@ -1,0 +1,17 @@
+# `make bench` runs every target in BENCHMARKS, one at a time so that none disturbs another.
+# A tests/bench/NAME.c builds as $(BUILD)/tests/bench/NAME. Python ones import `harness`.
+
+BENCH_PYTHON = COMPILED_TEST_BUILD=$(abspath $(BUILD)) $(PYTHON_ENV)/bin/python
+
+BENCHMARKS += bench-pool
+
+.PHONY: bench bench-pool
+
+bench: all
+	@status=0; for name in $(BENCHMARKS); do \
+	    printf '\n== make %s\n' $$name; \
+	    $(MAKE) --no-print-directory -s $$name || status=1; \
+	done; exit $$status
+
+bench-pool: all $(BUILD)/tests/bench/pool_client
+	@$(BENCH_PYTHON) tests/bench/pool.py
