@@ -1,6 +1,8 @@
 #include "daemon/server/relay.h"
 
 #include <glib.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "daemon/loop.h"
@@ -179,13 +181,18 @@ static void on_no_greeting(uv_timer_t *timer)
     close_connection(((struct side *)timer->data)->connection);
 }
 
-static bool may_serve(const struct connection *connection)
+static int socket_of(const struct side *side)
 {
     int fd = -1;
+    uv_fileno((const uv_handle_t *)&side->pipe, &fd);
+    return fd;
+}
+
+static bool may_serve(const struct connection *connection)
+{
     struct ucred peer;
     socklen_t size = sizeof peer;
-    uv_fileno((const uv_handle_t *)&connection->outer.pipe, &fd);
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
+    if (getsockopt(socket_of(&connection->outer), SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
         return false;
     if (peer.uid != geteuid()) {
         log_warning("refused process %d of user %u: only user %u is served", (int)peer.pid,
@@ -263,11 +270,18 @@ void relay_stop_accepting(struct relay *relay)
                  release_relay);
 }
 
+/* When nng sees a hang-up it drops what it has not read yet, so written is not enough. */
+static bool has_unread_output(const struct side *side)
+{
+    int unread = 0;
+    return side->write_pending || (ioctl(socket_of(side), SIOCOUTQ, &unread) == 0 && unread > 0);
+}
+
 bool relay_is_settled(const struct relay *relay)
 {
     for (GList *link = relay->connections.head; link; link = link->next) {
         const struct connection *connection = link->data;
-        if (replies_owed(connection) > 0 || connection->outer.write_pending)
+        if (replies_owed(connection) > 0 || has_unread_output(&connection->outer))
             return false;
     }
     return true;

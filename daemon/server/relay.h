@@ -21,7 +21,7 @@ struct relay *relay_start(uv_loop_t *loop, int listening, const char *inner_path
                           struct error *err);
 void relay_stop_accepting(struct relay *relay);
 
-/* Whether every request of every connected client has had its reply written out. */
+/* Whether every request of every connected client has a reply that the client has read. */
 bool relay_is_settled(const struct relay *relay);
 
 size_t relay_connection_count(const struct relay *relay);
