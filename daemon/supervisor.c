@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <systemd/sd-daemon.h>
 
+#include "daemon/cache/memo.h"
 #include "daemon/cache/history.h"
 #include "daemon/loop.h"
 #include "daemon/server/server.h"
@@ -154,6 +155,7 @@ static void start_pool(struct supervisor *supervisor)
         .job_memory = options->job_memory,
         .executable = "/proc/self/exe", /* still this build after an upgrade replaces the file */
         .system_root = "",
+        .cache_directory = options->cache_dir,
         .scratch = scratch_for_pool,
         .state_changed = on_pool_state,
         .noticed = on_pool_notice,
@@ -219,6 +221,7 @@ bool supervisor_run(const struct options *options, struct listener *listener, st
     if (!supervisor.cache)
         return false;
 
+    memo_locate(options->cache_dir);
     start_pool(&supervisor);
     bool started = start_server(&supervisor, err) && announce(&supervisor, err);
     if (!started)

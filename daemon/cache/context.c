@@ -40,10 +40,14 @@ int context_open_directory(const Pb__Context *context)
     return open(context_directory(context), O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
+char *context_path(const Pb__Context *context, const char *path)
+{
+    return *path == '/' ? g_strdup(path) : g_build_filename(context_directory(context), path, NULL);
+}
+
 static bool is_runnable(const Pb__Context *context, const char *path)
 {
-    g_autofree char *absolute =
-        *path == '/' ? g_strdup(path) : g_build_filename(context_directory(context), path, NULL);
+    g_autofree char *absolute = context_path(context, path);
     struct stat status;
     return stat(absolute, &status) == 0 && S_ISREG(status.st_mode) && access(absolute, X_OK) == 0;
 }

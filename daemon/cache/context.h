@@ -16,6 +16,9 @@ const char *context_search_path(const Pb__Context *context);
 /* A descriptor at which relative paths start; negative if the directory is gone. */
 int context_open_directory(const Pb__Context *context);
 
+/* An allocated path that means to the daemon what `path` means to the client. */
+char *context_path(const Pb__Context *context, const char *path);
+
 /* The allocated path that a shell would run for the name, or null. */
 char *context_find_command(const Pb__Context *context, const char *name);
 

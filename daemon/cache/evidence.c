@@ -41,7 +41,7 @@ static char *file_change(const Pb__FileFact *fact, int directory)
         return g_strdup_printf("%s is gone", fact->path);
     if (stamp_matches(fact->stamp, &status))
         return NULL;
-    if ((status.st_mode & (S_IFMT | S_IXUSR)) != fact->mode)
+    if (mode_of(&status) != fact->mode)
         return g_strdup_printf("%s changed its type or mode", fact->path);
     if (fact->real_path) {
         AUTO_FREE char *real_path = realpath(fact->path, NULL);
@@ -68,6 +68,16 @@ static char *missing_change(const Pb__MissingFact *fact, int directory)
             return g_strdup_printf("%s was looked for and missing, and now exists", path);
     }
     return NULL;
+}
+
+static char *link_change(const Pb__NamedFact *fact, int directory)
+{
+    char target[PATH_MAX] = "";
+    if (readlinkat(directory, fact->name, target, sizeof target - 1) > 0 &&
+        g_strcmp0(target, fact->value) == 0)
+        return NULL;
+    return g_strdup_printf("%s was a link to %s, now to %s", fact->name, fact->value,
+                           *target ? target : "nothing");
 }
 
 static char *variable_change(const Pb__NamedFact *fact, const Pb__Context *context)
@@ -119,6 +129,8 @@ char *evidence_change(ProtobufCBinaryData piece, const Pb__Context *context)
     char *change = surroundings_change(evidence, context);
     for (size_t i = 0; !change && i < evidence->n_files; i++)
         change = file_change(evidence->files[i], directory);
+    for (size_t i = 0; !change && i < evidence->n_links; i++)
+        change = link_change(evidence->links[i], directory);
     for (size_t i = 0; !change && i < evidence->n_missing; i++)
         change = missing_change(evidence->missing[i], directory);
     return change;

@@ -3,10 +3,9 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <glib.h>
-#include <stdatomic.h>
 #include <stdio.h>
-#include <sys/mman.h>
 
+#include "daemon/cache/memo.h"
 #include "shared/scope.h"
 
 #define NS_PER_SECOND UINT64_C(1000000000)
@@ -14,81 +13,7 @@
 /* The coarsest clock of a file system in common use. */
 #define SETTLING_NS (2 * NS_PER_SECOND)
 
-enum {
-    MEMO_SLOTS = 8192,
-    DIGEST_WORDS = sizeof(struct digest) / sizeof(uint64_t)
-};
-
-/* Processes share slots without a lock. `seal` binds a digest to its stamp, so a slot that is
- * half written, or holds another file, is merely a miss. */
-struct memo_slot {
-    _Atomic uint64_t digest[DIGEST_WORDS], seal[DIGEST_WORDS];
-};
-
-/* Mapped before main, so that every forked worker shares it. */
-static struct memo_slot *memo;
-
-__attribute__((constructor)) static void memo_map(void)
-{
-    void *slots = mmap(NULL, MEMO_SLOTS * sizeof *memo, PROT_READ | PROT_WRITE,
-                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    memo = slots == MAP_FAILED ? NULL : slots;
-}
-
-static void words_store(_Atomic uint64_t *words, const struct digest *digest)
-{
-    uint64_t plain[DIGEST_WORDS];
-    memcpy(plain, digest, sizeof plain);
-    for (size_t i = 0; i < DIGEST_WORDS; i++)
-        atomic_store_explicit(&words[i], plain[i], memory_order_relaxed);
-}
-
-static struct digest words_load(_Atomic uint64_t *words)
-{
-    uint64_t plain[DIGEST_WORDS];
-    for (size_t i = 0; i < DIGEST_WORDS; i++)
-        plain[i] = atomic_load_explicit(&words[i], memory_order_relaxed);
-    struct digest digest;
-    memcpy(&digest, plain, sizeof digest);
-    return digest;
-}
-
-static struct digest memo_seal(const struct stamp *stamp, const struct digest *digest)
-{
-    struct hasher hasher;
-    hasher_init(&hasher);
-    hasher_add(&hasher, stamp, sizeof *stamp);
-    hasher_add(&hasher, digest, sizeof *digest);
-    return hasher_finish(&hasher);
-}
-
-/* Large files have the first slots to themselves, where no crowd of headers can push them out. */
-static struct memo_slot *memo_slot(const struct stamp *stamp)
-{
-    struct digest spread = digest_of(stamp, sizeof *stamp);
-    size_t half = MEMO_SLOTS / 2;
-    return &memo[digest_hash(&spread) % half + (stamp->size > 1 << 20 ? 0 : half)];
-}
-
-static bool memo_find(const struct stamp *stamp, struct digest *digest)
-{
-    if (!memo)
-        return false;
-    struct memo_slot *slot = memo_slot(stamp);
-    *digest = words_load(slot->digest);
-    struct digest found = words_load(slot->seal), expected = memo_seal(stamp, digest);
-    return digest_equal(&found, &expected);
-}
-
-static void memo_add(const struct stamp *stamp, const struct digest *digest)
-{
-    if (!memo)
-        return;
-    struct memo_slot *slot = memo_slot(stamp);
-    struct digest seal = memo_seal(stamp, digest);
-    words_store(slot->digest, digest);
-    words_store(slot->seal, &seal);
-}
+#define LARGE_FILE_SIZE (256 << 10)
 
 static uint64_t nanoseconds(struct timespec time)
 {
@@ -142,7 +67,9 @@ bool fingerprint_file(int directory, const char *path, const struct stat *status
                       struct digest *digest)
 {
     struct stamp before = stamp_of(status);
-    if (memo_find(&before, digest))
+    struct digest key = digest_of(&before, sizeof before);
+    enum memo_class class = before.size > LARGE_FILE_SIZE ? MEMO_LARGE_FILE : MEMO_SMALL_FILE;
+    if (memo_find(class, &key, digest))
         return true;
     if (!S_ISREG(status->st_mode) && !S_ISDIR(status->st_mode))
         return false;
@@ -161,7 +88,7 @@ bool fingerprint_file(int directory, const char *path, const struct stat *status
 
     *digest = hasher_finish(&hasher);
     if (settled)
-        memo_add(&before, digest);
+        memo_store(class, &key, digest);
     return true;
 }
 

@@ -16,6 +16,12 @@ struct stamp stamp_of(const struct stat *status);
 bool stamp_equal(const struct stamp *a, const struct stamp *b);
 bool stamp_is_settled(const struct stamp *stamp);
 
+/* As much of the mode as a build can depend on. */
+static inline uint32_t mode_of(const struct stat *status)
+{
+    return status->st_mode & (S_IFMT | S_IXUSR);
+}
+
 /* The digest of a file's bytes or of a directory's names. `status` is what stat just said of the
  * path. False if it cannot be read or changes meanwhile. The daemon and all its workers read a
  * settled file once between them. */

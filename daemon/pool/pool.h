@@ -21,6 +21,7 @@ struct pool_config {
     const char *executable;  /* see nursery_new */
     const char *system_root; /* see capacity.h */
 
+    const char *cache_directory;
     const char *(*scratch)(void *data); /* where workers are to make their directories now */
     void (*state_changed)(void *data, bool quiesced);
     void (*noticed)(void *data, const char *counter); /* a crash, or a limit that was reached */

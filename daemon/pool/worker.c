@@ -149,6 +149,7 @@ void worker_assign(struct worker *worker)
     order.n_tasks = worker->rounds->len;
     order.tasks = tasks;
     order.scratch = worker->scratch;
+    order.cache_directory = (char *)config->cache_directory;
     conduit_send(worker->conduit, &order);
     enter(worker, WORKER_BUSY);
 }

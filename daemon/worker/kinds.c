@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "daemon/kernel/kernel.h"
+#include "daemon/kernel/prelude.h"
 #include "daemon/worker/kind.h"
 #include "proto/message.h"
 #include "proto/protocol.h"
@@ -19,6 +20,7 @@ static const struct job_kind ping_job = { .name = JOB_KIND_PING, .run = run_ping
 static const struct job_kind *const kinds[] = {
     &ping_job,
     &kernel_job,
+    &prelude_job,
 };
 
 const struct job_kind *job_kind_find(const char *name)

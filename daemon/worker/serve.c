@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include "daemon/cache/memo.h"
 #include "daemon/pool/conduit.h"
 #include "daemon/pool/process_tree.h"
 #include "daemon/worker/kind.h"
@@ -71,6 +72,7 @@ static Pb__Delivery *run_order(const Pb__Order *order, struct scratch *scratch)
 static bool answer(int conduit, Pb__Order *taken)
 {
     AUTO_MESSAGE Pb__Order *order = taken;
+    memo_locate(order->cache_directory);
     struct scratch scratch = { .path = order->scratch };
     AUTO_MESSAGE Pb__Delivery *delivery = run_order(order, &scratch);
     bool sent = conduit_write(conduit, delivery);

@@ -1,0 +1,65 @@
+#include "daemon/cache/memo.h"
+
+#include <fcntl.h>
+#include <glib.h>
+#include <unistd.h>
+
+enum {
+    SLOTS_PER_CLASS = 2048
+};
+
+/* `seal` binds the value to its key, so a slot that is torn, damaged or taken is merely a miss. */
+struct slot {
+    struct digest value, seal;
+};
+
+/* Process-wide, like the log: evidence is checked from every thread and every worker. */
+static char *memo_path;
+
+void memo_locate(const char *cache_directory)
+{
+    if (!memo_path && cache_directory)
+        memo_path = g_build_filename(cache_directory, "memo", NULL);
+}
+
+static int memo_descriptor(void)
+{
+    static int fd;
+    static gsize opened;
+    if (!memo_path)
+        return -1;
+    if (g_once_init_enter(&opened)) {
+        fd = open(memo_path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+        g_once_init_leave(&opened, 1);
+    }
+    return fd;
+}
+
+static off_t slot_offset(enum memo_class class, const struct digest *key)
+{
+    size_t index = class * SLOTS_PER_CLASS + digest_hash(key) % SLOTS_PER_CLASS;
+    return (off_t)(index * sizeof(struct slot));
+}
+
+static struct digest seal_of(const struct digest *key, const struct digest *value)
+{
+    const struct digest both[] = { *key, *value };
+    return digest_of(both, sizeof both);
+}
+
+bool memo_find(enum memo_class class, const struct digest *key, struct digest *value)
+{
+    struct slot slot;
+    if (pread(memo_descriptor(), &slot, sizeof slot, slot_offset(class, key)) != sizeof slot)
+        return false;
+    *value = slot.value;
+    struct digest seal = seal_of(key, value);
+    return digest_equal(&seal, &slot.seal);
+}
+
+void memo_store(enum memo_class class, const struct digest *key, const struct digest *value)
+{
+    struct slot slot = { *value, seal_of(key, value) };
+    ssize_t written = pwrite(memo_descriptor(), &slot, sizeof slot, slot_offset(class, key));
+    (void)written; /* Forgetting is allowed. */
+}

@@ -1,0 +1,21 @@
+/* Small facts that are costly to work out, shared by the daemon and its workers across restarts.
+ *
+ * The memo is one file of fixed size, used without locks. It may forget anything at any time, but
+ * never returns a value that was not stored under the key. */
+#pragma once
+
+#include "shared/digest.h"
+
+/* Facts compete for room only within their class. */
+enum memo_class {
+    MEMO_SMALL_FILE,
+    MEMO_LARGE_FILE,
+    MEMO_PRELUDE
+};
+
+/* Until a process calls this it remembers nothing. The first call counts, and precedes any use
+ * from another thread. */
+void memo_locate(const char *cache_directory);
+
+bool memo_find(enum memo_class class, const struct digest *key, struct digest *value);
+void memo_store(enum memo_class class, const struct digest *key, const struct digest *value);

@@ -1,0 +1,417 @@
+#include "daemon/kernel/build.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "daemon/cache/context.h"
+#include "daemon/kernel/flags.h"
+#include "daemon/kernel/watch.h"
+#include "daemon/kernel/words.h"
+#include "proto/message.h"
+#include "proto/protocol.h"
+#include "shared/io.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define LARGEST_MODULE (PROTOCOL_MAX_REPLY_SIZE / 2)
+
+enum {
+    LONGEST_DIAGNOSTICS = 1 << 20,
+    EXIT_CANNOT_RUN = 127,
+};
+
+/* What gcc, clang, binutils and the dynamic loader read, and which can change a module. */
+static const char *const steering_variables[] = {
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "LIBRARY_PATH",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
+    "GCC_ROOT",
+    "BINUTILS_ROOT",
+    "GCC_COMPARE_DEBUG",
+    "DEPENDENCIES_OUTPUT",
+    "SUNPRO_DEPENDENCIES",
+    "CCC_OVERRIDE_OPTIONS",
+    "CLANG_NO_DEFAULT_CONFIG",
+    "CC_PRINT_OPTIONS",
+    "CC_PRINT_HEADERS",
+    "CC_LOG_DIAGNOSTICS",
+    "RC_DEBUG_OPTIONS",
+    "SDKROOT",
+    "GNUTARGET",
+    "LDEMULATION",
+    "LD_RUN_PATH",
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
+    "LD_AUDIT",
+};
+
+/* These change only the wording of diagnostics, so they matter only where there are some. */
+static const char *const wording_variables[] = {
+    "LANG",
+    "LANGUAGE",
+    "LC_ALL",
+    "LC_CTYPE",
+    "LC_MESSAGES",
+    "GCC_COLORS",
+    "GCC_URLS",
+    "TERM_URLS",
+    "COLLECT_NO_DEMANGLE",
+    "GCC_EXTRA_DIAGNOSTIC_OUTPUT",
+};
+
+static bool is_c(const Pb__KernelSpec *spec)
+{
+    return spec->language == PB__KERNEL_SPEC__LANGUAGE__C;
+}
+
+static const char *compiler_name(const Pb__KernelSpec *spec)
+{
+    if (spec->compiler && *spec->compiler)
+        return spec->compiler;
+    return is_c(spec) ? "cc" : "c++";
+}
+
+char *build_find_compiler(const Pb__KernelSpec *spec, const Pb__Context *context, struct error *err)
+{
+    const char *name = compiler_name(spec);
+    char *path = context_find_command(context, name);
+    if (!path && strchr(name, '/'))
+        error_set(err, ERR_INPUT, "the compiler %s is missing or not executable", name);
+    else if (!path)
+        error_set(err, ERR_INPUT, "no compiler named %s is on PATH; install it or name another",
+                  name);
+    return path;
+}
+
+bool build_add_toolchain(const Pb__KernelSpec *spec, const Pb__Context *context, struct key *key,
+                         struct error *err)
+{
+    g_autofree char *compiler = build_find_compiler(spec, context, err);
+    if (!compiler)
+        return false;
+    key_add_string(key, "language", is_c(spec) ? "C" : "C++");
+    key_add_string(key, "compiler", compiler);
+    for (size_t i = 0; i < COUNT_OF(steering_variables); i++) {
+        const char *value = context_variable(context, steering_variables[i]);
+        if (!value)
+            continue;
+        g_autofree char *name = g_strconcat("variable ", steering_variables[i], NULL);
+        key_add_string(key, name, value);
+    }
+    return true;
+}
+
+void text_append_line_marker(GString *text, const char *name)
+{
+    g_autofree char *escaped = g_strescape(name ? name : "<stdin>", NULL);
+    g_string_append_printf(text, "#line 1 \"%s\"\n", escaped);
+}
+
+void text_append_source(GString *text, const char *name, const char *source, size_t size)
+{
+    size_t mark = strlen(BYTE_ORDER_MARK);
+    size_t start = size >= mark && memcmp(source, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
+    if (name || text->len > 0)
+        text_append_line_marker(text, name);
+    if (size > start)
+        g_string_append_len(text, source + start, (gssize)(size - start));
+}
+
+char *scratch_subdirectory(struct scratch *scratch, struct error *err)
+{
+    const char *parent = scratch_directory(scratch, err);
+    if (!parent)
+        return NULL;
+    g_autofree char *path = g_build_filename(parent, "XXXXXX", NULL);
+    if (!mkdtemp(path)) {
+        error_set_errno(err, "cannot make a directory in %s", parent);
+        return NULL;
+    }
+    return TAKE(path);
+}
+
+/* A run's files are in `directory`. Those whose names start with "module" are outputs. */
+struct command {
+    char *directory;
+    char *output;
+    GPtrArray *arguments;
+    GPtrArray *environment;
+    int input, messages;
+};
+
+static void command_release(struct command *command)
+{
+    g_free(command->directory);
+    g_free(command->output);
+    g_ptr_array_unref(command->arguments);
+    g_ptr_array_unref(command->environment);
+    release_fd(&command->input);
+    release_fd(&command->messages);
+}
+
+static void add_words(struct command *command, const char *const *words)
+{
+    for (; words && *words; words++)
+        g_ptr_array_add(command->arguments, g_strdup(*words));
+}
+
+static void add_defaults(struct command *command, const struct build *build, const char *compiler)
+{
+    add_words(command, WORDS(compiler, "-fPIC"));
+    enum driver driver = driver_of(build->context, compiler);
+
+    /* Otherwise gcc resolves every component of every place where a system header might be, which
+     * is most of the calls that there are to watch. */
+    if (driver == DRIVER_GCC)
+        add_words(command, WORDS("-fno-canonical-system-headers"));
+    if (driver == DRIVER_GCC && flags_summarize(build->spec).allows_prelude)
+        add_words(command, WORDS("-pipe"));
+
+    /* Evidence compares contents; clang would refuse a header that was merely touched. */
+    if (driver == DRIVER_CLANG && build->header_output)
+        add_words(command, WORDS("-Xclang", "-fno-pch-timestamp"));
+    if (!build->header_output && flags_summarize(build->spec).links)
+        add_words(command, WORDS("-shared"));
+    if (build->has_split_text)
+        add_words(command, WORDS("-ffile-prefix-map=" OWN_DIRECTORY "="));
+    if (build->prelude) {
+        add_words(command, WORDS("-include"));
+        g_ptr_array_add(command->arguments, g_build_filename(build->prelude, PRELUDE_HEADER, NULL));
+    }
+}
+
+static const char *language_name(const struct build *build)
+{
+    if (build->header_output)
+        return is_c(build->spec) ? "c-header" : "c++-header";
+    return is_c(build->spec) ? "c" : "c++";
+}
+
+static void add_file(struct command *command, const struct build *build)
+{
+    const char *path = build->spec->path;
+    g_autofree char *argument = g_strconcat(*path == '-' || *path == '@' ? "./" : "", path, NULL);
+    if (is_c(build->spec) ? g_str_has_suffix(path, ".c") : ENDS_WITH_ONE_OF(path, ".cc", ".cpp"))
+        add_words(command, WORDS(argument));
+    else
+        add_words(command, WORDS("-x", language_name(build), argument, "-x", "none"));
+}
+
+/* Text goes in on standard input, so that no scratch path gets into the module. */
+static bool add_text(struct command *command, const struct build *build, const GString *text,
+                     struct error *err)
+{
+    /* gcc refuses "-" for a header. */
+    const char *name = build->header_output ? "/dev/fd/0" : "-";
+    add_words(command, WORDS("-x", language_name(build), name, "-x", "none"));
+    return (io_write_all(command->input, text->str, text->len) &&
+            lseek(command->input, 0, SEEK_SET) == 0) ||
+           error_set_errno(err, "cannot pass the source to the compiler");
+}
+
+static bool add_source(struct command *command, const struct build *build, struct error *err)
+{
+    const Pb__KernelSpec *spec = build->spec;
+    if (build->text)
+        return add_text(command, build, build->text, err);
+    if (spec->has_source) {
+        g_autoptr(GString) text = g_string_new(NULL);
+        text_append_source(text, spec->path, (const char *)spec->source.data, spec->source.len);
+        return add_text(command, build, text, err);
+    }
+    if (spec->path)
+        add_file(command, build);
+    return true;
+}
+
+static bool add_objects(struct command *command, const Pb__KernelSpec *spec, struct error *err)
+{
+    for (size_t i = 0; i < spec->n_objects; i++) {
+        char *path = g_strdup_printf("%s/%zu.o", command->directory, i);
+        g_ptr_array_add(command->arguments, path);
+        if (!io_replace_file(path, spec->objects[i].data, spec->objects[i].len, 0600, err))
+            return false;
+    }
+    return true;
+}
+
+static void add_environment(struct command *command, const Pb__Context *context)
+{
+    for (size_t i = 0; context && i < context->n_environment; i++) {
+        if (!STARTS_WITH_ONE_OF(context->environment[i], "TMPDIR=", "PWD=", "CCACHE_DISABLE="))
+            g_ptr_array_add(command->environment, g_strdup(context->environment[i]));
+    }
+    if (!context_variable(context, "PATH"))
+        g_ptr_array_add(command->environment,
+                        g_strconcat("PATH=", context_search_path(context), NULL));
+    g_ptr_array_add(command->environment, g_strconcat("TMPDIR=", command->directory, NULL));
+    g_ptr_array_add(command->environment, g_strconcat("PWD=", context_directory(context), NULL));
+
+    /* Where cc is ccache, a hit of its own would hide the files that the compiler looks for. */
+    g_ptr_array_add(command->environment, g_strdup("CCACHE_DISABLE=1"));
+    g_ptr_array_add(command->environment, NULL);
+}
+
+static bool command_prepare(struct command *command, const struct build *build, struct error *err)
+{
+    const Pb__KernelSpec *spec = build->spec;
+    if (command->input < 0 || command->messages < 0)
+        return error_set_errno(err, "cannot start the compiler");
+    g_autofree char *compiler = build_find_compiler(spec, build->context, err);
+    command->directory = compiler ? scratch_subdirectory(build->scratch, err) : NULL;
+    if (!command->directory)
+        return false;
+    const char *name = flags_summarize(spec).links ? "module.so" : "module.o";
+    command->output = build->header_output ? g_strdup(build->header_output)
+                                           : g_build_filename(command->directory, name, NULL);
+
+    add_defaults(command, build, compiler);
+    if (!add_source(command, build, err) || !add_objects(command, spec, err))
+        return false;
+    for (size_t i = 0; i < spec->n_flags; i++)
+        add_words(command, WORDS(spec->flags[i]));
+    add_words(command, build->extra_flags);
+    add_words(command, WORDS("-o", command->output));
+    g_ptr_array_add(command->arguments, NULL);
+    add_environment(command, build->context);
+    return true;
+}
+
+static int start_compiler(void *argument)
+{
+    const struct command *command = argument;
+    char **arguments = (char **)command->arguments->pdata;
+    execvpe(arguments[0], arguments, (char **)command->environment->pdata);
+    dprintf(STDERR_FILENO, "cannot run %s: %m\n", arguments[0]);
+    return EXIT_CANNOT_RUN;
+}
+
+static bool command_run(struct command *command, struct build *build, int *status,
+                        struct error *err)
+{
+    g_autoptr(Watch) watch =
+        watch_new(build->witness, build->context, (char **)command->arguments->pdata);
+    watch_exempt(watch, scratch_directory(build->scratch, err));
+    if (build->prelude)
+        watch_exempt(watch, build->prelude);
+    struct trace_plan plan = {
+        .directory = context_directory(build->context),
+        .input = command->input,
+        .output = command->messages,
+        .start = start_compiler,
+        .argument = command,
+        .observe = watch_observe,
+        .observer = watch,
+    };
+    if (!trace_run(&plan, status, err))
+        return false;
+    watch_finish(watch);
+    build->text_size = watch_text_size(watch);
+    return true;
+}
+
+/* Null if the compiler printed nothing. */
+static char *read_diagnostics(int fd)
+{
+    off_t size = lseek(fd, 0, SEEK_END);
+    if (size <= 0)
+        return NULL;
+    size_t kept = MIN((size_t)size, LONGEST_DIAGNOSTICS);
+    g_autofree char *text = g_malloc(kept);
+    ssize_t count = pread(fd, text, kept, 0);
+    g_autofree char *valid = g_utf8_make_valid(text, MAX(count, 0));
+    return g_strconcat(valid, size > count ? "\n(further diagnostics were cut off)\n" : "", NULL);
+}
+
+static bool check_status(const Pb__KernelSpec *spec, int status, struct error *err)
+{
+    if (WIFSIGNALED(status))
+        return error_set(err, ERR_CRASHED, "%s was ended by signal %d (%s)", compiler_name(spec),
+                         WTERMSIG(status), g_strsignal(WTERMSIG(status)));
+    return status == 0 || error_set(err, ERR_INPUT, "%s failed with exit status %d",
+                                    compiler_name(spec), WEXITSTATUS(status));
+}
+
+static bool read_module(const struct command *command, const struct build *build,
+                        Pb__Product *product, struct error *err)
+{
+    if (access(command->output, F_OK) < 0)
+        return error_set(err, ERR_INPUT, "%s succeeded, but wrote no output",
+                         compiler_name(build->spec));
+    if (build->header_output)
+        return true;
+    product->has_module = true;
+    product->module.data =
+        (uint8_t *)io_read_file(command->output, LARGEST_MODULE, &product->module.len, err);
+    return product->module.data;
+}
+
+static bool mentions(const Pb__Product *product, const char *text)
+{
+    return (product->diagnostics && strstr(product->diagnostics, text)) ||
+           (product->module.len > 0 &&
+            memmem(product->module.data, product->module.len, text, strlen(text)));
+}
+
+/* Adds the dependences that show in the product rather than in what the compiler did. */
+static void examine_product(const struct command *command, const struct build *build,
+                            const Pb__Product *product)
+{
+    for (size_t i = 0; product->diagnostics && i < COUNT_OF(wording_variables); i++)
+        witness_variable(build->witness, wording_variables[i]);
+    if (mentions(product, context_directory(build->context)))
+        witness_directory(build->witness);
+    if (context_variable(build->context, "CCC_OVERRIDE_OPTIONS"))
+        witness_processor(build->witness);
+
+    g_autoptr(GDir) files = g_dir_open(command->directory, 0, NULL);
+    for (const char *name; files && (name = g_dir_read_name(files));) {
+        if (g_str_has_prefix(name, "module") && !g_str_has_suffix(command->output, name))
+            witness_give_up(build->witness,
+                            "its flags ask for a second output (%s), which is not returned", name);
+    }
+}
+
+Pb__Outcome *build_run(struct build *build)
+{
+    struct error err;
+    CLEANUP(command_release)
+    struct command command = {
+        .arguments = g_ptr_array_new_with_free_func(g_free),
+        .environment = g_ptr_array_new_with_free_func(g_free),
+        .input = memfd_create("source", MFD_CLOEXEC),
+        .messages = memfd_create("diagnostics", MFD_CLOEXEC),
+    };
+    int status;
+    if (!command_prepare(&command, build, &err) || !command_run(&command, build, &status, &err))
+        return outcome_of_error(&err);
+
+    AUTO_MESSAGE Pb__Product *product = message_new(&pb__product__descriptor);
+    product->diagnostics = read_diagnostics(command.messages);
+    if (!check_status(build->spec, status, &err) || !read_module(&command, build, product, &err)) {
+        Pb__Failure *failure = failure_from_error(&err);
+        failure->diagnostics = TAKE(product->diagnostics);
+        return outcome_of_failure(failure);
+    }
+    examine_product(&command, build, product);
+    Pb__Entry *entry = message_new(&pb__entry__descriptor);
+    entry->product = TAKE(product);
+    witness_finish(build->witness, entry);
+    return outcome_of_entry(entry);
+}
+
+const char *outcome_diagnostics(const Pb__Outcome *outcome)
+{
+    const char *text =
+        outcome->entry ? outcome->entry->product->diagnostics : outcome->failure->diagnostics;
+    return text ? text : "";
+}
+
+bool outcome_is_silent(const Pb__Outcome *outcome)
+{
+    return outcome->entry && !*outcome_diagnostics(outcome);
+}

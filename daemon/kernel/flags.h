@@ -1,0 +1,21 @@
+/* What a job's flags allow. A flag that is not known here is passed on, and rules out a
+ * precompiled prelude and a batch. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+#include "proto/kernel.pb-c.h"
+
+struct flag_summary {
+    bool links;
+    bool names_output;
+    bool warns;
+    bool allows_prelude;
+    bool allows_batch;
+};
+
+struct flag_summary flags_summarize(const Pb__KernelSpec *spec);
+
+/* Those that bear on compiling, without the linker's and -c. The strings are borrowed. */
+GPtrArray *flags_for_compiling(const Pb__KernelSpec *spec);

@@ -1,0 +1,223 @@
+#include "daemon/kernel/prelude.h"
+
+#include "daemon/cache/memo.h"
+#include "daemon/kernel/words.h"
+#include "proto/message.h"
+#include "shared/io.h"
+
+enum {
+    /* About 50 ms of parsing. Below it, loading a precompiled header saves little. */
+    HEAVY_TEXT_SIZE = 512 << 10,
+    SET_ASIDE_SECONDS = 120,
+};
+
+/* Some declaration, since an empty translation unit draws a warning. */
+#define TRIAL_BODY "typedef int compiled_trial;\n"
+
+/* Borrows the unit's strings and the array of flags. */
+static Pb__KernelSpec stage_spec(const struct unit *unit, GPtrArray *flags)
+{
+    Pb__KernelSpec spec = PB__KERNEL_SPEC__INIT;
+    GString *prelude = unit->source->prelude;
+    spec.language = unit->spec->language;
+    spec.compiler = unit->spec->compiler;
+    spec.flags = (char **)flags->pdata;
+    spec.n_flags = flags->len;
+    MESSAGE_SET(&spec, source, ((ProtobufCBinaryData){ prelude->len, (uint8_t *)prelude->str }));
+    return spec;
+}
+
+Pb__Job *prelude_stage(const struct unit *unit)
+{
+    g_autoptr(GPtrArray) flags = flags_for_compiling(unit->spec);
+    Pb__KernelSpec spec = stage_spec(unit, flags);
+    const char *owner = unit->task->job->label;
+    g_autofree char *label = g_strconcat("prelude of ", owner ? owner : "a kernel", NULL);
+    return stage_new(prelude_job.name, label, &spec);
+}
+
+static bool prelude_key(const Pb__Job *job, struct key *key, struct error *err)
+{
+    AUTO_MESSAGE Pb__KernelSpec *spec = message_unpack(&pb__kernel_spec__descriptor, job->spec);
+    if (!spec)
+        return error_set(err, ERR_INPUT, "the prelude's job is malformed");
+    key_add_list(key, "flags", spec->flags, spec->n_flags);
+    key_add(key, "source", spec->source.data, spec->source.len);
+    return build_add_toolchain(spec, job->context, key, err);
+}
+
+struct digest prelude_identity(const struct unit *unit)
+{
+    AUTO_MESSAGE Pb__Job *stage = prelude_stage(unit);
+    Pb__Job job = *stage;
+    job.context = unit->task->job->context;
+    struct key *key = key_new(prelude_job.name);
+    prelude_key(&job, key, NULL);
+    key_seal(key);
+    struct digest identity = key->digest;
+    key_free(key);
+    return identity;
+}
+
+/* What the memo holds for a prelude. */
+union sighting {
+    struct {
+        int64_t set_aside_until; /* in seconds of the calendar */
+        uint8_t last_body[16];   /* the start of its digest */
+    };
+    struct digest digest;
+};
+
+bool prelude_is_wanted(const struct unit *unit)
+{
+    if (!unit->source || unit->source->prelude->len == 0)
+        return false;
+    struct digest identity = prelude_identity(unit);
+    struct digest body = digest_of(unit->source->body->str, unit->source->body->len);
+    union sighting last, next = { .digest = { { 0 } } };
+    bool seen = memo_find(MEMO_PRELUDE, &identity, &last.digest);
+    if (seen && last.set_aside_until > time(NULL))
+        return false;
+    memcpy(next.last_body, body.bytes, sizeof next.last_body);
+    memo_store(MEMO_PRELUDE, &identity, &next.digest);
+
+    /* The same source again means that somebody is editing its headers, and nothing is shared. */
+    return seen && memcmp(last.last_body, next.last_body, sizeof next.last_body) != 0;
+}
+
+void prelude_set_aside(const struct unit *unit)
+{
+    struct digest identity = prelude_identity(unit);
+    union sighting next = { .digest = { { 0 } } };
+    next.set_aside_until = time(NULL) + SET_ASIDE_SECONDS;
+    memo_store(MEMO_PRELUDE, &identity, &next.digest);
+}
+
+void prelude_weigh(const struct unit *unit, uint64_t text_size)
+{
+    if (unit->source && unit->source->prelude->len > 0 && text_size < HEAVY_TEXT_SIZE)
+        prelude_set_aside(unit);
+}
+
+/* Runs the build on other text, or on its own if that is null, to the stage that `flag` names. */
+static Pb__Outcome *run_until(struct build *build, const char *flag, const char *text)
+{
+    g_autoptr(GString) source = text ? g_string_new(text) : NULL;
+    Pb__KernelSpec spec = *build->spec;
+    g_autofree char **flags = g_new(char *, spec.n_flags + 1);
+    for (size_t i = 0; i < spec.n_flags; i++)
+        flags[i] = spec.flags[i];
+    flags[spec.n_flags++] = (char *)flag;
+    spec.flags = flags;
+
+    struct build step = *build;
+    step.spec = &spec;
+    step.text = source;
+    step.has_split_text = true;
+    Pb__Outcome *outcome = build_run(&step);
+    build->text_size = step.text_size;
+    return outcome;
+}
+
+bool prelude_is_silent(const struct unit *unit, struct scratch *scratch)
+{
+    if (unit->prelude || !unit->flags.warns || unit->source->prelude->len == 0)
+        return true;
+    g_autoptr(GPtrArray) flags = flags_for_compiling(unit->spec);
+    Pb__KernelSpec spec = stage_spec(unit, flags);
+    g_autoptr(Witness) witness = witness_new(unit->context);
+    struct build build = { unit->context, &spec, scratch, .witness = witness };
+    g_autofree char *text = g_strconcat(unit->source->prelude->str, TRIAL_BODY, NULL);
+    AUTO_MESSAGE Pb__Outcome *trial = run_until(&build, "-c", text);
+    return outcome_is_silent(trial);
+}
+
+/* gcc does not carry the state of these through a precompiled header. */
+static bool sets_lasting_state(const char *pragma)
+{
+    return STARTS_WITH_ONE_OF(pragma, "pack", "STDC", "weak", "redefine_extname",
+                              "scalar_storage_order", "GCC optimize", "GCC target",
+                              "GCC visibility", "GCC diagnostic error", "GCC diagnostic warning");
+}
+
+/* Whether every such pragma of the preprocessed text lies between a push and its pop. */
+static bool pragmas_are_undone(const char *text)
+{
+    static const char mark[] = "\n#pragma ";
+    int depth = 0;
+    for (const char *at = text; (at = strstr(at, mark));) {
+        at += strlen(mark);
+        g_autofree char *pragma = g_strndup(at, strcspn(at, "\n"));
+        if (strstr(pragma, "_macro") || g_str_has_prefix(pragma, "omp"))
+            continue;
+        if (strstr(pragma, "push"))
+            depth++;
+        else if (strstr(pragma, "pop"))
+            depth--;
+        else if (depth == 0 && sets_lasting_state(pragma))
+            return false;
+    }
+    return depth == 0;
+}
+
+static bool is_promising(const Pb__Outcome *outcome)
+{
+    return outcome_is_silent(outcome) && !outcome->entry->uncached_reason;
+}
+
+/* Each step shares the witness, so the last one's entry has the evidence of all. */
+static Pb__Outcome *precompile(struct build *build, const char *directory, bool *usable)
+{
+    AUTO_MESSAGE Pb__Outcome *expanded = run_until(build, "-E", NULL);
+    if (!is_promising(expanded) || build->text_size < HEAVY_TEXT_SIZE ||
+        !pragmas_are_undone((const char *)expanded->entry->product->module.data))
+        return TAKE(expanded);
+
+    g_autofree char *header = g_build_filename(directory, PRELUDE_HEADER, NULL);
+    g_autofree char *precompiled = g_strconcat(header, ".gch", NULL);
+    build->header_output = precompiled;
+    AUTO_MESSAGE Pb__Outcome *compiled = run_until(build, "-c", NULL);
+    build->header_output = NULL;
+    if (!is_promising(compiled))
+        return TAKE(compiled);
+
+    /* The compiler falls back on the header itself when it cannot use the precompiled one. */
+    static const char refusal[] = "#error the precompiled prelude was not used\n";
+    struct error err;
+    if (!io_replace_file(header, refusal, strlen(refusal), 0600, &err))
+        return outcome_of_error(&err);
+    build->prelude = directory;
+    Pb__Outcome *trial = run_until(build, "-c", TRIAL_BODY);
+    *usable = is_promising(trial);
+    return trial;
+}
+
+/* An entry without an attachment says that the prelude is not worth precompiling, or not safe. */
+static Pb__Outcome *prelude_run(const Pb__Task *task, struct scratch *scratch)
+{
+    struct error err;
+    g_autofree char *directory = scratch_subdirectory(scratch, &err);
+    if (!directory)
+        return outcome_of_error(&err);
+
+    AUTO_MESSAGE Pb__KernelSpec *spec =
+        message_unpack(&pb__kernel_spec__descriptor, task->job->spec);
+    g_autoptr(Witness) witness = witness_new(task->job->context);
+    struct build build = { task->job->context, spec, scratch, .witness = witness };
+    bool usable = false;
+    Pb__Outcome *outcome = precompile(&build, directory, &usable);
+    if (outcome->entry) {
+        message_free(outcome->entry->product);
+        outcome->entry->product = message_new(&pb__product__descriptor);
+        outcome->entry->attachment = usable ? TAKE(directory) : NULL;
+    }
+    return outcome;
+}
+
+const struct job_kind prelude_job = {
+    .name = "prelude",
+    .internal = true,
+    .reads_client_files = true,
+    .key = prelude_key,
+    .run = prelude_run,
+};

@@ -1,0 +1,186 @@
+#include "daemon/kernel/source.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "daemon/cache/context.h"
+#include "daemon/kernel/build.h"
+#include "daemon/kernel/watch.h"
+#include "daemon/kernel/words.h"
+#include "proto/protocol.h"
+#include "shared/io.h"
+#include "shared/scope.h"
+
+enum {
+    LARGEST_SPLIT_SOURCE = 4 << 20
+};
+
+char *source_read_file(const Pb__KernelSpec *spec, const Pb__Context *context, size_t *size,
+                       struct error *err)
+{
+    g_autofree char *path = context_path(context, spec->path);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    struct stat status;
+    char *text = NULL;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        error_set(err, ERR_INPUT, "cannot read %s: %s", spec->path, g_strerror(errno));
+    else if (!S_ISREG(status.st_mode))
+        error_set(err, ERR_INPUT, "%s is not a regular file; submit its text instead", spec->path);
+    else if (!(text = io_read_all(fd, PROTOCOL_MAX_REQUEST_SIZE, size, err)))
+        error_prefix(err, "%s", spec->path);
+    return text;
+}
+
+static GString *load(const Pb__KernelSpec *spec, const Pb__Context *context,
+                     struct witness *witness)
+{
+    size_t size = spec->source.len;
+    AUTO_FREE char *file = NULL;
+    if (!spec->has_source) {
+        if (!spec->path)
+            return NULL;
+        witness_read(witness, spec->path);
+        file = source_read_file(spec, context, &size, NULL);
+        if (!file)
+            return NULL;
+    }
+    if (size > LARGEST_SPLIT_SOURCE)
+        return NULL;
+    GString *text = g_string_new(NULL);
+    text_append_source(text, NULL, file ? file : (const char *)spec->source.data, size);
+    return text;
+}
+
+/* The first token of the body. */
+static const struct token *prelude_end(const struct token *token)
+{
+    const struct token *end = token;
+    int depth = 0;
+    bool included = false;
+    while (token->kind == TOKEN_DIRECTIVE && depth >= 0) {
+        const struct token *name = token + 1;
+        if (token_is_any(name, WORDS("if", "ifdef", "ifndef")))
+            depth++;
+        else if (token_is(name, "endif"))
+            depth--;
+        else if (token_is(name, "include"))
+            included = true;
+        else if (!token_is_any(name, WORDS("define", "undef", "else", "elif")))
+            break;
+        token = token_after_directive(token);
+        if (depth == 0 && included) {
+            end = token;
+            included = false;
+        }
+    }
+    return end;
+}
+
+/* These tell the main file from a header, or from standard input. */
+static bool knows_its_place(const struct token *token)
+{
+    return token_is_any(token, WORDS("__BASE_FILE__", "__TIMESTAMP__", "__INCLUDE_LEVEL__",
+                                     "include_next", "__has_include_next"));
+}
+
+/* A source looks for "name" beside itself first, which its prelude cannot do once it has moved. */
+struct quoting {
+    const char *directory; /* the source's, with its slash, as its compiler spells it */
+    bool is_elsewhere;     /* than the working directory, where standard input looks */
+    struct witness *witness;
+};
+
+static bool searches_beside_itself(const struct token *token)
+{
+    if (token->kind == TOKEN_DIRECTIVE)
+        return token_is_any(token + 1, WORDS("include", "import", "embed")) &&
+               *token[2].start != '<';
+    return token_is(token, "__has_include") &&
+           !(token_is(token + 1, "(") && *token[2].start == '<');
+}
+
+static bool append_quoted_include(GString *prelude, const struct token *header,
+                                  const struct quoting *quoting)
+{
+    if (*header->start != '"' || header[1].kind != TOKEN_END)
+        return false;
+    g_autofree char *name = g_strndup(header->start + 1, header->length - 2);
+    g_autofree char *beside = g_strconcat(*name == '/' ? "" : quoting->directory, name, NULL);
+    bool is_beside = witness_look(quoting->witness, beside);
+    if (strpbrk(beside, "\"\n\\") || (!is_beside && witness_look(quoting->witness, name)))
+        return false;
+    g_string_append_printf(prelude, "#include \"%s%s\"\n",
+                           is_beside && *beside != '/' ? OWN_DIRECTORY : "",
+                           is_beside ? beside : name);
+    return true;
+}
+
+/* Moves one directive from the text to the prelude. */
+static bool move_directive(struct source *source, const struct token *directive,
+                           const struct quoting *quoting)
+{
+    const struct token *end = token_after_directive(directive) - 1;
+    size_t length = (size_t)(end[-1].start + end[-1].length - directive->start);
+    for (const struct token *token = directive; token < end; token++) {
+        if ((token != directive && searches_beside_itself(token)) || knows_its_place(token))
+            return false;
+    }
+    if (!searches_beside_itself(directive))
+        g_string_append_c(g_string_append_len(source->prelude, directive->start, length), '\n');
+    else if (!append_quoted_include(source->prelude, directive + 2, quoting))
+        return false;
+
+    char *text = source->body->str + (directive->start - source->body->str);
+    for (size_t i = 0; i < length; i++)
+        text[i] = text[i] == '\n' ? '\n' : ' ';
+    return true;
+}
+
+static bool split(struct source *source, const struct quoting *quoting)
+{
+    const struct token *first = (const struct token *)source->tokens->data;
+    const struct token *body = prelude_end(first), *end = first + source->tokens->len;
+    for (const struct token *token = body; token < end - 1; token++) {
+        if (knows_its_place(token) || (quoting->is_elsewhere && searches_beside_itself(token)))
+            return false;
+    }
+    for (const struct token *token = first; token < body; token = token_after_directive(token)) {
+        if (!move_directive(source, token, quoting))
+            return false;
+    }
+    g_array_remove_range(source->tokens, 0, (unsigned)(body - first));
+    return true;
+}
+
+static const char *spelling_of_here(const Pb__KernelSpec *spec, const Pb__Context *context)
+{
+    g_autofree char *compiler = build_find_compiler(spec, context, NULL);
+    return compiler && driver_of(context, compiler) == DRIVER_CLANG ? "./" : "";
+}
+
+struct source *source_split(const Pb__KernelSpec *spec, const Pb__Context *context,
+                            struct witness *witness)
+{
+    GString *text = load(spec, context, witness);
+    if (!text)
+        return NULL;
+    g_autoptr(Source) source = g_new(struct source, 1);
+    *source = (struct source){ g_string_new(NULL), text, tokenize(text->str, text->len) };
+
+    const char *slash = spec->has_source ? NULL : strrchr(spec->path, '/');
+    g_autofree char *directory = slash ? g_strndup(spec->path, slash - spec->path + 1) : NULL;
+    struct quoting quoting = { directory ? directory : spelling_of_here(spec, context), slash,
+                               witness };
+    if (!source->tokens || !split(source, &quoting))
+        return NULL;
+    return TAKE(source);
+}
+
+void source_free(struct source *source)
+{
+    g_string_free(source->prelude, true);
+    g_string_free(source->body, true);
+    if (source->tokens)
+        g_array_unref(source->tokens);
+    g_free(source);
+}

@@ -1,0 +1,27 @@
+/* A job's source, split into its prelude and its body.
+ *
+ * The prelude is the run of directives at the top, up to the last #include. Compiling the prelude
+ * and then the body, from standard input in the client's directory, is the same as compiling
+ * the source. Where that might not be so, there is no split. */
+#pragma once
+
+#include "daemon/cache/witness.h"
+#include "daemon/kernel/token.h"
+#include "proto/kernel.pb-c.h"
+
+struct source {
+    GString *prelude; /* without the comments between its lines; may be empty */
+    GString *body;    /* the whole text, with blanks in the place of the prelude */
+    GArray *tokens;   /* of the body */
+};
+
+/* Null if the job's source is not to be split. The witness learns of the files consulted. */
+struct source *source_split(const Pb__KernelSpec *spec, const Pb__Context *context,
+                            struct witness *witness);
+void source_free(struct source *source);
+typedef struct source Source;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Source, source_free)
+
+/* The allocated contents of the spec's file. */
+char *source_read_file(const Pb__KernelSpec *spec, const Pb__Context *context, size_t *size,
+                       struct error *err);

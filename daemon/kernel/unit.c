@@ -1,0 +1,44 @@
+#include "daemon/kernel/unit.h"
+
+#include "proto/message.h"
+
+struct unit *unit_new(const Pb__Task *task, Pb__KernelSpec *spec)
+{
+    struct unit *unit = g_new(struct unit, 1);
+    *unit = (struct unit){
+        .task = task,
+        .context = task->job->context,
+        .spec = spec,
+        .flags = flags_summarize(spec),
+        .witness = witness_new(task->job->context),
+    };
+    if (unit->flags.allows_prelude)
+        unit->source = source_split(spec, unit->context, unit->witness);
+    if (unit->source && unit->flags.allows_batch && spec->n_entries > 0 && spec->n_objects == 0)
+        unit->outline = outline_new(unit->source, spec);
+    if (unit->source && task->n_stages > 0 && task->stages[0]->entry)
+        unit->prelude = task->stages[0]->entry->attachment;
+    return unit;
+}
+
+void unit_free(struct unit *unit)
+{
+    message_free(unit->spec);
+    g_clear_pointer(&unit->outline, outline_free);
+    g_clear_pointer(&unit->source, source_free);
+    witness_free(unit->witness);
+    g_free(unit);
+}
+
+bool unit_is_cxx(const struct unit *unit)
+{
+    return unit->spec->language == PB__KERNEL_SPEC__LANGUAGE__CXX;
+}
+
+void product_add_symbol(Pb__Product *product, const char *entry, const char *name)
+{
+    Pb__Symbol *symbol = message_new(&pb__symbol__descriptor);
+    symbol->entry = g_strdup(entry);
+    symbol->name = g_strdup(name);
+    MESSAGE_APPEND(product, symbols, symbol);
+}

@@ -1,0 +1,34 @@
+/* A kernel job as a worker sees it in one round. */
+#pragma once
+
+#include "daemon/kernel/build.h"
+#include "daemon/kernel/flags.h"
+#include "daemon/kernel/outline.h"
+
+struct unit {
+    const Pb__Task *task;
+    const Pb__Context *context;
+    Pb__KernelSpec *spec;
+    struct flag_summary flags;
+
+    /* Null unless a short cut is open to the job: a prelude, or for `outline` a batch. */
+    struct source *source;
+    struct outline *outline;
+
+    /* Of the files that were read to split the source. */
+    struct witness *witness;
+
+    /* The directory of its precompiled prelude, if the last round's stage made one. */
+    const char *prelude;
+};
+
+/* Takes ownership of the spec. */
+struct unit *unit_new(const Pb__Task *task, Pb__KernelSpec *spec);
+void unit_free(struct unit *unit);
+typedef struct unit Unit;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Unit, unit_free)
+
+bool unit_is_cxx(const struct unit *unit);
+
+/* Adds to a product's map from entries to symbols. */
+void product_add_symbol(Pb__Product *product, const char *entry, const char *name);

@@ -1,0 +1,40 @@
+/* Turns what a traced build does into evidence.
+ *
+ * Files are seen exactly. Variables and the clock cannot be seen, so they are inferred from who is
+ * running: a tool of gcc, clang or binutils reads the variables that the key holds, a shell script
+ * those that it names, and any other program may read them all. */
+#pragma once
+
+#include "daemon/cache/witness.h"
+#include "daemon/kernel/trace.h"
+
+struct watch;
+
+/* `arguments` are the compiler's, or null if the tree is this process's own code. All that is
+ * passed must outlive the watch. */
+struct watch *watch_new(struct witness *witness, const Pb__Context *context,
+                        char *const *arguments);
+void watch_free(struct watch *watch);
+typedef struct watch Watch;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Watch, watch_free)
+
+/* What lies under this directory is the daemon's own, and neither an input nor a side effect. */
+void watch_exempt(struct watch *watch, const char *directory);
+
+/* A trace_plan's `observe`, with the watch as its `observer`. */
+void watch_observe(const struct trace_event *event, void *observer);
+
+/* Tells the witness what shows only once the tree has ended. */
+void watch_finish(struct watch *watch);
+
+/* The size of the sources and headers that were read. */
+uint64_t watch_text_size(const struct watch *watch);
+
+enum driver {
+    DRIVER_OTHER,
+    DRIVER_GCC,
+    DRIVER_CLANG
+};
+
+/* Which compiler a program is. Any wrapper is DRIVER_OTHER. */
+enum driver driver_of(const Pb__Context *context, const char *program);

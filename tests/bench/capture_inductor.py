@@ -1,0 +1,50 @@
+"""Records the C++ builds that Inductor runs for one training step of a small Llama.
+
+Usage: capture_inductor.py DIRECTORY. The sources and Inductor's precompiled header stay under
+DIRECTORY, and DIRECTORY/commands.json lists the command of each kernel.
+"""
+
+import json
+import os
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+directory = Path(sys.argv[1]).resolve()
+directory.mkdir(parents=True, exist_ok=True)
+tempfile.tempdir = os.environ["TMPDIR"] = str(directory)
+os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(directory / "inductor")
+os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+
+import torch  # noqa: E402
+from torch._inductor import cpp_builder  # noqa: E402
+from transformers import LlamaConfig, LlamaForCausalLM  # noqa: E402
+
+commands = []
+run_compile_cmd = cpp_builder.run_compile_cmd
+
+
+def record(command, cwd):
+    words = shlex.split(command)
+    if any(word.endswith(".main.cpp") for word in words):
+        commands.append(words)
+    run_compile_cmd(command, cwd)
+
+
+cpp_builder.run_compile_cmd = record
+
+torch.manual_seed(0)
+config = LlamaConfig(
+    vocab_size=1024,
+    hidden_size=256,
+    intermediate_size=688,
+    num_hidden_layers=4,
+    num_attention_heads=8,
+    num_key_value_heads=4,
+    use_cache=False,
+)
+model = torch.compile(LlamaForCausalLM(config))
+tokens = torch.randint(config.vocab_size, (4, 64))
+model(input_ids=tokens, labels=tokens).loss.backward()
+(directory / "commands.json").write_text(json.dumps(commands))
