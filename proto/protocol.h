@@ -8,6 +8,9 @@ enum {
 
     /* Requests that one connection may have unanswered. The library holds back the rest. */
     PROTOCOL_MAX_OUTSTANDING = 1024,
+
+    ARTIFACT_VERSION = 1,
+    PLAN_MAX_RANK = 16,
 };
 
 #define PROTOCOL_MAX_REQUEST_SIZE ((size_t)64 << 20)
@@ -15,3 +18,10 @@ enum {
 
 /* An empty job that passes through a worker and is never cached. */
 #define JOB_KIND_PING "ping"
+
+#define JOB_KIND_GRAPH "graph"
+#define JOB_KIND_GRAPH_PRINT "graph-print"
+
+/* What debuggers call a unit of generated C, from a hash and the unit's number. */
+#define UNIT_NAME_PREFIX "compiled_"
+#define UNIT_NAME_FORMAT UNIT_NAME_PREFIX "%s_%u.c"

@@ -169,14 +169,26 @@ const char *cli_value(const struct cli *cli, const char *name)
     return values && values->len > 1 ? values->pdata[values->len - 2] : NULL;
 }
 
-bool cli_count(const struct cli *cli, const char *name, unsigned *count, struct error *err)
+static bool read_number(const struct cli *cli, const char *name, unsigned least, unsigned *value,
+                        struct error *err)
 {
     const char *text = cli_value(cli, name);
     guint64 number;
     if (!text)
         return true;
-    if (!g_ascii_string_to_unsigned(text, 10, 1, INT_MAX, &number, NULL))
-        return error_set(err, ERR_USAGE, "--%s: '%s' is not a positive number", name, text);
-    *count = (unsigned)number;
+    if (!g_ascii_string_to_unsigned(text, 10, least, INT_MAX, &number, NULL))
+        return error_set(err, ERR_USAGE, "--%s: '%s' is not a %s number", name, text,
+                         least > 0 ? "positive" : "whole");
+    *value = (unsigned)number;
     return true;
+}
+
+bool cli_count(const struct cli *cli, const char *name, unsigned *count, struct error *err)
+{
+    return read_number(cli, name, 1, count, err);
+}
+
+bool cli_index(const struct cli *cli, const char *name, unsigned *index, struct error *err)
+{
+    return read_number(cli, name, 0, index, err);
 }

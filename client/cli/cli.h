@@ -55,8 +55,9 @@ bool cli_flag(const struct cli *cli, const char *name);
 const char *cli_value(const struct cli *cli, const char *name);
 const char *const *cli_values(const struct cli *cli, const char *name);
 
-/* Leaves `*count` alone if the option was not given. */
+/* A number from 1, and one from 0. They leave it alone if the option was not given. */
 bool cli_count(const struct cli *cli, const char *name, unsigned *count, struct error *err);
+bool cli_index(const struct cli *cli, const char *name, unsigned *index, struct error *err);
 
 /* Connects on first use. The frame disconnects. */
 compiled_client *cli_client(struct cli *cli, struct error *err);
@@ -87,6 +88,10 @@ void cli_table_row(struct cli_table *table, const char *format, ...) PRINTF_LIKE
 void cli_table_print(struct cli_table *table);
 
 extern const struct cli_command submit_command;
+extern const struct cli_command run_command;
+extern const struct cli_command graph_command;
+extern const struct cli_command explain_command;
+extern const struct cli_command report_command;
 extern const struct cli_command status_command;
 extern const struct cli_command ping_command;
 extern const struct cli_command quiesce_command;

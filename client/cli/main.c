@@ -15,6 +15,10 @@ enum exit_status {
 static const struct cli_command *const commands[] = {
     // clang-format off
     &submit_command,
+    &run_command,
+    &graph_command,
+    &explain_command,
+    &report_command,
     &status_command,
     &ping_command,
     &quiesce_command,
@@ -49,7 +53,7 @@ static const struct cli_command *find_command(const char *name, struct error *er
     return NULL;
 }
 
-static bool run_command(const struct cli_command *command, int argc, char **argv, struct error *err)
+static bool perform(const struct cli_command *command, int argc, char **argv, struct error *err)
 {
     struct cli cli = { .command = command };
     bool done = cli_parse(&cli, argc, argv, err);
@@ -83,7 +87,7 @@ static bool run(int argc, char **argv, struct error *err)
 
     /* Options before the command's name count as if they came after it. */
     memmove(argv + 1, argv, (size_t)at * sizeof *argv);
-    return run_command(command, argc - 1, argv + 1, err);
+    return perform(command, argc - 1, argv + 1, err);
 }
 
 int main(int argc, char **argv)

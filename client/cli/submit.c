@@ -3,7 +3,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "client/cli/cli.h"
+#include "client/cli/account.h"
+#include "client/cli/graph_input.h"
 #include "client/cli/progress.h"
 #include "shared/io.h"
 
@@ -62,7 +63,7 @@ static const char *output_ending(const struct cli *cli, const struct file_type *
 {
     const char *architecture = cli_value(cli, "arch");
     if (type->is_graph)
-        return ".so";
+        return ".artifact";
     if (type->language == COMPILED_CUDA)
         return architecture && g_str_has_prefix(architecture, "compute_") ? ".ptx" : ".cubin";
     return g_strv_contains((const char *const *)cli->flags, "-c") ? ".o" : ".so";
@@ -117,13 +118,12 @@ static bool plan(struct submission *submission, struct error *err)
     return !target || choose_outputs(submission, target, err);
 }
 
-static compiled_job *submit_file(const struct cli *cli, const struct file *file, struct error *err)
+static compiled_job *submit_file(struct cli *cli, const struct file *file, struct error *err)
 {
     if (file->type->is_graph) {
         size_t size;
         AUTO_FREE char *text = cli_read_input(file->path, &size, err);
-        return text ? compiled_submit_graph(cli->client, text, size, file->path, public_error(err))
-                    : NULL;
+        return text ? cli_submit_graph(cli, file->path, text, size, err) : NULL;
     }
     compiled_kernel kernel = {
         .language = file->type->language,
@@ -154,7 +154,20 @@ static void submit_next(struct submission *submission)
     }
 }
 
-static bool collect(const struct file *file, struct error *err)
+static bool collect_graph(const struct file *file, json_t **hashes, struct error *err)
+{
+    AUTO_ARTIFACT struct artifact *artifact = artifact_of_job(file->job, err);
+    if (!artifact)
+        return false;
+    *hashes = account_hashes(artifact);
+    if (!file->output)
+        return true;
+    ProtobufCBinaryData bytes = artifact_encode(artifact);
+    AUTO_FREE void *data = bytes.data;
+    return io_replace_file(file->output, data, bytes.len, 0666, err);
+}
+
+static bool collect(const struct file *file, json_t **hashes, struct error *err)
 {
     if (!file->job) {
         *err = *file->refusal;
@@ -162,6 +175,8 @@ static bool collect(const struct file *file, struct error *err)
     }
     if (!cli_wait(file->job, err))
         return false;
+    if (file->type->is_graph)
+        return collect_graph(file, hashes, err);
     size_t size;
     const void *bytes = compiled_job_output(file->job, &size);
     bool is_shared_object = file->output && g_str_has_suffix(file->output, ".so");
@@ -177,7 +192,7 @@ static void set_text(json_t *object, const char *key, const char *text)
         json_object_set_new(object, key, json_string(valid));
 }
 
-static void print_json_line(const struct file *file, const struct error *failure)
+static void print_json_line(const struct file *file, json_t *hashes, const struct error *failure)
 {
     AUTO_JSON json_t *line =
         json_pack("{sn ss sn sn}", "file", "status", failure ? "error" : "ok", "key", "source");
@@ -189,6 +204,7 @@ static void print_json_line(const struct file *file, const struct error *failure
         set_text(line, "diagnostics", compiled_job_diagnostics(file->job));
         set_text(line, "uncached_reason", compiled_job_uncached_reason(file->job));
     }
+    json_object_update(line, hashes);
     cli_print_json(line);
 }
 
@@ -210,7 +226,8 @@ static void report_next(struct submission *submission)
     struct file *file = &submission->files[submission->reported++];
     struct error err;
     progress_erase(&submission->progress);
-    bool succeeded = collect(file, &err);
+    AUTO_JSON json_t *hashes = NULL;
+    bool succeeded = collect(file, &hashes, &err);
     if (!succeeded) {
         bool names_file = g_str_has_prefix(err.message, file->path);
         fprintf(stderr, "compilectl: %s%s%s\n", names_file ? "" : file->path,
@@ -220,7 +237,7 @@ static void report_next(struct submission *submission)
             submission->outcome = err.code == ERR_UNAVAILABLE ? ERR_UNAVAILABLE : ERR_INPUT;
     }
     if (submission->cli->json)
-        print_json_line(file, succeeded ? NULL : &err);
+        print_json_line(file, hashes, succeeded ? NULL : &err);
     else if (succeeded)
         print_text_line(submission, file);
     compiled_job_free(TAKE(file->job));
@@ -273,6 +290,8 @@ static const struct cli_option submit_options[] = {
     { "output", 'o', "PATH", "write the result here; a directory for several files" },
     { "compiler", 0, "PROGRAM", "use this compiler, not cc or c++" },
     { "arch", 0, "NAME", "for CUDA: sm_90 gives a cubin, compute_90 PTX" },
+    GRAPH_OPTIONS,
+    TARGET_OPTION,
     { 0 },
 };
 
@@ -282,9 +301,10 @@ const struct cli_command submit_command = {
     .summary = "compile C, C++ and CUDA files and graphs",
     .details =
         "The ending gives the kind: .c, .cc, .cpp, .cu; for a graph .txt, .log, .py, .json.\n"
-        "C and C++ become a shared object, or an object if FLAGS hold -c. Without -o the\n"
-        "result only enters the cache. Each file gets a line that says where its result\n"
-        "came from: compiled, cache, joined (an identical job was running) or remote.\n\n"
+        "C and C++ become a shared object, or an object if FLAGS hold -c; a graph becomes\n"
+        "an artifact for `run` or the library. Without -o the result only enters the cache.\n"
+        "Each file gets a line that says where its result came from: compiled, cache, joined\n"
+        "(an identical job was running) or remote.\n\n"
         "Example: compilectl submit saxpy.c -o saxpy.so -- -O3 -march=native",
     .options = submit_options,
     .min_arguments = 1,

@@ -1,0 +1,47 @@
+/* compilectl graph: prints a graph, as it was read or after the passes on FX graphs. */
+#include "client/cli/graph_input.h"
+#include "proto/protocol.h"
+
+static bool print_graph(struct cli *cli, struct error *err)
+{
+    const char *path = cli->arguments[0];
+    size_t size;
+    AUTO_FREE char *text = cli_read_input(path, &size, err);
+    Pb__GraphSpec spec;
+    compiled_client *client;
+    if (!text || !cli_graph_spec(cli, text, size, &spec, err) || !(client = cli_client(cli, err)))
+        return false;
+    if (cli->json && cli_flag(cli, "list"))
+        return error_set(err, ERR_USAGE, "--list has no JSON form");
+    MESSAGE_SET(&spec, functionalize, cli_flag(cli, "functionalize"));
+    MESSAGE_SET(&spec, format,
+                cli_flag(cli, "list") ? PB__GRAPH_SPEC__FORMAT__LIST
+                : cli->json           ? PB__GRAPH_SPEC__FORMAT__DOCUMENT
+                                      : PB__GRAPH_SPEC__FORMAT__TEXT);
+
+    AUTO_JOB compiled_job *job = client_submit(client, JOB_KIND_GRAPH_PRINT, path, &spec, err);
+    if (!job || !cli_wait(job, err))
+        return error_prefix(err, "%s", path);
+    ProtobufCBinaryData printed = client_product(job)->detail;
+    fwrite(printed.data, 1, printed.len, stdout);
+    return true;
+}
+
+static const struct cli_option options[] = {
+    { "functionalize", 0, NULL, "replace in-place ops and writes through views by pure ones" },
+    { "list", 0, NULL, "list the graphs in a log" },
+    GRAPH_OPTIONS,
+    { 0 },
+};
+
+const struct cli_command graph_command = {
+    .name = "graph",
+    .usage = "GRAPH [--functionalize] [--joint] [--json]",
+    .summary = "print a graph, as text or as its JSON document",
+    .details = "GRAPH is a JSON document, what print_readable() printed, or a log; - is standard "
+               "input.",
+    .options = options,
+    .min_arguments = 1,
+    .max_arguments = 1,
+    .run = print_graph,
+};

@@ -1,0 +1,154 @@
+/* compilectl report: one page with source, graph and generated code side by side.
+ *
+ * The page is a fixed template and one JSON value. Its script puts text on the page only as text.
+ */
+#include "client/cli/account.h"
+#include "client/cli/graph_input.h"
+#include "shared/io.h"
+
+enum {
+    CONTEXT_LINES = 2,
+    MAX_SOURCE_SIZE = 16 << 20,
+};
+
+static const unsigned char page[] = {
+#include "client/cli/embedded/report.html.inc"
+};
+
+static const unsigned char style[] = {
+#include "client/cli/embedded/report.css.inc"
+};
+
+static const unsigned char script[] = {
+#include "client/cli/embedded/report.js.inc"
+};
+
+/* No lines, if the file is not here. */
+static GPtrArray *read_lines(const char *path)
+{
+    GPtrArray *lines = g_ptr_array_new_with_free_func(g_free);
+    bool regular = g_file_test(path, G_FILE_TEST_IS_REGULAR);
+    AUTO_FREE char *text = regular ? io_read_file(path, MAX_SOURCE_SIZE, NULL, NULL) : NULL;
+    for (char *rest = text; rest;)
+        g_ptr_array_add(lines, g_strchomp(g_utf8_make_valid(strsep(&rest, "\n"), -1)));
+    return lines;
+}
+
+static void set_line(json_t *file, size_t number, const char *text)
+{
+    g_autofree char *key = g_strdup_printf("%zu", number);
+    json_object_set_new(file, key, json_string(text));
+}
+
+/* A file is quoted only around a line that still reads as the trace has it. That keeps out a file
+ * that has been edited, and one that a graph from elsewhere merely names. */
+static void quote(json_t *file, const GPtrArray *lines, const Pb__Trace *trace)
+{
+    const char *code = trace->code ? trace->code : "";
+    bool exists = trace->line >= 1 && trace->line <= lines->len;
+    const char *found = exists ? lines->pdata[trace->line - 1] : "";
+    if (!*code || !g_str_equal(found + strspn(found, " \t"), code)) {
+        set_line(file, trace->line, code);
+        return;
+    }
+    size_t first = MAX(trace->line, CONTEXT_LINES + 1) - CONTEXT_LINES;
+    for (size_t number = first; number <= MIN(trace->line + CONTEXT_LINES, lines->len); number++)
+        set_line(file, number, lines->pdata[number - 1]);
+}
+
+/* { FILE: { LINE: text } } */
+static json_t *sources(const Pb__Artifact *message)
+{
+    g_autoptr(GHashTable) read =
+        g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_ptr_array_unref);
+    json_t *files = json_object();
+    for (size_t i = 0; i < message->n_traces; i++) {
+        const Pb__Trace *trace = message->traces[i];
+        if (!trace->file)
+            continue;
+        if (!g_hash_table_contains(read, trace->file)) {
+            g_hash_table_insert(read, trace->file, read_lines(trace->file));
+            json_object_set_new(files, trace->file, json_object());
+        }
+        quote(json_object_get(files, trace->file), g_hash_table_lookup(read, trace->file), trace);
+    }
+    return files;
+}
+
+static json_t *step_with_origins(const struct artifact *artifact, size_t index)
+{
+    const Pb__Step *step = artifact->plan->steps[index];
+    json_t *account = account_step(artifact, index), *origins = json_array();
+    for (size_t i = 0; i < step->n_origins; i++)
+        json_array_append_new(origins, json_pack("{s:i, s:o}", "node", (int)step->origins[i],
+                                                 "lines", account_lines(artifact, index, i)));
+    json_object_set_new(account, "origins", origins);
+    return account;
+}
+
+static json_t *report_data(const struct artifact *artifact, const char *title)
+{
+    json_t *nodes = json_array(), *steps = json_array();
+    for (size_t i = 0; i < artifact->message->n_nodes; i++)
+        json_array_append_new(nodes, account_node(artifact, i));
+    for (size_t i = 0; i < artifact->plan->n_steps; i++)
+        json_array_append_new(steps, step_with_origins(artifact, i));
+    g_autofree char *valid_title = g_utf8_make_valid(title, -1);
+    json_t *data = account_hashes(artifact);
+    json_object_set_new(data, "title", json_string(valid_title));
+    json_object_set_new(data, "sources", sources(artifact->message));
+    json_object_set_new(data, "nodes", nodes);
+    json_object_set_new(data, "steps", steps);
+    json_object_set_new(data, "units", account_units(artifact));
+    return data;
+}
+
+/* With no "<" in it, the data cannot end its element. It goes in last, so that nothing in it is
+ * taken for a marker. */
+static char *render(const json_t *data)
+{
+    AUTO_FREE char *json = json_dumps(data, JSON_COMPACT);
+    g_autoptr(GString) escaped = g_string_new(NULL);
+    for (const char *c = json; *c; c++)
+        g_string_append_len(escaped, *c == '<' ? "\\u003c" : c, *c == '<' ? 6 : 1);
+    GString *html = g_string_new((const char *)page);
+    g_string_replace(html, "@STYLE@", (const char *)style, 1);
+    g_string_replace(html, "@SCRIPT@", (const char *)script, 1);
+    g_string_replace(html, "@DATA@", escaped->str, 1);
+    return g_string_free(html, false);
+}
+
+static bool report(struct cli *cli, struct error *err)
+{
+    AUTO_ARTIFACT struct artifact *artifact = cli_artifact(cli, cli->arguments[0], err);
+    if (!artifact)
+        return false;
+    AUTO_JSON json_t *data = report_data(artifact, cli->arguments[0]);
+    AUTO_FREE char *text = cli->json ? json_dumps(data, JSON_COMPACT) : render(data);
+    const char *path = cli_value(cli, "output");
+    if (path)
+        return io_replace_file(path, text, strlen(text), 0666, err);
+    puts(text);
+    return true;
+}
+
+static const struct cli_option options[] = {
+    { "output", 'o', "FILE", "where to write the page; by default standard output" },
+    GRAPH_OPTIONS,
+    TARGET_OPTION,
+    { 0 },
+};
+
+const struct cli_command report_command = {
+    .name = "report",
+    .usage = "GRAPH [-o PAGE.html]",
+    .summary = "write a page that links source, graph and generated code",
+    .details =
+        "GRAPH is a graph's file, an artifact, or the hash of a cached graph. The page needs "
+        "no\nother file and no network. It quotes the lines of your source that the graph "
+        "came from.",
+    .options = options,
+    .min_arguments = 1,
+    .max_arguments = 1,
+    .run = report,
+};

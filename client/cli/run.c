@@ -1,0 +1,173 @@
+/* compilectl run: runs a graph on tensors from safetensors files. */
+#include "client/cli/graph_input.h"
+#include "client/cli/profile.h"
+#include "client/cli/safetensors.h"
+#include "client/run/layout.h"
+#include "client/run/program.h"
+
+struct session {
+    compiled_program *program;
+    const compiled_signature *signature;
+    compiled_host host;
+    GHashTable *tensors;
+    compiled_value *inputs, *outputs;
+};
+
+static void release_outputs(struct session *session)
+{
+    for (size_t i = 0; session->outputs && i < session->signature->output_count; i++)
+        compiled_value_release(&session->outputs[i]);
+}
+
+static void session_release(struct session *session)
+{
+    release_outputs(session);
+    g_free(session->inputs);
+    g_free(session->outputs);
+    g_hash_table_unref(session->tensors);
+    compiled_program_free(session->program);
+}
+
+static compiled_program *load_program(struct cli *cli, struct error *err)
+{
+    unsigned region = 0;
+    if (!cli_index(cli, "region", &region, err))
+        return NULL;
+    AUTO_RUNNABLE compiled_program *whole =
+        program_load(cli_artifact_of_file(cli, cli->arguments[0], err), err);
+    if (!whole || !cli_value(cli, "region"))
+        return TAKE(whole);
+    return compiled_program_region(whole, region, public_error(err));
+}
+
+/* An attribute may also go by its node's name, which has underscores for the dots of its path. */
+static const DLTensor *find_tensor(GHashTable *tensors, const char *name)
+{
+    g_autofree char *flat = g_strdelimit(g_strdup(name), ".", '_');
+    const DLTensor *tensor = g_hash_table_lookup(tensors, name);
+    return tensor ? tensor : g_hash_table_lookup(tensors, flat);
+}
+
+static bool read_inputs(struct session *session, const char *const *paths, struct error *err)
+{
+    for (const char *const *path = paths; *path; path++) {
+        if (!safetensors_read(*path, session->tensors, err))
+            return false;
+    }
+    g_autoptr(GString) missing = g_string_new(NULL);
+    for (size_t i = 0; i < session->signature->input_count; i++) {
+        const compiled_port *port = &session->signature->inputs[i];
+        const DLTensor *tensor = find_tensor(session->tensors, port->name);
+        if (tensor)
+            session->inputs[i] = (compiled_value){ .kind = COMPILED_TENSOR, .tensor = *tensor };
+        else if (port->kind != COMPILED_NONE)
+            g_string_append_printf(missing, "%s%s", missing->len > 0 ? ", " : "", port->name);
+    }
+    if (missing->len == 0)
+        return true;
+    return error_set(err, *paths ? ERR_INPUT : ERR_USAGE, "--inputs has no tensor named %s",
+                     missing->str);
+}
+
+/* A number is stored as a 0-d tensor. A boolean is the low byte of its integer. */
+static DLTensor as_tensor(compiled_value *value)
+{
+    if (value->kind == COMPILED_TENSOR)
+        return value->tensor;
+    bool real = value->kind == COMPILED_REAL;
+    enum dtype dtype = real ? DTYPE_F64 : value->kind == COMPILED_BOOLEAN ? DTYPE_BOOL : DTYPE_I64;
+    return (DLTensor){
+        .data = real ? (void *)&value->real : &value->integer,
+        .device = { kDLCPU, 0 },
+        .dtype = dtype_to_dlpack(dtype_def(dtype)),
+    };
+}
+
+static bool write_values(const char *path, const compiled_port *ports, compiled_value *values,
+                         size_t count, bool only_written, struct error *err)
+{
+    if (!path)
+        return true;
+    g_autofree struct named_tensor *tensors = g_new(struct named_tensor, count);
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (values[i].kind != COMPILED_NONE && (ports[i].written || !only_written))
+            tensors[kept++] = (struct named_tensor){ ports[i].name, as_tensor(&values[i]) };
+    }
+    return safetensors_write(path, tensors, kept, err);
+}
+
+static bool run_once(struct session *session, struct error *err)
+{
+    const compiled_signature *signature = session->signature;
+    release_outputs(session);
+    return compiled_run(session->program, &session->host, session->inputs, signature->input_count,
+                        session->outputs, signature->output_count, public_error(err));
+}
+
+static bool run_graph(struct cli *cli, struct error *err)
+{
+    unsigned threads = 0, repeats = 0;
+    if (!cli_count(cli, "threads", &threads, err) || !cli_count(cli, "repeat", &repeats, err))
+        return false;
+    if (!cli_value(cli, "outputs") && !cli_value(cli, "changed") && !cli_flag(cli, "profile"))
+        return error_set(err, ERR_USAGE, "give --outputs FILE or --profile");
+
+    CLEANUP(session_release)
+    struct session session = {
+        .program = load_program(cli, err),
+        .host = { .threads = MIN(threads, g_get_num_processors()), .copy_inputs = true },
+        .tensors = safetensors_table_new(),
+    };
+    if (!session.program)
+        return false;
+    const compiled_signature *signature = session.signature = &session.program->signature;
+    session.inputs = g_new0(compiled_value, signature->input_count);
+    session.outputs = g_new0(compiled_value, signature->output_count);
+
+    /* The first run, which loads libraries and faults in memory, is never the one profiled. */
+    if (!read_inputs(&session, cli_values(cli, "inputs"), err) || !run_once(&session, err) ||
+        !write_values(cli_value(cli, "outputs"), signature->outputs, session.outputs,
+                      signature->output_count, false, err) ||
+        !write_values(cli_value(cli, "changed"), signature->inputs, session.inputs,
+                      signature->input_count, true, err))
+        return false;
+
+    AUTO_PROFILE struct profile *profile = NULL;
+    if (cli_flag(cli, "profile")) {
+        profile = profile_attach(session.program->artifact, &session.host);
+        repeats = MAX(repeats, 1);
+    }
+    for (unsigned i = 0; i < repeats; i++) {
+        if (!run_once(&session, err))
+            return error_prefix(err, "repeat %u", i + 1);
+    }
+    if (profile)
+        profile_print(profile, repeats, cli->json);
+    return true;
+}
+
+static const struct cli_option options[] = {
+    { "inputs", 'i', "FILE", "tensors by placeholder or attribute name; may be repeated" },
+    { "outputs", 'o', "FILE", "where to write the outputs, named 0, 1, ..." },
+    { "changed", 0, "FILE", "where to write the inputs that the graph changed" },
+    { "profile", 0, NULL, "run again, and total time and bytes by kernel and by annotation" },
+    { "repeat", 0, "N", "run N more times after the outputs are written" },
+    { "region", 0, "N", "run only this region; `explain GRAPH` lists them" },
+    { "threads", 0, "N", "run kernels on at most N threads" },
+    GRAPH_OPTIONS,
+    TARGET_OPTION,
+    { 0 },
+};
+
+const struct cli_command run_command = {
+    .name = "run",
+    .usage = "GRAPH --inputs IN.safetensors --outputs OUT.safetensors [--profile]",
+    .summary = "compile a graph and run it",
+    .details = "GRAPH may also be an artifact from `submit -o`, which needs no daemon. A symbolic "
+               "size\nis a 0-d i64 tensor. Outputs that are None are left out.",
+    .options = options,
+    .min_arguments = 1,
+    .max_arguments = 1,
+    .run = run_graph,
+};

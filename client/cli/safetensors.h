@@ -1,0 +1,23 @@
+/* The safetensors format: a 64-bit length, a JSON header of that length, and the tensors' bytes. */
+#pragma once
+
+#include <dlpack/dlpack.h>
+#include <glib.h>
+
+#include "shared/error.h"
+
+struct named_tensor {
+    const char *name;
+    DLTensor tensor;
+};
+
+/* A table from names to `DLTensor *`, which owns both. */
+GHashTable *safetensors_table_new(void);
+
+/* Adds aligned, contiguous copies of the tensors to the table, replacing any of the same name. */
+bool safetensors_parse(const void *bytes, size_t size, GHashTable *table, struct error *err);
+bool safetensors_read(const char *path, GHashTable *table, struct error *err);
+
+/* Takes tensors of any strides. */
+bool safetensors_write(const char *path, const struct named_tensor *tensors, size_t count,
+                       struct error *err);

@@ -1,0 +1,117 @@
+#include "client/run/element.h"
+
+#include <math.h>
+#include <string.h>
+
+static inline float float_of_bits(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline uint32_t bits_of_float(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline float from_bf16(uint16_t half)
+{
+    return float_of_bits((uint32_t)half << 16);
+}
+
+static inline uint16_t to_bf16(float value)
+{
+    uint32_t bits = bits_of_float(value);
+    return isnan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+/* Scaling by the difference of the exponents' biases handles subnormals too. */
+static inline float from_f16(uint16_t half)
+{
+    uint32_t sign = (uint32_t)(half & 0x8000) << 16, rest = (uint32_t)(half & 0x7fff) << 13;
+    uint32_t finite = bits_of_float(float_of_bits(rest) * 0x1p112F);
+    return float_of_bits(sign | ((half & 0x7c00) == 0x7c00 ? rest | 0x7f800000 : finite));
+}
+
+static inline uint16_t to_f16(float value)
+{
+    uint16_t sign = bits_of_float(value) >> 16 & 0x8000;
+    float magnitude = fabsf(value);
+    if (isnan(value))
+        return 0x7e00;
+    if (magnitude >= 65520.0F)
+        return sign | 0x7c00;
+
+    /* The spacing of floats above 0.5 is that of subnormal halves, so the addition rounds. */
+    if (magnitude < 0x1p-14F)
+        return sign | (bits_of_float(magnitude + 0.5F) - bits_of_float(0.5F));
+    uint32_t bits = bits_of_float(magnitude) - ((127 - 15) << 23);
+    return sign | (bits + 0xfff + (bits >> 13 & 1)) >> 13;
+}
+
+#define AS_IT_IS(value) (value)
+
+#define ELEMENT_TYPES(X)                                           \
+    X(DTYPE_BOOL, uint8_t, DTYPE_I64, int64_t, AS_IT_IS, AS_IT_IS) \
+    X(DTYPE_U8, uint8_t, DTYPE_I64, int64_t, AS_IT_IS, AS_IT_IS)   \
+    X(DTYPE_I8, int8_t, DTYPE_I64, int64_t, (int64_t), AS_IT_IS)   \
+    X(DTYPE_I16, int16_t, DTYPE_I64, int64_t, AS_IT_IS, AS_IT_IS)  \
+    X(DTYPE_I32, int32_t, DTYPE_I64, int64_t, AS_IT_IS, AS_IT_IS)  \
+    X(DTYPE_I64, int64_t, DTYPE_I64, int64_t, AS_IT_IS, AS_IT_IS)  \
+    X(DTYPE_F16, uint16_t, DTYPE_F32, float, from_f16, to_f16)     \
+    X(DTYPE_BF16, uint16_t, DTYPE_F32, float, from_bf16, to_bf16)  \
+    X(DTYPE_F32, float, DTYPE_F32, float, AS_IT_IS, AS_IT_IS)      \
+    X(DTYPE_F64, double, DTYPE_F64, double, AS_IT_IS, AS_IT_IS)
+
+struct conversion {
+    enum dtype wide_type;
+    void (*widen)(void *wide, const void *row, int64_t step, int64_t count);
+    void (*narrow)(const void *wide, void *row, int64_t step, int64_t count);
+};
+
+#define DEFINE_CONVERSION(dtype, type, wide_dtype, wide_type, widen, narrow)             \
+    static void widen_##dtype(void *wide, const void *row, int64_t step, int64_t count)  \
+    {                                                                                    \
+        for (int64_t i = 0; i < count; i++)                                              \
+            ((wide_type *)wide)[i] = widen(((const type *)row)[i * step]);               \
+    }                                                                                    \
+    static void narrow_##dtype(const void *wide, void *row, int64_t step, int64_t count) \
+    {                                                                                    \
+        for (int64_t i = 0; i < count; i++)                                              \
+            ((type *)row)[i * step] = narrow(((const wide_type *)wide)[i]);              \
+    }
+ELEMENT_TYPES(DEFINE_CONVERSION)
+
+#define CONVERSION_ROW(dtype, type, wide_dtype, ...) \
+    [dtype] = { wide_dtype, widen_##dtype, narrow_##dtype },
+static const struct conversion conversions[DTYPE_LIMIT] = { ELEMENT_TYPES(CONVERSION_ROW) };
+
+enum dtype element_wide_type(enum dtype dtype)
+{
+    return conversions[dtype].widen ? conversions[dtype].wide_type : DTYPE_LIMIT;
+}
+
+void element_widen(void *wide, enum dtype dtype, const void *row, int64_t step, int64_t count)
+{
+    conversions[dtype].widen(wide, row, step, count);
+}
+
+void element_narrow(const void *wide, enum dtype dtype, void *row, int64_t step, int64_t count)
+{
+    conversions[dtype].narrow(wide, row, step, count);
+}
+
+double element_real(enum dtype dtype, const void *element)
+{
+    union {
+        int64_t integer;
+        float single;
+        double real;
+    } wide = { 0 };
+    element_widen(&wide, dtype, element, 1, 1);
+    enum dtype type = element_wide_type(dtype);
+    return type == DTYPE_I64 ? (double)wide.integer : type == DTYPE_F32 ? wide.single : wide.real;
+}

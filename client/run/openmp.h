@@ -1,0 +1,37 @@
+/* Runs a kernel's work items on the OpenMP runtime that the process already has, if it has one, so
+ * that the host's threads and ours are the same threads. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+typedef int kernel_function(void *const *data, const int64_t *scalars, int64_t begin, int64_t end,
+                            void *scratch);
+
+struct openmp {
+    void (*parallel)(void (*body)(void *), void *data, unsigned threads, unsigned flags);
+    int (*max_threads)(void);
+    int (*team_size)(void);
+    int (*thread_number)(void);
+    pid_t process;
+};
+
+struct launch {
+    kernel_function *kernel;
+    void *const *data;
+    const int64_t *scalars;
+    int64_t items;
+    int team;    /* threads in the parallel region */
+    int workers; /* how many of them get items */
+    char *scratch;
+    size_t scratch_size; /* for each worker */
+};
+
+/* With no OpenMP runtime on the machine, everything runs on the calling thread. */
+struct openmp openmp_find(void);
+
+/* Sets `team` and `workers` from `items`. `limit` is 0 for OpenMP's own. */
+void openmp_divide(const struct openmp *openmp, struct launch *launch, int64_t work, int limit);
+
+/* Returns 0, or a fault of the kernel's. */
+int openmp_run(const struct openmp *openmp, const struct launch *launch);

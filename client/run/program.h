@@ -1,0 +1,81 @@
+/* A run of a plan's steps, the whole graph or one region, with what can be decided before any call:
+ * its ports, and when each buffer dies. It never changes once it is made. */
+#pragma once
+
+#include "client/run/code.h"
+
+#define AUTO_RUNNABLE CLEANUP(release_runnable)
+#define NO_INDEX UINT32_MAX
+
+struct port {
+    Pb__Operand__Kind kind;
+    uint32_t index; /* as in an Operand */
+    char *name;
+};
+
+struct ports {
+    struct port *items;
+    size_t count;
+};
+
+struct buffer_use {
+    int input, output; /* the first port on it, or -1 */
+    uint32_t last_use; /* steps, or NO_INDEX */
+    uint32_t last_write;
+    uint32_t next_to_die; /* the next buffer with the same last use */
+    bool seen_by_callback;
+    bool seen_by_product;
+};
+
+struct compiled_program {
+    struct code *code;
+    const struct artifact *artifact;
+    const Pb__Plan *plan;
+    size_t first_step, end_step;
+    struct ports inputs, outputs;
+
+    struct buffer_use *uses; /* by buffer */
+    uint32_t *first_to_die;  /* by step, from first_step */
+    size_t most_arguments;   /* of any kernel call: its tensors and scalars */
+    bool writes_inputs;
+
+    compiled_signature signature;
+    int64_t *dimensions;
+};
+
+/* Takes the artifact, even if it fails. A null one is an error that has been reported. */
+compiled_program *program_load(struct artifact *artifact, struct error *err);
+
+static inline void release_runnable(compiled_program **program)
+{
+    compiled_program_free(*program);
+}
+
+/* Takes the name. */
+void ports_add(struct ports *ports, Pb__Operand__Kind kind, uint32_t index, char *name);
+
+/* Visits the tensors of a step; `written` covers a host op's results. */
+typedef void tensor_visitor(uint32_t tensor, bool written, void *context);
+void step_visit_tensors(const Pb__Step *step, tensor_visitor *visit, void *context);
+
+/* Fills in the ports of `region`, whose steps are set, from those of the whole graph. */
+void region_find_ports(compiled_program *region, const compiled_program *whole);
+
+static inline compiled_kind operand_kind(const struct artifact *artifact, Pb__Operand__Kind kind,
+                                         uint32_t index)
+{
+    static const compiled_kind kinds[] = {
+        [PB__OPERAND__KIND__NONE] = COMPILED_NONE,
+        [PB__OPERAND__KIND__TENSOR] = COMPILED_TENSOR,
+        [PB__OPERAND__KIND__NUMBER] = COMPILED_INTEGER,
+        [PB__OPERAND__KIND__BOOLEAN] = COMPILED_BOOLEAN,
+        [PB__OPERAND__KIND__STRING] = COMPILED_STRING,
+        [PB__OPERAND__KIND__LIST] = COMPILED_LIST,
+        [PB__OPERAND__KIND__DTYPE] = COMPILED_DTYPE,
+        [PB__OPERAND__KIND__DEVICE] = COMPILED_DEVICE,
+        [PB__OPERAND__KIND__LAYOUT] = COMPILED_LAYOUT,
+        [PB__OPERAND__KIND__MEMORY_FORMAT] = COMPILED_MEMORY_FORMAT,
+    };
+    bool real = kind == PB__OPERAND__KIND__NUMBER && artifact->constants.is_real[index];
+    return real ? COMPILED_REAL : kinds[kind];
+}

@@ -1,0 +1,240 @@
+#include "client/run/storage.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#include "shared/units.h"
+
+enum {
+    CLASSES_PER_DOUBLING = 4,
+    SMALLEST_SHIFT = 8,
+    LARGEST_SHIFT = 47,
+    CLASS_COUNT = (LARGEST_SHIFT - SMALLEST_SHIFT) * CLASSES_PER_DOUBLING + 1,
+};
+
+_Static_assert(sizeof(struct storage) <= STORAGE_ALIGNMENT, "it heads its block");
+
+struct compiled_pool {
+    pthread_mutex_t lock;
+    bool closed;
+    size_t used, peak, spare; /* in bytes */
+    struct storage *free[CLASS_COUNT];
+};
+
+static size_t class_size(unsigned size_class)
+{
+    size_t base = (size_t)1 << (SMALLEST_SHIFT + size_class / CLASSES_PER_DOUBLING);
+    return base + base / CLASSES_PER_DOUBLING * (size_class % CLASSES_PER_DOUBLING);
+}
+
+static unsigned class_of(size_t size)
+{
+    if (size <= class_size(0))
+        return 0;
+    unsigned shift = 63 - __builtin_clzll(size - 1);
+    size_t base = (size_t)1 << shift;
+    return (shift - SMALLEST_SHIFT) * CLASSES_PER_DOUBLING +
+           (size - 1 - base) / (base / CLASSES_PER_DOUBLING) + 1;
+}
+
+static struct storage *pop_spare(compiled_pool *pool, unsigned size_class)
+{
+    struct storage *block = pool->free[size_class];
+    if (block) {
+        pool->free[size_class] = block->next_free;
+        pool->spare -= class_size(size_class);
+    }
+    return block;
+}
+
+/* Small blocks go first: they are the cheapest to make again. */
+static void trim(compiled_pool *pool, size_t spare)
+{
+    for (unsigned size_class = 0; pool->spare > spare; size_class++) {
+        while (pool->spare > spare && pool->free[size_class])
+            free(pop_spare(pool, size_class));
+    }
+}
+
+static void unlock_or_destroy(compiled_pool *pool)
+{
+    bool finished = pool->closed && pool->used == 0;
+    pthread_mutex_unlock(&pool->lock);
+    if (finished) {
+        pthread_mutex_destroy(&pool->lock);
+        free(pool);
+    }
+}
+
+compiled_pool *compiled_pool_new(void)
+{
+    compiled_pool *pool = calloc(1, sizeof *pool);
+    pthread_mutex_init(&pool->lock, NULL);
+    return pool;
+}
+
+void compiled_pool_free(compiled_pool *pool)
+{
+    if (!pool)
+        return;
+    pthread_mutex_lock(&pool->lock);
+    pool->closed = true;
+    trim(pool, 0);
+    unlock_or_destroy(pool);
+}
+
+static struct storage *new_block(compiled_pool *pool, unsigned size_class)
+{
+    struct storage *block =
+        aligned_alloc(STORAGE_ALIGNMENT, STORAGE_ALIGNMENT + class_size(size_class));
+    if (block) {
+        *block = (struct storage){
+            .data = (char *)block + STORAGE_ALIGNMENT,
+            .pool = pool,
+            .size_class = size_class,
+        };
+    }
+    return block;
+}
+
+/* A spare block of up to twice the size will do. */
+static struct storage *take_block(compiled_pool *pool, unsigned wanted)
+{
+    struct storage *block = NULL;
+    pthread_mutex_lock(&pool->lock);
+    for (unsigned c = wanted; !block && c <= wanted + CLASSES_PER_DOUBLING && c < CLASS_COUNT; c++)
+        block = pop_spare(pool, c);
+    if (!block)
+        block = new_block(pool, wanted);
+    if (block) {
+        pool->used += class_size(block->size_class);
+        if (pool->used > pool->peak)
+            pool->peak = pool->used;
+        trim(pool, 2 * pool->peak - pool->used);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return block;
+}
+
+static void return_block(struct storage *block)
+{
+    compiled_pool *pool = block->pool;
+    size_t size = class_size(block->size_class);
+    pthread_mutex_lock(&pool->lock);
+    pool->used -= size;
+    if (pool->closed) {
+        free(block);
+    } else {
+        block->next_free = pool->free[block->size_class];
+        pool->free[block->size_class] = block;
+        pool->spare += size;
+    }
+    unlock_or_destroy(pool);
+}
+
+struct storage *storage_allocate(compiled_pool *pool, size_t size, struct error *err)
+{
+    bool possible = size <= class_size(CLASS_COUNT - 1);
+    struct storage *block = possible ? take_block(pool, class_of(size)) : NULL;
+    if (!block) {
+        error_set(err, ERR_LIMIT, "cannot allocate %s", format_size(size).text);
+        return NULL;
+    }
+    atomic_store_explicit(&block->references, 1, memory_order_relaxed);
+    return block;
+}
+
+struct storage *storage_adopt(compiled_value *value, struct storage *parent)
+{
+    if (!value->release)
+        return storage_ref(parent);
+    struct storage *storage = malloc(sizeof *storage);
+    *storage = (struct storage){
+        .references = 1,
+        .handle = value->handle,
+        .release = TAKE(value->release),
+        .parent = storage_ref(parent),
+    };
+    return storage;
+}
+
+struct storage *storage_ref(struct storage *storage)
+{
+    if (storage)
+        atomic_fetch_add_explicit(&storage->references, 1, memory_order_relaxed);
+    return storage;
+}
+
+void storage_unref(struct storage *storage)
+{
+    if (!storage || atomic_fetch_sub_explicit(&storage->references, 1, memory_order_acq_rel) > 1)
+        return;
+    if (storage->pool) {
+        return_block(storage);
+        return;
+    }
+    storage->release(storage->handle);
+    storage_unref(storage->parent);
+    free(storage);
+}
+
+struct hold {
+    struct storage *storage;
+    int64_t dimensions[]; /* the shape, then the strides */
+};
+
+static void release_hold(void *handle)
+{
+    struct hold *hold = handle;
+    storage_unref(hold->storage);
+    free(hold);
+}
+
+void value_hold(compiled_value *value, struct storage *storage)
+{
+    DLTensor *tensor = &value->tensor;
+    size_t size = tensor->ndim * sizeof(int64_t);
+    struct hold *hold = malloc(sizeof *hold + 2 * size);
+    hold->storage = storage_ref(storage);
+    tensor->shape = memcpy(hold->dimensions, tensor->shape, size);
+    tensor->strides = memcpy(hold->dimensions + tensor->ndim, tensor->strides, size);
+    value->handle = hold;
+    value->release = release_hold;
+}
+
+/* The handle of a value that the library lends is its storage. */
+compiled_value compiled_value_retain(const compiled_value *value)
+{
+    compiled_value kept = *value;
+    bool held = value->release == release_hold;
+    if (kept.kind == COMPILED_TENSOR)
+        value_hold(&kept, held ? ((struct hold *)value->handle)->storage : value->handle);
+    return kept;
+}
+
+void compiled_value_release(compiled_value *value)
+{
+    if (value->release)
+        value->release(value->handle);
+    *value = (compiled_value){ 0 };
+}
+
+struct exported {
+    DLManagedTensor managed;
+    compiled_value value;
+};
+
+static void delete_exported(DLManagedTensor *managed)
+{
+    struct exported *exported = managed->manager_ctx;
+    compiled_value_release(&exported->value);
+    free(exported);
+}
+
+DLManagedTensor *compiled_value_export(compiled_value *value)
+{
+    struct exported *exported = malloc(sizeof *exported);
+    *exported = (struct exported){ { value->tensor, exported, delete_exported }, *value };
+    *value = (compiled_value){ 0 };
+    return &exported->managed;
+}

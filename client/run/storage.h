@@ -1,0 +1,50 @@
+/* Counted references to memory, and the pool that recycles the library's own.
+ *
+ * A pool keeps freed blocks by size class and hands out the most recent first, which is the one
+ * most likely to be in the CPU's cache. It never holds more than twice the most that has been in
+ * use at once, and lives until its owner and its last block have let go. All is thread-safe. */
+#pragma once
+
+#include <compiled_run.h>
+#include <stdatomic.h>
+
+#include "shared/error.h"
+#include "shared/scope.h"
+
+#define AUTO_STORAGE CLEANUP(storage_release)
+
+enum {
+    STORAGE_ALIGNMENT = 64
+};
+
+struct storage {
+    atomic_size_t references;
+    char *data;
+
+    /* A block of a pool, */
+    compiled_pool *pool;
+    unsigned size_class;
+    struct storage *next_free;
+
+    /* or the host's memory, which may lie within `parent`. */
+    void *handle;
+    void (*release)(void *handle);
+    struct storage *parent;
+};
+
+struct storage *storage_allocate(compiled_pool *pool, size_t size, struct error *err);
+
+/* Takes over the value's duty to release, and a new reference to `parent`, which may be null. */
+struct storage *storage_adopt(compiled_value *value, struct storage *parent);
+
+/* These accept null. */
+struct storage *storage_ref(struct storage *storage);
+void storage_unref(struct storage *storage);
+
+static inline void storage_release(struct storage **storage)
+{
+    storage_unref(*storage);
+}
+
+/* Makes a borrowed tensor value own a copy of its shape and strides, and a reference. */
+void value_hold(compiled_value *value, struct storage *storage);

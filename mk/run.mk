@@ -1,0 +1,15 @@
+# CASES is a folder of graphs with eager's answers; see tests/cases/check_cases.c.
+
+CASES ?= ../shared/graphs
+
+.PHONY: check-cases bench-run
+
+check-cases: all $(BUILD)/tests/cases/check_cases
+	$(if $(wildcard $(CASES)/*/graph.txt),\
+	    $(BUILD)/tests/cases/check_cases $(dir $(wildcard $(CASES)/*/graph.txt)),\
+	    @echo "no cases in $(CASES)")
+
+BENCHMARKS += bench-run
+
+bench-run: all $(BUILD)/tests/bench/run_client
+	@$(BENCH_PYTHON) tests/bench/run.py

@@ -1,0 +1,36 @@
+#include "shared/cpu.h"
+
+#include <string.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+
+/* Not every compiler's builtin knows this one. */
+static bool has_f16c(void)
+{
+    unsigned eax, ebx, ecx, edx;
+    return __builtin_cpu_supports("avx") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) &&
+           (ecx & bit_F16C);
+}
+
+#define IS_SUPPORTED(name) (strcmp(feature, name) == 0 && __builtin_cpu_supports(name))
+
+bool cpu_has(const char *feature)
+{
+    return IS_SUPPORTED("sse2") || IS_SUPPORTED("avx") || IS_SUPPORTED("avx2") ||
+           IS_SUPPORTED("fma") || IS_SUPPORTED("bmi2") || IS_SUPPORTED("avx512f") ||
+           IS_SUPPORTED("avx512bw") || IS_SUPPORTED("avx512dq") || IS_SUPPORTED("avx512vl") ||
+           (strcmp(feature, "f16c") == 0 && has_f16c());
+}
+#elif defined(__aarch64__)
+bool cpu_has(const char *feature)
+{
+    return strcmp(feature, "asimd") == 0;
+}
+#else
+bool cpu_has(const char *feature)
+{
+    (void)feature;
+    return false;
+}
+#endif
