@@ -22,7 +22,7 @@ static const struct {
     { 0xaad7aaea, "PanFS" }, { 0x73757245, "Coda" },
 };
 
-const char *directory_network_type(uint32_t magic)
+static const char *network_type(uint32_t magic)
 {
     for (size_t i = 0; i < COUNT_OF(network_types); i++) {
         if (network_types[i].magic == magic)
@@ -36,7 +36,7 @@ static bool check_usable(const char *directory, struct error *err)
     struct statfs system;
     if (statfs(directory, &system) < 0 || access(directory, R_OK | W_OK | X_OK) < 0)
         return error_set_errno(err, "cannot write to %s", directory);
-    const char *network = directory_network_type((uint32_t)system.f_type);
+    const char *network = network_type((uint32_t)system.f_type);
     return !network ||
            error_set(err, ERR_USAGE,
                      "%s is on a network file system (%s), where the cache would not be safe; "

@@ -10,9 +10,6 @@
  * system, in a message that names the setting to change. */
 bool directory_prepare(const char *directory, struct error *err);
 
-/* The name of the network file system with this statfs type, or null for a local one. */
-const char *directory_network_type(uint32_t magic);
-
 /* A descriptor that holds flock's `operation` on the directory until it is closed, or -1. */
 int directory_lock(const char *directory, int operation);
 
