@@ -97,3 +97,6 @@ extern const struct cli_command ping_command;
 extern const struct cli_command quiesce_command;
 extern const struct cli_command wake_command;
 extern const struct cli_command shutdown_command;
+extern const struct cli_command cache_command;
+extern const struct cli_command why_command;
+extern const struct cli_command doctor_command;

@@ -24,6 +24,9 @@ static const struct cli_command *const commands[] = {
     &quiesce_command,
     &wake_command,
     &shutdown_command,
+    &cache_command,
+    &why_command,
+    &doctor_command,
     // clang-format on
 };
 

@@ -218,7 +218,7 @@ static void forget_old_jobs(const struct cache *cache, struct session *session)
 static void write_count(void *name, void *amount, void *session)
 {
     SQL_RUN(session,
-            "INSERT INTO counter VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = value + ?2",
+            "INSERT INTO counter VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = value + ?2",
             sql_text(name), sql_integer(*(const int64_t *)amount));
 }
 

@@ -77,10 +77,9 @@ json_t *cache_stats(struct cache *cache, struct error *err)
         return NULL;
     g_autofree char *directory = g_utf8_make_valid(cache->directory, -1);
     json_int_t disk_use = directory_summarize(cache->directory).disk_use;
-    struct session *session = database_write(cache->database);
-    json_t *kinds = SQL_OBJECTS(session, "SELECT kind, count(*) AS entries, sum(size) AS size "
-                                         "FROM entry GROUP BY kind");
-    json_int_t entries = SQL_INTEGER(session, "SELECT count(*) FROM entry");
+    struct session *session = database_read(cache->database);
+    json_t *kinds = SQL_OBJECTS(session, "SELECT * FROM tally WHERE entries > 0");
+    json_int_t entries = SQL_INTEGER(session, "SELECT sum(entries) FROM tally");
     json_t *report = json_pack("{ss si sI sI sI so so}", "directory", directory, "schema",
                                SCHEMA_VERSION, "entries", entries, "size", disk_use, "size_limit",
                                (json_int_t)cache->size_limit, "kinds", kinds, "counters", counters);
@@ -95,7 +94,7 @@ json_t *cache_list(struct cache *cache, struct error *err)
                                   "SELECT key, kind, label, size, cost_us, hits, used_us "
                                   "FROM entry ORDER BY used_us DESC LIMIT ?",
                                   sql_integer(MAX_LISTED));
-    json_int_t total = SQL_INTEGER(session, "SELECT count(*) FROM entry");
+    json_int_t total = SQL_INTEGER(session, "SELECT sum(entries) FROM tally");
     return session_report(session, json_pack("{so sI}", "entries", entries, "total", total), err);
 }
 

@@ -13,6 +13,20 @@ CREATE TABLE entry (
 CREATE INDEX entry_by_key ON entry (key);
 CREATE INDEX entry_by_use ON entry (used_us);
 
+-- Totals, so that a status report need not read every entry.
+CREATE TABLE tally (
+    kind TEXT PRIMARY KEY,
+    entries INTEGER NOT NULL,
+    size INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TRIGGER tally_insert AFTER INSERT ON entry BEGIN
+    INSERT INTO tally VALUES (new.kind, 1, new.size)
+    ON CONFLICT (kind) DO UPDATE SET entries = entries + 1, size = size + new.size;
+END;
+CREATE TRIGGER tally_delete AFTER DELETE ON entry BEGIN
+    UPDATE tally SET entries = entries - 1, size = size - old.size WHERE kind = old.kind;
+END;
+
 -- Apart from `entry`, so that recording a hit rewrites a short row.
 CREATE TABLE body (
     id INTEGER PRIMARY KEY REFERENCES entry ON DELETE CASCADE,
