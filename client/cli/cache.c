@@ -66,12 +66,11 @@ static void print_recent(const json_t *report)
     struct cli_table *table = cli_table_new(">AGO\tKEY\tKIND\tRESULT\t>TOOK\tLABEL");
     for (size_t i = 0; i < json_array_size(jobs); i++) {
         const json_t *job = json_array_get(jobs, i);
-        cli_table_row(table, "%s\t%.*s\t%s\t%s\t%s\t%s",
-                      format_age(cli_number(job, "ended_us")).text, SHORT_KEY_LENGTH,
-                      cli_string(job, "key"), cli_string(job, "kind"),
-                      cli_string(job, json_object_get(job, "error") ? "status" : "source"),
-                      format_duration(cli_number(job, "elapsed_us")).text,
-                      cli_string(job, "label"));
+        cli_table_row(
+            table, "%s\t%.*s\t%s\t%s\t%s\t%s", format_age(cli_number(job, "ended_us")).text,
+            SHORT_KEY_LENGTH, cli_string(job, "key"), cli_string(job, "kind"),
+            cli_string(job, json_object_get(job, "error") ? "status" : "source"),
+            format_duration(cli_number(job, "elapsed_us")).text, cli_string(job, "label"));
     }
     cli_table_print(table);
 }

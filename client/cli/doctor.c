@@ -109,11 +109,20 @@ static const struct trial {
     enum verdict if_failed;
     compiled_kernel kernel;
 } trials[] = {
-    { "C", PROBLEM, { .language = COMPILED_C, .compiler = "cc",
+    { "C",
+      PROBLEM,
+      { .language = COMPILED_C,
+        .compiler = "cc",
         .source = "#include <stdlib.h>\nint answer(void) { return abs(-42); }\n" } },
-    { "C++", NOTE, { .language = COMPILED_CXX, .compiler = "c++",
+    { "C++",
+      NOTE,
+      { .language = COMPILED_CXX,
+        .compiler = "c++",
         .source = "#include <cstdlib>\nextern \"C\" int answer() { return std::abs(-42); }\n" } },
-    { "CUDA", NOTE, { .language = COMPILED_CUDA, .architecture = "sm_80",
+    { "CUDA",
+      NOTE,
+      { .language = COMPILED_CUDA,
+        .architecture = "sm_80",
         .source = "__global__ void answer(int *out) { *out = 42; }\n" } },
 };
 

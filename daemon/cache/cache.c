@@ -245,7 +245,8 @@ static void insert_attachment(const struct cache *cache, struct session *session
                               const struct deposit *deposit)
 {
     /* Ids start again in a replaced database, and a path must never name other files. */
-    AUTO_FREE char *name = path_printf("%.16s-%08x", deposit->key.text, g_random_int());
+    AUTO_FREE char *name =
+        path_printf("%.16s-%" G_GINT64_FORMAT, deposit->key.text, g_get_real_time());
     AUTO_FREE char *path = path_printf("%s/%s", cache->attachments, name);
     if (!SQL_ROW(session, "INSERT INTO attachment VALUES (?, ?, ?, ?) RETURNING id",
                  sql_integer(id), sql_text(name), sql_integer(deposit->attachment.disk_use),

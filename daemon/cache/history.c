@@ -217,9 +217,10 @@ static void forget_old_jobs(const struct cache *cache, struct session *session)
 
 static void write_count(void *name, void *amount, void *session)
 {
-    SQL_RUN(session,
-            "INSERT INTO counter VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = value + ?2",
-            sql_text(name), sql_integer(*(const int64_t *)amount));
+    SQL_RUN(
+        session,
+        "INSERT INTO counter VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = value + ?2",
+        sql_text(name), sql_integer(*(const int64_t *)amount));
 }
 
 static void write_use(void *element, void *unused, void *session)

@@ -35,7 +35,8 @@ static void a_key_holds_the_build_id(void **state)
 
     struct key *key = sandbox_own(box, key_new("test"), (GDestroyNotify)key_free);
     size_t size;
-    const char *value = g_bytes_get_data(g_array_index(key->parts, struct key_part, 1).value, &size);
+    const char *value =
+        g_bytes_get_data(g_array_index(key->parts, struct key_part, 1).value, &size);
     assert_non_null(g_strstr_len(value, size, id));
 }
 
@@ -173,7 +174,8 @@ static void a_hundred_thousand_entries_are_never_scanned(void **state)
     assert_false(hits(cache, 2));
     assert_null(cache_find(cache, "absent", NULL));
     cache_rest(cache);
-    assert_int_equal(counter(cache, "evictions") + number_in(cache_stats(cache, NULL), "entries"), 100001);
+    assert_int_equal(counter(cache, "evictions") + number_in(cache_stats(cache, NULL), "entries"),
+                     100001);
     assert_true(counter(cache, "evictions") > 0);
     assert_in_range(process_number(getpid(), "io", "rchar:") - before, 0, 4 * MEGABYTE);
 }

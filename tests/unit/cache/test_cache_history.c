@@ -86,8 +86,9 @@ static void long_and_binary_values_are_cut_to_the_point(void **state)
 {
     struct scene *scene = *state;
     g_autofree char *padding = g_strnfill(100000, '_');
-    const char *shown = changes(scene, "graph", sandbox_printf(scene->box, "%s[4, 8]%s", padding, padding),
-                                sandbox_printf(scene->box, "%s[4, 16]%s", padding, padding));
+    const char *shown =
+        changes(scene, "graph", sandbox_printf(scene->box, "%s[4, 8]%s", padding, padding),
+                sandbox_printf(scene->box, "%s[4, 16]%s", padding, padding));
     assert_contains(shown, "[4, 8]");
     assert_contains(shown, "[4, 16]");
     assert_true(strlen(shown) < 500);
