@@ -24,6 +24,9 @@ def main() -> None:
     inputs = {"x": torch.randn(8, 64), "scale": torch.rand(64), "weight": torch.randn(64, 16) / 8}
     with preserve_node_meta():
         exported = torch.export.export(Mlp(), tuple(inputs.values()))
+    for node in exported.graph.nodes:
+        annotations = node.meta.get("custom", {})
+        node.meta["custom"] = {key: annotations[key] for key in annotations if key[0] != "_"}
     text = exported.graph_module.print_readable(print_output=False)
     Path("mlp.txt").write_text(text.replace(str(Path.cwd()), "examples").rstrip() + "\n")
     save_file(inputs, "mlp.safetensors")

@@ -4,6 +4,9 @@
 #include "client/cli/graph_input.h"
 #include "shared/units.h"
 
+/* torch.export puts these on every node. */
+#define PYTORCH_OWN_KEYS "_torchdynamo_"
+
 struct cost {
     double calls, microseconds, bytes;
 };
@@ -74,13 +77,17 @@ static void charge_annotations(json_t *totals, const struct artifact *artifact, 
     const Pb__Step *step = artifact->plan->steps[index];
     for (size_t i = 0; i < step->n_origins; i++) {
         AUTO_JSON json_t *all = account_annotations(artifact, step->origins[i]);
-        if (json_object_size(all) == 0)
-            charge(totals, "(none)", cost, share / step->n_origins);
+        bool charged = false;
         for (void *it = json_object_iter(all); it; it = json_object_iter_next(all, it)) {
             g_autofree char *name =
                 annotation_text(json_object_iter_key(it), json_object_iter_value(it));
-            charge(totals, name, cost, share / step->n_origins);
+            if (!g_str_has_prefix(name, PYTORCH_OWN_KEYS)) {
+                charge(totals, name, cost, share / step->n_origins);
+                charged = true;
+            }
         }
+        if (!charged)
+            charge(totals, "(none)", cost, share / step->n_origins);
     }
 }
 

@@ -212,8 +212,8 @@ static bool dispatch(struct host_call *hc, struct error *err)
     if (form && !(host->call && host->calls_products))
         return matmul_run(form, &code->blas, hc->frame->pool, &hc->call, err);
     if (!host->call)
-        return error_set(err, ERR_INPUT, "%s is a host op, and no callback is registered to run it",
-                         hc->host->target);
+        return error_set(err, ERR_INPUT,
+                         "it is a host op, and no callback is registered to run it");
     clear_for_host(err);
     return host->call(host->context, &hc->call, public_error(err)) || host_failed(err, "callback");
 }

@@ -117,6 +117,8 @@ function colourBy(key) {
 
 function offerKeys() {
   const keys = [...new Set(nodes.flatMap((node) => Object.keys(node.annotations)))];
+  // PyTorch's own annotations start with an underscore, and come last.
+  keys.sort((a, b) => a.startsWith("_") - b.startsWith("_"));
   const menu = element("key");
   for (const key of keys) add(menu, "option", key);
   menu.closest("p").hidden = keys.length === 0;
