@@ -60,6 +60,16 @@ static void release_list(void *list)
     g_ptr_array_unref(list);
 }
 
+static void release_array(void *array)
+{
+    g_array_unref(array);
+}
+
+GArray *arena_array(struct arena *arena, size_t element_size)
+{
+    return arena_own(arena, g_array_new(false, false, element_size), release_array);
+}
+
 GPtrArray *arena_list(struct arena *arena)
 {
     return arena_own(arena, g_ptr_array_new(), release_list);

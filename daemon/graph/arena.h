@@ -24,6 +24,7 @@ void *arena_own(struct arena *arena, void *object, GDestroyNotify release);
 /* Containers that the arena frees. */
 GHashTable *arena_table(struct arena *arena, GHashFunc hash, GEqualFunc equal);
 GPtrArray *arena_list(struct arena *arena);
+GArray *arena_array(struct arena *arena, size_t element_size);
 
 static inline void arena_release(struct arena **arena)
 {

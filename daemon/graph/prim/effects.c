@@ -144,6 +144,19 @@ void prim_host(struct program *program, const char *target, const struct port *a
     call->results = copy_ports(program, results, call->result_count);
 }
 
+bool host_binds_symbols(const struct host_call *call)
+{
+    for (const struct port *port = call->results; port < call->results + call->result_count;
+         port++) {
+        if (port->kind != PORT_TENSOR && port->kind != PORT_NONE)
+            return true;
+        for (size_t d = 0; port->value && d < port->value->rank; d++)
+            if (port->value->shape[d]->unbacked || port->value->layout.strides[d]->unbacked)
+                return true;
+    }
+    return false;
+}
+
 void prim_item(struct program *program, struct prim *value, const struct size *symbol)
 {
     program_append(program,

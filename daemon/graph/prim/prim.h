@@ -96,6 +96,9 @@ struct host_call {
     bool pure; /* may be dropped if no result is used */
 };
 
+/* Whether the call gives numbers or sizes that later steps may depend on. */
+bool host_binds_symbols(const struct host_call *call);
+
 /* The op that combines two elements; not for COMBINE_REPLACE. */
 enum scalar_op combine_op(enum combine combine, enum dtype dtype);
 
@@ -182,6 +185,9 @@ static inline struct shape prim_shape(const struct prim *prim)
 }
 
 const struct size *prim_numel(const struct program *program, const struct prim *prim);
+
+/* A scalar op such as x * x computes its operand once. */
+bool prim_repeats_operand(const struct prim *prim, size_t i);
 
 static inline bool prim_is_memory(const struct prim *prim)
 {

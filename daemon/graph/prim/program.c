@@ -78,6 +78,14 @@ const struct size *prim_numel(const struct program *program, const struct prim *
     return size_product(program->graph->sizes, prim->shape, prim->rank);
 }
 
+bool prim_repeats_operand(const struct prim *prim, size_t i)
+{
+    for (size_t earlier = 0; prim->kind == PRIM_SCALAR && earlier < i; earlier++)
+        if (prim->operands[earlier] == prim->operands[i])
+            return true;
+    return false;
+}
+
 static void add_origin(struct program *program, struct prim *prim, uint32_t node)
 {
     size_t count = 0;

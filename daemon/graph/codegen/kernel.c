@@ -1,0 +1,375 @@
+/* The loops of a kernel. Each expression is written in the outermost loop that can compute it. */
+#include "daemon/graph/codegen/writer.h"
+#include "daemon/graph/passes/fusion/choices.h"
+#include "daemon/graph/passes/fusion/index.h"
+
+enum {
+    NO_PASS = -1
+};
+
+/* Where in the nest the writer stands. */
+struct place {
+    axis_set open;
+    size_t stage;
+    int pass;
+    bool in_item;
+};
+
+static bool is_ready(const struct nest *nest, const struct expr *expr, struct place place)
+{
+    const struct role *role = &nest->roles[expr->id];
+    if (expr->kind == EXPR_REDUCE || (expr->axes & nest->axes & ~place.open) ||
+        (expr_is_statement(expr) && !place.in_item))
+        return false;
+    if (expr->axes & nest->reduced)
+        return place.pass != NO_PASS && (role->passes >> place.pass & 1);
+    return role->stage <= place.stage;
+}
+
+static const char *stem(const struct expr *expr)
+{
+    static const char *const stems[] = {
+        [EXPR_QUOTIENT] = "quotient", [EXPR_REMAINDER] = "remainder", [EXPR_INDEX] = "index",
+        [EXPR_NEGATIVE] = "before",   [EXPR_LOAD] = "load",           [EXPR_CONVERT] = "convert",
+        [EXPR_NARROW] = "narrow",     [EXPR_BITCAST] = "bits",
+    };
+    return expr->kind == EXPR_SCALAR ? scalar_def(expr->op)->name : stems[expr->kind];
+}
+
+static const struct size *steps_in_a_pass(const struct nest *nest)
+{
+    const struct size *steps = size_constant(nest->body->sizes, 1);
+    for (size_t i = nest->outer_count; i < nest->count; i++)
+        steps = size_mul(steps, nest_trip_count(nest, nest->order[i]));
+    return steps;
+}
+
+static void write_value(struct writer *writer, const struct expr *expr, int pass)
+{
+    const struct role *role = role_of(writer, expr);
+    const char *type = type_name(writer, expr->type, role->varies);
+    const char **cache = &writer->stashes[expr->id];
+    bool recalled = role->cached && first_pass(role) != (size_t)pass;
+    const char *code = recalled ? format(writer, "%s[step]", *cache) : value_code(writer, expr);
+    const char *name = writer->names[expr->id] = new_name(writer, stem(expr));
+    write_line(writer, expr, "const %s %s = %s;", type, name, code);
+    if (!role->cached || recalled)
+        return;
+
+    int64_t bytes = (int64_t)writer->nest->lanes * MAX(dtype_def(expr->type)->size, 4);
+    *cache =
+        reserve_scratch(writer, "row", type, size_mul_int(steps_in_a_pass(writer->nest), bytes));
+    write_line(writer, expr, "%s[step] = %s;", *cache, name);
+}
+
+static void write_check(struct writer *writer, const struct expr *check)
+{
+    bool vector = role_of(writer, check)->varies;
+    const char *failed = operand_code(writer, check->operands[0], vector);
+    const char *tail = tail_mask_code(writer);
+    if (vector)
+        failed = format(writer, "any_%s(%s%s%s)", type_name(writer, DTYPE_BOOL, true), failed,
+                        tail ? " & " : "", tail ? tail : "");
+    g_ptr_array_add(writer->code->faults, (gpointer)check);
+    write_line(writer, check, "if (%s)", failed);
+    write_line(writer, check, "    return %u;", writer->code->faults->len);
+}
+
+/* The loop in whose registers a partial reduction runs before it goes to memory, if any. */
+static axis_set partial_loop(const struct nest *nest, const struct expr *partial)
+{
+    size_t innermost = nest->order[nest->count - 1];
+    return nest->blocks[innermost] == 1 ? 0 : axis_bit(innermost) & ~index_axes(partial->index);
+}
+
+static void write_partial(struct writer *writer, const struct expr *partial)
+{
+    axis_set loop = partial_loop(writer->nest, partial);
+    if (!loop)
+        start_accumulator(writer, partial, 0);
+    accumulate(writer, partial, loop);
+    if (!loop)
+        finish_accumulator(writer, partial, 0);
+}
+
+static void write_expr(struct writer *writer, const struct expr *expr, int pass)
+{
+    bool vector = role_of(writer, expr)->varies;
+    switch (expr->kind) {
+    case EXPR_AXIS:
+    case EXPR_INDIRECT:
+    case EXPR_CONSTANT:
+    case EXPR_NUMBER:
+        break;
+    case EXPR_SCAN:
+        accumulate(writer, expr, writer->nest->reduced);
+        writer->names[expr->id] = writer->stashes[expr->id];
+        break;
+    case EXPR_STORE:
+        write_store(writer, expr, operand_code(writer, expr->operands[0], vector), vector);
+        break;
+    case EXPR_UPDATE:
+        write_update(writer, expr, operand_code(writer, expr->operands[0], vector), vector);
+        break;
+    case EXPR_PARTIAL:
+        write_partial(writer, expr);
+        break;
+    case EXPR_CHECK:
+        write_check(writer, expr);
+        break;
+    default:
+        write_value(writer, expr, pass);
+    }
+}
+
+/* Writes what can be computed at `place` but could not at `before`. */
+static void write_ready(struct writer *writer, struct place place, const struct place *before)
+{
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, writer->nest) {
+        if (is_ready(writer->nest, expr, place) &&
+            !(before && is_ready(writer->nest, expr, *before)))
+            write_expr(writer, expr, place.pass);
+    }
+}
+
+static void open_loop(struct writer *writer, size_t axis)
+{
+    const struct nest *nest = writer->nest;
+    const char *name = writer->axis_names[axis];
+    const char *stop = block_stop(writer, axis);
+    bool vector = axis == nest->vector_axis;
+    open_block(writer,
+               format(writer, "for (i64 %s = %s; %s < %s; %s%s)", name, block_start(writer, axis),
+                      name, stop, name, vector ? format(writer, " += %zu", nest->lanes) : "++"));
+    if (vector && nest->has_tail)
+        write_line(writer, NULL, "const i64 count = min_i64(%s - %s, %zu);", stop, name,
+                   nest->lanes);
+}
+
+typedef void accumulator_action(struct writer *writer, const struct expr *expr, axis_set axes);
+
+static bool runs_in_pass(const struct writer *writer, const struct expr *expr, int pass)
+{
+    return pass == NO_PASS || role_of(writer, expr)->stage - (expr->kind == EXPR_REDUCE) == pass;
+}
+
+static void for_each_of_kind(struct writer *writer, enum expr_kind kind, int pass,
+                             accumulator_action *act)
+{
+    const struct nest *nest = writer->nest;
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (expr->kind != kind || !runs_in_pass(writer, expr, pass))
+            continue;
+        axis_set axes = kind == EXPR_PARTIAL ? partial_loop(nest, expr) : nest->reduced;
+        if (axes)
+            act(writer, expr, axes);
+    }
+}
+
+static bool uses_cache(const struct nest *nest, int pass)
+{
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (nest->roles[expr->id].cached && (nest->roles[expr->id].passes >> pass & 1))
+            return true;
+    }
+    return false;
+}
+
+static void write_loops(struct writer *writer, size_t position, struct place place);
+
+static void write_passes(struct writer *writer, struct place place)
+{
+    for (int pass = 0; pass < (int)writer->nest->pass_count; pass++) {
+        for_each_of_kind(writer, EXPR_REDUCE, pass, start_accumulator);
+        for_each_of_kind(writer, EXPR_SCAN, pass, start_accumulator);
+        if (uses_cache(writer->nest, pass))
+            write_line(writer, NULL, "%sstep = 0;", writer->has_step ? "" : "i64 ");
+        writer->has_step |= uses_cache(writer->nest, pass);
+
+        struct place inside = place;
+        inside.pass = pass;
+        write_loops(writer, writer->nest->outer_count, inside);
+        for_each_of_kind(writer, EXPR_REDUCE, pass, finish_accumulator);
+
+        struct place before = place;
+        place.stage++;
+        write_ready(writer, place, &before);
+    }
+}
+
+static void write_loops(struct writer *writer, size_t position, struct place place)
+{
+    const struct nest *nest = writer->nest;
+    if (position == nest->outer_count && place.pass == NO_PASS) {
+        write_passes(writer, place);
+        return;
+    }
+    if (position == nest->count) {
+        for_each_of_kind(writer, EXPR_REDUCE, place.pass, accumulate);
+        if (uses_cache(nest, place.pass))
+            write_line(writer, NULL, "step++;");
+        return;
+    }
+    size_t axis = nest->order[position];
+    if (nest->blocks[axis] == 1) {
+        write_loops(writer, position + 1, place);
+        return;
+    }
+
+    bool innermost = position + 1 == nest->count;
+    if (innermost)
+        for_each_of_kind(writer, EXPR_PARTIAL, place.pass, start_accumulator);
+    open_loop(writer, axis);
+    struct place inside = place;
+    inside.open |= axis_bit(axis);
+    write_ready(writer, inside, &place);
+    write_loops(writer, position + 1, inside);
+    close_block(writer);
+    if (innermost)
+        for_each_of_kind(writer, EXPR_PARTIAL, place.pass, finish_accumulator);
+}
+
+/* Finds the item's block of each axis. Returns the axes that this fixes. */
+static axis_set write_item(struct writer *writer)
+{
+    const struct nest *nest = writer->nest;
+    const struct size *total = nest_item_count(nest);
+    const struct size *inner = size_constant(nest->body->sizes, 1);
+    axis_set fixed = 0;
+    for (size_t i = nest->outer_count; i-- > 0;) {
+        size_t axis = nest->order[i];
+        int64_t block = nest->blocks[axis];
+        if (block == WHOLE_AXIS)
+            continue;
+        const char *number =
+            size_is(inner, 1) ? "item" : format(writer, "item / %s", size_code(writer, inner));
+        inner = size_mul(inner, nest_block_count(nest, axis));
+        if (inner != total)
+            number =
+                format(writer, "%s %% %s", number, size_code(writer, nest_block_count(nest, axis)));
+        if (block == 1) {
+            write_line(writer, NULL, "const i64 %s = %s;", writer->axis_names[axis], number);
+            fixed |= axis_bit(axis);
+            continue;
+        }
+        const char *start = block_start(writer, axis);
+        write_line(writer, NULL, "const i64 %s = %s * %d;", start, number, (int)block);
+        write_line(writer, NULL, "const i64 %s = min_i64(%s + %d, %s);", block_stop(writer, axis),
+                   start, (int)block, size_code(writer, nest->extents[axis]));
+    }
+    return fixed;
+}
+
+/* With partial reductions, the caller's items are the parts, and each takes a share of ours. */
+static void open_item_loop(struct writer *writer)
+{
+    const struct nest *nest = writer->nest;
+    if (!nest->parts) {
+        open_block(writer, "for (i64 item = begin; item < end; item++)");
+        return;
+    }
+    open_block(writer, "for (i64 part = begin; part < end; part++)");
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (expr->kind == EXPR_PARTIAL)
+            clear_part(writer, expr);
+    }
+    const char *items = size_code(writer, nest_item_count(nest));
+    const char *parts = size_code(writer, nest->parts);
+    write_line(writer, NULL, "const i64 last = (part + 1) * %s / %s;", items, parts);
+    open_block(writer, format(writer, "for (i64 item = part * %s / %s; item < last; item++)", items,
+                              parts));
+}
+
+static void write_statements(struct writer *writer)
+{
+    struct place outside = { .pass = NO_PASS };
+    write_ready(writer, outside, NULL);
+    open_item_loop(writer);
+
+    struct place place = { .open = write_item(writer), .pass = NO_PASS, .in_item = true };
+    write_tiles(writer, EXPR_LOAD);
+    write_ready(writer, place, &outside);
+    write_loops(writer, 0, place);
+    write_tiles(writer, EXPR_STORE);
+    while (writer->depth > 0)
+        close_block(writer);
+    write_line(writer, NULL, "return 0;");
+}
+
+static void declare_pointers(struct writer *writer, bool written, size_t slot)
+{
+    for (size_t i = 0; i < writer->pointers->len; i++) {
+        const struct pointer *pointer = writer->pointers->pdata[i];
+        if (pointer->written != written)
+            continue;
+        const char *type =
+            format(writer, "%s%s", written ? "" : "const ",
+                   element_name(writer, element_type(pointer->memory->dtype), false));
+        if (size_is(pointer->shift, 0)) {
+            write_line(writer, NULL, "%s *const %s = data[%zu];", type, pointer->name, slot++);
+            continue;
+        }
+        write_line(writer, NULL, "%s *const %s = (%s *)data[%zu] + scalars[%u];", type,
+                   pointer->name, type, slot++, writer->code->scalars->len);
+        struct kernel_scalar shift = { .size = pointer->shift };
+        g_array_append_val(writer->code->scalars, shift);
+    }
+}
+
+/* What the statements have turned out to need goes before them. */
+static void prepend_declarations(struct writer *writer)
+{
+    struct kernel_code *code = writer->code;
+    g_autoptr(GString) statements = g_steal_pointer(&writer->text);
+    size_t statement_count = code->line_count;
+    size_t scalar_count = code->scalars->len;
+
+    writer->text = g_string_new(NULL);
+    declare_pointers(writer, false, 0);
+    declare_pointers(writer, true, code->reads->len);
+    for (size_t i = 0; i < scalar_count; i++)
+        write_line(writer, NULL, "const i64 n%zu = scalars[%zu];", i, i);
+    for (size_t i = 0; i < writer->scratch->len; i++)
+        write_line(writer, NULL, "%s", (const char *)writer->scratch->pdata[i]);
+
+    for (size_t i = 0; i < code->lines->len; i++)
+        g_array_index(code->lines, struct kernel_line, i).line +=
+            code->line_count - statement_count;
+    g_string_append(writer->text, statements->str);
+    code->text = arena_own(writer->arena, g_string_free(writer->text, false), g_free);
+}
+
+const struct kernel_code *write_kernel(const struct nest *nest)
+{
+    struct arena *arena = nest->body->arena;
+    struct kernel_code *code = ARENA_NEW(arena, struct kernel_code, 1);
+    *code = (struct kernel_code){
+        .reads = arena_list(arena),
+        .writes = arena_list(arena),
+        .scalars = arena_array(arena, sizeof(struct kernel_scalar)),
+        .lines = arena_array(arena, sizeof(struct kernel_line)),
+        .faults = arena_list(arena),
+        .items = nest->parts ? nest->parts : nest_item_count(nest),
+        .work = nest_work(nest),
+        .scratch = size_constant(nest->body->sizes, 0),
+    };
+    struct writer writer = {
+        .nest = nest,
+        .arena = arena,
+        .code = code,
+        .text = g_string_new(NULL),
+        .pointers = arena_list(arena),
+        .scratch = arena_list(arena),
+        .names = ARENA_NEW(arena, const char *, nest->body->exprs->len),
+        .stashes = ARENA_NEW(arena, const char *, nest->body->exprs->len),
+    };
+    for (size_t i = 0; i < nest->count; i++)
+        writer.axis_names[nest->order[i]] = format(&writer, "at%zu", i);
+    write_statements(&writer);
+    prepend_declarations(&writer);
+    return code;
+}

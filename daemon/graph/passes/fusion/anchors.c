@@ -1,0 +1,266 @@
+#include "daemon/graph/passes/fusion/anchors.h"
+
+#include <math.h>
+
+#include "daemon/graph/prim/layout.h"
+
+enum {
+    CHEAP_COST = 8,        /* of a value that is computed again rather than kept */
+    MAX_TREE = 200,        /* prims in one task */
+    MAX_INLINE_PIECES = 4, /* of a concatenation that is computed by selecting a piece... */
+    MAX_INLINE_COST = 40,  /* ...which costs as much as all of them together */
+    ROUNDING_COST = 4,
+};
+
+/* How a prim is used, and what it takes to compute one element from anchors and inputs. */
+struct usage {
+    uint32_t users;
+    double visits; /* how often each element would be computed, broadcasts aside */
+    bool broadcast;
+    bool claimed; /* its memory already serves a store, or belongs to the caller */
+    size_t cost;
+    size_t weight;
+    size_t bytes;
+};
+
+struct analysis {
+    const struct program *program;
+    struct prim *const *prims;
+    struct fact *facts;
+    struct usage *usage;
+};
+
+const struct prim *base_in_memory(const struct fact *facts, const struct prim *prim)
+{
+    prim = prim->layout.base;
+    while (facts[prim->id].adopted)
+        prim = prim->operands[0]->layout.base;
+    return prim;
+}
+
+static void require_memory(struct analysis *analysis, const struct prim *value)
+{
+    const struct prim *base = value->layout.base;
+    analysis->facts[base->id].stored = true;
+    analysis->facts[base->id].anchor |= !prim_is_memory(base);
+}
+
+static void require_outputs(struct analysis *analysis, const struct port *ports, size_t count)
+{
+    for (const struct port *port = ports; port < ports + count; port++) {
+        if (port->kind == PORT_LIST)
+            require_outputs(analysis, port->items, port->count);
+        if (port->kind != PORT_TENSOR && port->kind != PORT_REAL)
+            continue;
+        const struct prim *base = port->value->layout.base;
+        analysis->facts[port->value->id].live = true;
+        analysis->usage[base->id].claimed = true;
+        analysis->usage[base->id].users += base->kind != PRIM_INPUT;
+        require_memory(analysis, port->value);
+    }
+}
+
+static bool must_run(const struct prim *prim)
+{
+    return prim->kind == PRIM_HOST ? !prim->call->pure || host_binds_symbols(prim->call)
+                                   : prim->kind > PRIM_HOST;
+}
+
+static double fraction(const struct program *program, const struct prim *part,
+                       const struct prim *whole)
+{
+    return size_estimate(prim_numel(program, part)) /
+           fmax(size_estimate(prim_numel(program, whole)), 1);
+}
+
+/* What another region computes reaches this one through memory. */
+static void separate_regions(struct analysis *analysis, const struct prim *user,
+                             const struct prim *operand)
+{
+    if (operand->region == user->region)
+        return;
+    operand = operand->layout.base;
+    if (!prim_is_leaf(operand) && !prim_is_memory(operand))
+        analysis->facts[operand->id].anchor = true;
+}
+
+static void count_use(struct analysis *analysis, const struct prim *user, size_t i)
+{
+    const struct prim *operand = user->operands[i];
+    const struct usage *from = &analysis->usage[user->id];
+    struct usage *usage = &analysis->usage[operand->id];
+    analysis->facts[operand->id].live = true;
+    usage->users++;
+    if (prim_is_memory(user) && user->kind != PRIM_STORE)
+        return;
+    if (user->kind == PRIM_NUMBER)
+        return;
+    if (user->kind == PRIM_HOST || user->kind == PRIM_ITEM) {
+        require_memory(analysis, operand);
+        return;
+    }
+    separate_regions(analysis, user, operand);
+
+    bool transparent = prim_is_view(user) && !analysis->facts[user->id].anchor;
+    bool samples = user->kind == PRIM_SLICE || (user->kind == PRIM_GATHER && i == 0);
+    usage->visits += (transparent ? from->visits : 1) *
+                     (samples ? fraction(analysis->program, user, operand) : 1);
+    usage->broadcast |= user->kind == PRIM_EXPAND || (transparent && from->broadcast);
+}
+
+static void count_uses(struct analysis *analysis)
+{
+    const struct program *program = analysis->program;
+    require_outputs(analysis, (const struct port *)program->outputs->data, program->outputs->len);
+    for (size_t id = program->prims->len; id-- > 0;) {
+        const struct prim *prim = analysis->prims[id];
+        struct fact *fact = &analysis->facts[id];
+        fact->memory = prim;
+
+        /* A result that nothing reads may still give a size. An input's aliases count as users. */
+        fact->live |= must_run(prim) || prim->kind == PRIM_INPUT ||
+                      (prim->kind == PRIM_RESULT && host_binds_symbols(prim->operands[0]->call));
+        for (size_t i = 0; fact->live && i < prim->operand_count; i++)
+            if (!prim_repeats_operand(prim, i))
+                count_use(analysis, prim, i);
+    }
+}
+
+/* A scatter into an input that nothing else reads changes just the elements that it names. */
+static void write_back_in_place(struct analysis *analysis, const struct prim *write_back)
+{
+    const struct prim *input = write_back->operands[0];
+    const struct prim *store = write_back->operands[1];
+    const struct prim *scatter = store->operands[0];
+    if (input->kind != PRIM_INPUT || input->operand_count > 0 || scatter->kind != PRIM_SCATTER ||
+        scatter->operands[0] != input || analysis->usage[input->id].users != 2 ||
+        analysis->usage[store->id].users != 1 ||
+        !layout_has_strides(scatter, input->layout.strides))
+        return;
+    analysis->facts[write_back->id].in_place = true;
+    analysis->facts[store->id].live = false;
+    analysis->facts[scatter->id].in_place = true;
+    analysis->facts[scatter->id].memory = input;
+    analysis->usage[scatter->id].claimed = true;
+}
+
+/* So does one into a value that has no other user. */
+static void scatter_in_place(struct analysis *analysis, const struct prim *scatter)
+{
+    const struct prim *base = scatter->operands[0];
+    if (base->kind != PRIM_SCATTER || analysis->usage[base->id].users != 1 ||
+        base->region != scatter->region || !layout_has_strides(scatter, base->layout.strides))
+        return;
+    analysis->facts[scatter->id].in_place = true;
+    analysis->facts[scatter->id].memory = analysis->facts[base->id].memory;
+}
+
+static bool covers_base(const struct prim *value)
+{
+    while (value->layout.base != value && value->kind != PRIM_EXPAND && value->kind != PRIM_SLICE &&
+           value->kind != PRIM_STRIDED)
+        value = value->operands[0];
+    return value->layout.base == value;
+}
+
+static void place_store(struct analysis *analysis, const struct prim *store)
+{
+    const struct prim *value = store->operands[0];
+    const struct prim *base = value->layout.base;
+    struct fact *fact = &analysis->facts[store->id];
+    fact->adopted = base->kind != PRIM_INPUT && base->kind != PRIM_STORE && !prim_is_leaf(base) &&
+                    !analysis->usage[base->id].claimed && covers_base(value) &&
+                    layout_has_strides(value, store->layout.strides);
+    fact->anchor = !fact->adopted;
+    if (!fact->adopted)
+        return;
+    analysis->usage[base->id].claimed = true;
+    analysis->facts[base->id].anchor |= !prim_is_memory(base);
+    analysis->facts[base->id].stored |= fact->stored;
+}
+
+static size_t own_cost(const struct prim *prim)
+{
+    if (prim->kind == PRIM_SCALAR)
+        return scalar_def(prim->op)->cost;
+    if (prim->kind == PRIM_CAST && dtype_is_half(prim->dtype))
+        return ROUNDING_COST;
+    return !prim_is_view(prim) && !prim_is_leaf(prim) && prim->kind != PRIM_SOFT_CAST;
+}
+
+static void measure(struct analysis *analysis, const struct prim *prim)
+{
+    struct usage *usage = &analysis->usage[prim->id];
+    usage->cost = own_cost(prim);
+    usage->weight = 1;
+    for (size_t i = 0; i < prim->operand_count; i++) {
+        const struct prim *operand = prim->operands[i];
+        const struct usage *part = &analysis->usage[operand->id];
+        if (prim_repeats_operand(prim, i) || operand->kind == PRIM_HOST)
+            continue;
+        bool read = is_read(analysis->facts, operand);
+        size_t bytes = read ? dtype_def(operand->dtype)->size : part->bytes;
+        usage->cost += read ? 0 : part->cost;
+        usage->weight += read ? 1 : part->weight;
+        if (prim->kind == PRIM_CONCAT)
+            usage->bytes = MAX(usage->bytes, bytes);
+        else if (prim->kind != PRIM_EXPAND)
+            usage->bytes += bytes;
+    }
+}
+
+static bool is_worth_keeping(const struct prim *prim, const struct usage *usage)
+{
+    bool shared = usage->visits > 1.01;
+    if (usage->weight > MAX_TREE)
+        return true;
+    if (prim_is_view(prim) || prim_is_leaf(prim))
+        return false;
+    return ((shared || usage->broadcast) && usage->cost > CHEAP_COST) ||
+           (shared && usage->bytes > dtype_def(prim->dtype)->size);
+}
+
+static bool has_filler(const struct prim *concat)
+{
+    for (size_t i = 0; i < concat->operand_count; i++)
+        if (concat->operands[i]->kind == PRIM_CONSTANT)
+            return true;
+    return false;
+}
+
+static void choose(struct analysis *analysis, const struct prim *prim)
+{
+    struct fact *fact = &analysis->facts[prim->id];
+    const struct usage *usage = &analysis->usage[prim->id];
+    measure(analysis, prim);
+    if (prim_is_memory(prim) || prim->layout.base != prim)
+        return;
+
+    fact->anchor |= prim->kind >= PRIM_SCATTER || is_worth_keeping(prim, usage);
+    if (prim->kind == PRIM_CONCAT) {
+        fact->piecewise = prim->operand_count > MAX_INLINE_PIECES || usage->weight > MAX_TREE ||
+                          (!has_filler(prim) && (fact->anchor || usage->cost > MAX_INLINE_COST));
+        fact->anchor |= fact->piecewise;
+    }
+    if (prim->kind == PRIM_SCATTER && !fact->in_place)
+        scatter_in_place(analysis, prim);
+}
+
+struct fact *find_anchors(const struct program *program)
+{
+    size_t count = program->prims->len;
+    g_autofree struct usage *usage = g_new0(struct usage, count);
+    struct analysis analysis = { program, (struct prim *const *)program->prims->pdata,
+                                 ARENA_NEW(program->graph->arena, struct fact, count), usage };
+    count_uses(&analysis);
+    for (size_t id = 0; id < count; id++)
+        if (analysis.prims[id]->kind == PRIM_WRITE_BACK)
+            write_back_in_place(&analysis, analysis.prims[id]);
+    for (size_t id = 0; id < count; id++)
+        if (analysis.facts[id].live && analysis.prims[id]->kind == PRIM_STORE)
+            place_store(&analysis, analysis.prims[id]);
+    for (size_t id = 0; id < count; id++)
+        if (analysis.facts[id].live && analysis.prims[id]->kind < PRIM_HOST)
+            choose(&analysis, analysis.prims[id]);
+    return analysis.facts;
+}

@@ -1,0 +1,39 @@
+/*
+ * Decides which values are anchors: those computed once, by a task of their own. Every other value
+ * is computed again inside each task that uses it, so what lies between anchors is a tree of
+ * bounded size. An anchor needs memory only if fusion leaves one of its users in another kernel.
+ */
+#pragma once
+
+#include "daemon/graph/prim/prim.h"
+
+/* What is known of one prim. */
+struct fact {
+    bool live;
+    bool anchor;
+    bool piecewise; /* a concatenation whose operands are stored one by one */
+    bool adopted;   /* a store whose value already lies in memory as wanted */
+    bool in_place;  /* a scatter into its base's memory, or the write-back that this makes idle */
+    bool stored;    /* an anchor that something reads from memory */
+    const struct prim *memory; /* whose buffer holds it, if it is stored */
+};
+
+/* One for each prim, in the arena of the program's graph. */
+struct fact *find_anchors(const struct program *program);
+
+/* Whether a kernel that uses the value reads it, rather than computes it. A constant is stored only
+ * for the host. */
+static inline bool is_read(const struct fact *facts, const struct prim *prim)
+{
+    return (facts[prim->id].anchor && !prim_is_leaf(prim)) || prim->kind == PRIM_INPUT ||
+           prim->kind == PRIM_RESULT;
+}
+
+/* The input, host result or anchor in whose memory a value with a layout lies. */
+const struct prim *base_in_memory(const struct fact *facts, const struct prim *prim);
+
+/* The first of the inputs that share memory with this one. */
+static inline const struct prim *first_alias(const struct prim *input)
+{
+    return input->kind == PRIM_INPUT && input->operand_count > 0 ? input->operands[0] : input;
+}

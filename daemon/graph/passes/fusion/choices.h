@@ -1,0 +1,18 @@
+/* The steps of nest_build(), each of which fills in part of the nest. */
+#pragma once
+
+#include "daemon/graph/passes/fusion/nest.h"
+
+/* The next live expression from `*id` on, or null. */
+const struct expr *next_live(const struct nest *nest, size_t *id);
+
+#define FOR_EACH_LIVE(expr, nest) for (size_t cursor = 0; ((expr) = next_live(nest, &cursor));)
+
+/* Roughly, in vector instructions, with memory taken to be contiguous. */
+size_t expr_cost(const struct expr *expr);
+
+/* Sets the vector axis, the lanes, the tail, the tile axis, and what varies and is tiled. */
+void choose_vectors(struct nest *nest, size_t vector_bytes);
+
+/* Sets the stages, the passes, and what is cached. */
+void choose_passes(struct nest *nest);

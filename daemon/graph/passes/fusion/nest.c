@@ -1,0 +1,252 @@
+#include "daemon/graph/passes/fusion/nest.h"
+
+#include <math.h>
+
+#include "daemon/graph/passes/fusion/choices.h"
+#include "daemon/graph/passes/fusion/index.h"
+#include "daemon/graph/prim/layout.h"
+
+enum {
+    ITEM_ELEMENTS = 2048,
+    SCATTER_BLOCK = 256,
+    TILE_HEIGHT = 32, /* along the tile axis */
+    TILE_WIDTH = 128, /* along the vector axis */
+    ROWS_IN_A_TILE = 16,
+};
+
+const struct expr *next_live(const struct nest *nest, size_t *id)
+{
+    while (*id < nest->body->exprs->len && !nest->roles[*id].live)
+        ++*id;
+    return *id < nest->body->exprs->len ? body_expr(nest->body, (*id)++) : NULL;
+}
+
+size_t expr_cost(const struct expr *expr)
+{
+    switch (expr->kind) {
+    case EXPR_AXIS:
+    case EXPR_INDIRECT:
+    case EXPR_CONSTANT:
+    case EXPR_NUMBER:
+        return 0;
+    case EXPR_QUOTIENT:
+    case EXPR_REMAINDER:
+        return 30;
+    case EXPR_SCALAR:
+        return scalar_def(expr->op)->divides && !dtype_is_float(expr->type)
+                   ? 60
+                   : scalar_def(expr->op)->cost;
+    case EXPR_NARROW:
+        return expr->fits == DTYPE_BF16 ? 6 : 2;
+    default:
+        return 1;
+    }
+}
+
+bool index_is_irregular(const struct index *index, size_t axis)
+{
+    for (size_t i = 0; i < index->count; i++)
+        if (index->terms[i].atom->kind != EXPR_AXIS &&
+            (index->terms[i].atom->axes & axis_bit(axis)))
+            return true;
+    return false;
+}
+
+static void mark_live(struct nest *nest)
+{
+    for (size_t id = nest->body->exprs->len; id-- > 0;) {
+        const struct expr *expr = body_expr(nest->body, id);
+        nest->roles[id].live |= expr_is_statement(expr);
+        const struct expr *input;
+        for (size_t i = 0; nest->roles[id].live && (input = expr_input(expr, i)); i++)
+            nest->roles[input->id].live = true;
+        if (expr->kind == EXPR_PARTIAL)
+            nest->parts = expr->prim->shape[expr->prim->dim];
+    }
+}
+
+static bool is_in(axis_set axes, size_t axis)
+{
+    return axes & axis_bit(axis);
+}
+
+/* Whether a step along `outer` is, everywhere, the step after the last one along `inner`. */
+static bool continues(const struct nest *nest, size_t outer, size_t inner)
+{
+    const struct space *space = &nest->body->space;
+    if (is_in(space->reduced, outer) != is_in(space->reduced, inner) ||
+        is_in(space->serial, outer) != is_in(space->serial, inner))
+        return false;
+    axis_set between = (axis_bit(inner) - 1) & ~(2 * axis_bit(outer) - 1);
+    if (is_in(space->serial, outer) && (outer > inner || (between & nest->axes & space->serial)))
+        return false;
+
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        const struct size *step = expr->index ? index_factor(expr->index, inner) : NULL;
+        const struct size *expected = step ? size_mul(step, nest->extents[inner]) : NULL;
+        if (expr->index && index_factor(expr->index, outer) != expected)
+            return false;
+    }
+    return true;
+}
+
+static bool merge_two_axes(struct nest *nest)
+{
+    for (size_t inner = nest->body->space.count; inner-- > 0;)
+        for (size_t outer = nest->body->space.count; outer-- > 0;)
+            if (outer != inner && is_in(nest->axes, outer) && is_in(nest->axes, inner) &&
+                continues(nest, outer, inner)) {
+                nest->extents[inner] = size_mul(nest->extents[inner], nest->extents[outer]);
+                nest->axes &= ~axis_bit(outer);
+                return true;
+            }
+    return false;
+}
+
+/* The access that has the most axes; a store, if there is a choice. */
+static const struct expr *leading_access(const struct nest *nest)
+{
+    const struct expr *leader = NULL;
+    int best = -1;
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (!expr_accesses_memory(expr))
+            continue;
+        int score = 2 * __builtin_popcount(index_axes(expr->index)) + expr_is_statement(expr);
+        if (score > best) {
+            best = score;
+            leader = expr;
+        }
+    }
+    return leader;
+}
+
+/* Loops nest in the order of this, the greatest outermost. */
+static double depth_key(const struct nest *nest, const struct expr *leader, size_t axis)
+{
+    if (axis == nest->vector_axis)
+        return -2;
+    if (axis == nest->tile_axis)
+        return -1;
+    if (nest->body->space.serial || !leader)
+        return 0;
+    const struct size *stride = index_factor(leader->index, axis);
+    return stride ? fabs(size_estimate(stride)) : INFINITY;
+}
+
+static void append_axes(struct nest *nest, axis_set axes)
+{
+    const struct expr *leader = leading_access(nest);
+    size_t first = nest->count;
+    for (size_t axis = 0; axis < MAX_AXES; axis++) {
+        if (!is_in(axes, axis))
+            continue;
+        double key = depth_key(nest, leader, axis);
+        size_t at = nest->count++;
+        for (; at > first && depth_key(nest, leader, nest->order[at - 1]) < key; at--)
+            nest->order[at] = nest->order[at - 1];
+        nest->order[at] = axis;
+    }
+}
+
+static void set_block(struct nest *nest, size_t axis, int64_t block)
+{
+    const struct size *extent = nest->extents[axis];
+    nest->blocks[axis] = size_is_constant(extent) && extent->value <= block ? WHOLE_AXIS : block;
+}
+
+/* An item takes the innermost axes whole, until it is large enough to hide its overhead. */
+static void fill_item(struct nest *nest)
+{
+    int64_t room = ITEM_ELEMENTS;
+    for (size_t i = nest->outer_count; i-- > 0 && room > 1;) {
+        size_t axis = nest->order[i];
+        set_block(nest, axis, room);
+        room = nest->blocks[axis] == WHOLE_AXIS ? room / nest->extents[axis]->value : 1;
+    }
+}
+
+static void choose_blocks(struct nest *nest)
+{
+    axis_set serial = nest->body->space.serial;
+    for (size_t i = 0; i < nest->outer_count; i++)
+        nest->blocks[nest->order[i]] = is_in(serial, nest->order[i]) ? WHOLE_AXIS : 1;
+
+    if (nest->tile_axis != NO_AXIS) {
+        set_block(nest, nest->tile_axis, nest->reduced ? ROWS_IN_A_TILE : TILE_HEIGHT);
+        if (!nest->reduced)
+            set_block(nest, nest->vector_axis, TILE_WIDTH);
+    } else if (nest->reduced) {
+        if (is_in(nest->axes & ~nest->reduced, nest->vector_axis))
+            set_block(nest, nest->vector_axis, (int64_t)nest->lanes);
+    } else if (!serial) {
+        fill_item(nest);
+    } else if (!is_in(serial, nest->order[nest->count - 1])) {
+        set_block(nest, nest->order[nest->count - 1], SCATTER_BLOCK);
+    }
+}
+
+struct nest *nest_build(const struct body *body, size_t vector_bytes)
+{
+    struct nest *nest = ARENA_NEW(body->arena, struct nest, 1);
+    nest->body = body;
+    nest->roles = ARENA_NEW(body->arena, struct role, body->exprs->len);
+    nest->axes = space_axes(&body->space);
+    for (size_t axis = 0; axis < body->space.count; axis++)
+        nest->extents[axis] = body->space.extents[axis];
+
+    mark_live(nest);
+    while (merge_two_axes(nest))
+        continue;
+    nest->reduced = body->space.reduced & nest->axes;
+    choose_vectors(nest, vector_bytes);
+    append_axes(nest, nest->axes & ~nest->reduced);
+    nest->outer_count = nest->count;
+    append_axes(nest, nest->reduced);
+    choose_blocks(nest);
+    choose_passes(nest);
+    return nest;
+}
+
+static const struct size *constant(const struct nest *nest, int64_t value)
+{
+    return size_constant(nest->body->sizes, value);
+}
+
+const struct size *nest_block_count(const struct nest *nest, size_t axis)
+{
+    if (nest->blocks[axis] == WHOLE_AXIS)
+        return constant(nest, 1);
+    return size_ceildiv(nest->extents[axis], constant(nest, nest->blocks[axis]));
+}
+
+const struct size *nest_item_count(const struct nest *nest)
+{
+    const struct size *count = constant(nest, 1);
+    for (size_t i = 0; i < nest->outer_count; i++)
+        count = size_mul(count, nest_block_count(nest, nest->order[i]));
+    return count;
+}
+
+const struct size *nest_trip_count(const struct nest *nest, size_t axis)
+{
+    const struct size *length =
+        nest->blocks[axis] == WHOLE_AXIS ? nest->extents[axis] : constant(nest, nest->blocks[axis]);
+    return size_ceildiv(length, constant(nest, axis == nest->vector_axis ? nest->lanes : 1));
+}
+
+const struct size *nest_work(const struct nest *nest)
+{
+    size_t cost = 0;
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (nest->roles[expr->id].varies || nest->lanes == 1)
+            cost += expr_cost(expr);
+    }
+
+    /* An addition takes two loads and a store as well; without vectors everything costs more. */
+    cost = nest->lanes == 1 ? 2 * cost : cost / 4;
+    const struct space *space = &nest->body->space;
+    return size_mul_int(space_extent(space, nest->body->sizes, space_axes(space)), MAX(cost, 1));
+}

@@ -1,0 +1,150 @@
+/* Chooses the axis to vectorise, by an estimate of the time that one element would take. */
+#include <math.h>
+
+#include "daemon/graph/passes/fusion/choices.h"
+#include "daemon/graph/passes/fusion/index.h"
+#include "daemon/graph/prim/layout.h"
+
+enum {
+    SMALLEST_TILE = 8,
+    TILED_COST = 4,
+    FOLD_COST = 10, /* of combining the lanes of a vector */
+};
+
+static bool has_unit_stride(const struct expr *access, size_t axis)
+{
+    const struct size *stride = index_factor(access->index, axis);
+    return stride && size_is(stride, 1) && !index_is_irregular(access->index, axis);
+}
+
+static bool is_long(const struct nest *nest, size_t axis)
+{
+    return size_estimate(nest->extents[axis]) >= SMALLEST_TILE;
+}
+
+/* The axis along which an access that is strided along `vector` can be transposed in tiles. */
+static size_t tile_axis_of(const struct nest *nest, const struct expr *access, size_t vector)
+{
+    bool plain = access->kind == EXPR_STORE || (access->kind == EXPR_LOAD && !access->operands[0]);
+    if (!plain || !index_is_affine(access->index) || !index_factor(access->index, vector) ||
+        has_unit_stride(access, vector) || !is_long(nest, vector) || nest->body->space.serial ||
+        (nest->reduced && nest->reduced != axis_bit(vector)))
+        return NO_AXIS;
+    for (size_t axis = 0; axis < MAX_AXES; axis++)
+        if ((nest->axes & axis_bit(axis)) && has_unit_stride(access, axis) && is_long(nest, axis))
+            return axis;
+    return NO_AXIS;
+}
+
+static double vector_cost(const struct nest *nest, const struct expr *expr, size_t axis,
+                          double lanes)
+{
+    if (expr->kind == EXPR_REDUCE && (nest->reduced & axis_bit(axis))) {
+        double row = size_estimate(
+            space_extent(&nest->body->space, nest->body->sizes, nest->body->space.reduced));
+        return 1 + FOLD_COST / ceil(row / lanes);
+    }
+    if (!expr_accesses_memory(expr))
+        return (double)expr_cost(expr);
+    if (expr_is_statement(expr) && index_is_irregular(expr->index, axis))
+        return INFINITY;
+
+    /* Where all else is equal, it is the loads that are transposed. */
+    double weight = expr_is_statement(expr) ? 1.2 : 1;
+    if (!(index_axes(expr->index) & axis_bit(axis)) || has_unit_stride(expr, axis))
+        return weight;
+    return weight * (tile_axis_of(nest, expr, axis) != NO_AXIS ? TILED_COST : lanes);
+}
+
+static double cost_per_element(const struct nest *nest, size_t axis, double lanes)
+{
+    double cost = 0;
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        cost += axis == NO_AXIS ? (double)expr_cost(expr) : vector_cost(nest, expr, axis, lanes);
+    }
+    if (axis == NO_AXIS)
+        return cost;
+    double extent = fmax(size_estimate(nest->extents[axis]), 1);
+    return cost * ceil(extent / lanes) / extent;
+}
+
+static size_t cheapest_axis(const struct nest *nest, size_t lanes)
+{
+    size_t best = NO_AXIS;
+    double least = cost_per_element(nest, NO_AXIS, 1);
+    for (size_t axis = MAX_AXES; axis-- > 0;) {
+        if (!(nest->axes & ~nest->body->space.serial & axis_bit(axis)))
+            continue;
+        double cost = cost_per_element(nest, axis, (double)lanes);
+        if (cost < least) {
+            least = cost;
+            best = axis;
+        }
+    }
+    return best;
+}
+
+static bool is_multiple(const struct size *size, size_t of)
+{
+    return size_is(size_mod(size, size_constant(size->pool, (int64_t)of)), 0);
+}
+
+/* Whether an index changes sign only between vectors. */
+static bool is_aligned(const struct nest *nest, const struct expr *test, size_t lanes)
+{
+    if (!has_unit_stride(test, nest->vector_axis) || !is_multiple(test->index->offset, lanes))
+        return false;
+    for (size_t i = 0; i < test->index->count; i++)
+        if (test->index->terms[i].atom->id != nest->vector_axis &&
+            !is_multiple(test->index->terms[i].factor, lanes))
+            return false;
+    return true;
+}
+
+static bool varies(const struct nest *nest, const struct expr *expr, size_t lanes)
+{
+    if (!(expr->axes & axis_bit(nest->vector_axis)))
+        return false;
+    if (expr->kind == EXPR_NEGATIVE)
+        return !is_aligned(nest, expr, lanes);
+    if (expr->kind == EXPR_AXIS || (expr->kind >= EXPR_REDUCE && expr->kind != EXPR_CHECK))
+        return true;
+    const struct expr *input;
+    for (size_t i = 0; (input = expr_input(expr, i)); i++)
+        if (nest->roles[input->id].varies)
+            return true;
+    return false;
+}
+
+static bool needs_wide_lanes(const struct nest *nest, const struct expr *expr)
+{
+    if (expr->kind == EXPR_NEGATIVE)
+        return !has_unit_stride(expr, nest->vector_axis);
+    return expr->kind != EXPR_AXIS && dtype_def(expr->type)->size == 8;
+}
+
+void choose_vectors(struct nest *nest, size_t vector_bytes)
+{
+    size_t lanes = vector_bytes / 4;
+    nest->vector_axis = cheapest_axis(nest, lanes);
+    nest->tile_axis = NO_AXIS;
+    nest->lanes = 1;
+    if (nest->vector_axis == NO_AXIS)
+        return;
+
+    bool wide = false;
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        struct role *role = &nest->roles[expr->id];
+        role->varies = varies(nest, expr, lanes);
+        wide |= role->varies && needs_wide_lanes(nest, expr);
+
+        size_t axis = tile_axis_of(nest, expr, nest->vector_axis);
+        if (nest->tile_axis == NO_AXIS)
+            nest->tile_axis = axis;
+        role->tiled = axis != NO_AXIS && axis == nest->tile_axis;
+    }
+    nest->lanes = wide ? lanes / 2 : lanes;
+    nest->has_tail = !is_multiple(nest->extents[nest->vector_axis], nest->lanes);
+}
