@@ -151,6 +151,12 @@ struct node *graph_copy_node(struct graph *graph, const struct node *node, struc
     return copy;
 }
 
+bool graph_check_count(const struct graph *graph, struct error *err)
+{
+    return graph->count <= GRAPH_MAX_NODES ||
+           error_set(err, ERR_LIMIT, "the graph has more than %d nodes", GRAPH_MAX_NODES);
+}
+
 struct node *graph_find(const struct graph *graph, const char *name)
 {
     return g_hash_table_lookup(graph->names, name);

@@ -159,6 +159,9 @@ struct node *graph_add(struct graph *graph, enum node_kind kind, const char *nam
  * `map[index]`. */
 struct node *graph_copy_node(struct graph *graph, const struct node *node, struct node *const *map);
 
+/* Fails with ERR_LIMIT once there are more than GRAPH_MAX_NODES. */
+bool graph_check_count(const struct graph *graph, struct error *err);
+
 struct node *graph_find(const struct graph *graph, const char *name);
 struct node *graph_output(const struct graph *graph);
 
@@ -188,6 +191,9 @@ const struct type *type_scalar(struct graph *graph, enum type_kind kind, const s
 void type_strides(const struct type *type, const struct size *strides[GRAPH_MAX_RANK]);
 bool type_is_contiguous(const struct type *type);
 bool type_same_sizes(const struct type *a, const struct type *b);
+
+/* Whether both are tensors, with the same element type, sizes and strides. */
+bool type_same_layout(const struct type *a, const struct type *b);
 
 /* The strides of a contiguous tensor. */
 void contiguous_strides(const struct size *const *sizes, size_t rank,

@@ -79,6 +79,20 @@ bool type_same_sizes(const struct type *a, const struct type *b)
            (a->rank == 0 || memcmp(a->sizes, b->sizes, a->rank * sizeof *a->sizes) == 0);
 }
 
+bool type_same_layout(const struct type *a, const struct type *b)
+{
+    if (!a || !b || a->kind != TYPE_TENSOR || b->kind != TYPE_TENSOR || a->dtype != b->dtype ||
+        !type_same_sizes(a, b))
+        return false;
+    if (type_is_contiguous(a) || type_is_contiguous(b))
+        return type_is_contiguous(a) && type_is_contiguous(b);
+    for (size_t i = 0; i < a->rank; i++) {
+        if (a->strides[i] != b->strides[i] && !size_is(a->sizes[i], 1))
+            return false;
+    }
+    return true;
+}
+
 static void write_sizes(GString *text, const struct size *const *sizes, size_t rank)
 {
     g_string_append_c(text, '[');

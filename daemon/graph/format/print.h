@@ -6,4 +6,5 @@
 
 /* Free these with g_free(). */
 char *graph_print(const struct graph *graph);
+char *graph_print_with(const struct graph *graph, bool sort_keys);
 char *node_print(const struct graph *graph, const struct node *node); /* one line, no comment */

@@ -1,0 +1,14 @@
+/* The comments that give the metadata of the nodes below them:
+ *
+ *     # Annotation: {'pp_stage': 0} File: model.py:12 in forward, code: y = x.sin() */
+#pragma once
+
+#include "daemon/graph/graph.h"
+#include "daemon/graph/regions.h"
+
+/* Reads the comment at `*cursor` into `meta`, which any other comment leaves as it is. Fails, with
+ * the cursor at the fault, where a value that steers was cut short. `steering` may be null. */
+bool comment_read(struct graph *graph, const char **cursor, const struct steering *steering,
+                  struct metadata *meta, struct error *err);
+
+void comment_write(GString *out, const struct metadata *meta, bool sort_keys);

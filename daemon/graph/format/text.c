@@ -1,0 +1,301 @@
+#include "daemon/graph/format/text_reader.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+#include "daemon/graph/format/comment.h"
+
+enum {
+    MAX_INLINE_DEPTH = 32,
+    MAX_INLINED_BYTES = 256 << 20,
+};
+
+/* The inputs are those of the signature, unless a pytree prologue unpacks others from them. */
+struct prologue {
+    GPtrArray *names;  /* of struct expr; null once the inputs are bound */
+    GHashTable *types; /* name -> struct expr */
+
+    /* For a nested graph. */
+    const char *call;
+    const struct arg *args;
+    size_t arg_count;
+};
+
+bool frame_blame(const struct frame *frame, const char *at)
+{
+    return listing_blame(frame->reader->listing, at, frame->reader->err);
+}
+
+bool frame_error(const struct frame *frame, const char *at, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *message = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    error_set(frame->reader->err, ERR_INPUT, "%s", message);
+    return frame_blame(frame, at);
+}
+
+static struct expr *parse(struct frame *frame, const char **at)
+{
+    struct expr *expr = expr_parse(frame->reader->scratch, at, frame->reader->err);
+    if (!expr)
+        frame_blame(frame, *at);
+    return expr;
+}
+
+static bool accept(const char **at, char mark)
+{
+    bool found = **at == mark;
+    if (found)
+        *at = python_skip_spaces(*at + 1);
+    return found;
+}
+
+static void locate(struct frame *frame, const char *at)
+{
+    listing_locate(frame->reader->listing, at, &frame->meta.line, &frame->meta.column);
+}
+
+static void bind(struct frame *frame, const char *name, struct arg value)
+{
+    value.keyword = NULL;
+    g_hash_table_insert(frame->values, (char *)name,
+                        arena_copy(frame->reader->scratch, &value, sizeof value));
+}
+
+static bool add_placeholder(struct frame *frame, const struct expr *name, const struct expr *hint)
+{
+    const struct type *type;
+    if (name->kind != EXPR_NAME || g_hash_table_contains(frame->values, name->text))
+        return frame_error(frame, name->start, "expected the name of another input");
+    if (!frame_read_type(frame, hint, true, &type))
+        return false;
+    struct metadata meta = { .seq_nr = NO_SEQ_NR };
+    listing_locate(frame->reader->listing, name->start, &meta.line, &meta.column);
+    bind(frame, name->text,
+         arg_node(graph_add(frame->reader->graph, NODE_PLACEHOLDER, name->text, NULL, NULL, 0, type,
+                            &meta)));
+    return graph_check_count(frame->reader->graph, frame->reader->err);
+}
+
+static bool bind_inputs(struct frame *frame, struct prologue *prologue)
+{
+    const GPtrArray *names = g_steal_pointer(&prologue->names);
+    if (names && prologue->call && names->len != prologue->arg_count)
+        return frame_error(frame, prologue->call, "the nested graph takes %u arguments, not %zu",
+                           names->len, prologue->arg_count);
+    for (size_t i = 0; names && i < names->len; i++) {
+        const struct expr *name = names->pdata[i];
+        const char *text = name->text ? name->text : "";
+        if (prologue->call)
+            bind(frame, text, prologue->args[i]);
+        else if (!add_placeholder(frame, name, g_hash_table_lookup(prologue->types, text)))
+            return false;
+    }
+    return true;
+}
+
+static bool read_signature(struct frame *frame, struct prologue *prologue, const char *at)
+{
+    at = python_skip_spaces(strchr(at, '(') + 1);
+    while (!accept(&at, ')')) {
+        struct expr *name = parse(frame, &at), *type = NULL;
+        if (!name || (accept(&at, ':') && !(type = parse(frame, &at))) ||
+            (accept(&at, '=') && !parse(frame, &at)))
+            return false;
+        if (name->kind != EXPR_NAME || (*at != ')' && !accept(&at, ',')))
+            return frame_error(frame, name->kind == EXPR_NAME ? at : name->start,
+                               "expected an input's name and type, then ',' or ')'");
+        if (strcmp(name->text, "self") != 0)
+            g_ptr_array_add(prologue->names, name);
+        g_hash_table_insert(prologue->types, (char *)name->text, type);
+    }
+    return true;
+}
+
+static bool read_return(struct frame *frame, const char *at)
+{
+    locate(frame, at);
+    at += strlen("return");
+    struct expr *expr = expr_parse_tuple(frame->reader->scratch, &at, frame->reader->err);
+    if (!expr)
+        return frame_blame(frame, at);
+    if (*at)
+        return frame_error(frame, at, "unexpected text after the outputs");
+    if (expr_is(expr, EXPR_CALL, "pytree.tree_unflatten") && expr->count > 0)
+        expr = expr->items[0];
+    return frame_read_arg(frame, expr, &frame->result);
+}
+
+/* assume_alias(input, earlier_input, offset), which only graph_print() writes. */
+static bool read_alias(struct frame *frame, const struct expr *call)
+{
+    struct arg args[3];
+    for (size_t i = 0; i < 3 && call->count == 3; i++) {
+        if (!frame_read_arg(frame, call->items[i], &args[i]))
+            return false;
+    }
+    if (call->count != 3 || args[0].kind != ARG_NODE || args[1].kind != ARG_NODE ||
+        args[2].kind != ARG_INT)
+        return frame_error(frame, call->start, "expected two inputs and an offset");
+    args[0].node->alias_of = args[1].node;
+    args[0].node->alias_offset = args[2].integer;
+    return true;
+}
+
+static bool read_unpacking(struct frame *frame, struct prologue *prologue, const struct expr *names,
+                           const char **at)
+{
+    const struct expr *call = accept(at, '=') ? parse(frame, at) : names;
+    if (!call)
+        return false;
+    if (!prologue->names || !expr_is(call, EXPR_CALL, "fx_pytree.tree_flatten_spec"))
+        return frame_error(frame, names->start, "only the pytree prologue may unpack values");
+    g_ptr_array_set_size(prologue->names, 0);
+    for (size_t i = 0; i < names->count; i++)
+        g_ptr_array_add(prologue->names, names->items[i]);
+    return true;
+}
+
+/* Passes over `a = b = None`, which frees values in Python. */
+static bool skip_deletion(const char **at)
+{
+    const char *next = *at;
+    for (;;) {
+        size_t length = python_name_length(next);
+        bool none = length == strlen("None") && strncmp(next, "None", length) == 0;
+        next = python_skip_spaces(next + length);
+        if (none && (!*next || *next == ';')) {
+            *at = next;
+            return true;
+        }
+        if (length == 0 || !accept(&next, '='))
+            return false;
+    }
+}
+
+static bool read_assignment(struct frame *frame, struct prologue *prologue, const char **at)
+{
+    const struct expr *left = expr_parse_tuple(frame->reader->scratch, at, frame->reader->err);
+    if (!left)
+        return frame_blame(frame, *at);
+    if (left->kind == EXPR_TUPLE)
+        return read_unpacking(frame, prologue, left, at);
+    if (expr_is(left, EXPR_CALL, "assume_alias"))
+        return bind_inputs(frame, prologue) && read_alias(frame, left);
+
+    struct expr *type = NULL;
+    if (left->kind == EXPR_NAME && accept(at, ':') && !(type = parse(frame, at)))
+        return false;
+    if (type && **at != '=' && prologue->names) {
+        g_hash_table_insert(prologue->types, (char *)left->text, type);
+        return true;
+    }
+    if (left->kind != EXPR_NAME || !accept(at, '='))
+        return frame_error(
+            frame, left->kind == EXPR_NAME ? *at : left->start,
+            "expected a statement such as y: \"f32[2]\" = torch.ops.aten.sin.default(x)");
+
+    const struct expr *right = parse(frame, at);
+    struct arg value;
+    locate(frame, left->start);
+    if (!right || !bind_inputs(frame, prologue) ||
+        !frame_read_value(frame, left->text, type, right, &value))
+        return false;
+    bind(frame, left->text, value);
+    return true;
+}
+
+static bool read_statement(struct frame *frame, struct prologue *prologue, const char *at)
+{
+    struct text_reader *reader = frame->reader;
+    if (*at == '#')
+        return comment_read(reader->graph, &at, reader->steering, &frame->meta, reader->err) ||
+               frame_blame(frame, at);
+    while (*at) {
+        if (!skip_deletion(&at) && !read_assignment(frame, prologue, &at))
+            return false;
+        if (*at && !accept(&at, ';'))
+            return frame_error(frame, at, "unexpected text after the statement");
+    }
+    return true;
+}
+
+static bool read_frame(struct frame *frame, struct prologue *prologue)
+{
+    struct text_reader *reader = frame->reader;
+    const GPtrArray *statements = listing_statements(reader->listing, frame->source, reader->err);
+    g_autoptr(GHashTable) values = frame->values = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) types = prologue->types = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GPtrArray) names = prologue->names = g_ptr_array_new();
+    if (!statements)
+        return false;
+
+    for (size_t i = 0; prologue->call && i < statements->len; i++)
+        reader->inlined_bytes += strlen(statements->pdata[i]);
+    if (frame->depth > MAX_INLINE_DEPTH || reader->inlined_bytes > MAX_INLINED_BYTES) {
+        error_set(reader->err, ERR_LIMIT, "nested graphs go over %d deep, or inline to over %d MB",
+                  MAX_INLINE_DEPTH, MAX_INLINED_BYTES >> 20);
+        return frame_blame(frame, prologue->call);
+    }
+
+    if (!read_signature(frame, prologue, statements->pdata[0]))
+        return false;
+    for (size_t i = 1; i + 1 < statements->len; i++) {
+        if (!read_statement(frame, prologue, statements->pdata[i]))
+            return false;
+    }
+    return bind_inputs(frame, prologue) &&
+           read_return(frame, statements->pdata[statements->len - 1]);
+}
+
+bool frame_inline(struct frame *caller, const char *at, struct listed_graph *source,
+                  const struct arg *args, size_t count, struct arg *result)
+{
+    struct frame frame = {
+        .reader = caller->reader, .source = source, .depth = caller->depth + 1, .meta = caller->meta
+    };
+    struct prologue prologue = { .call = at, .args = args, .arg_count = count };
+    bool done = read_frame(&frame, &prologue);
+    *result = frame.result;
+    return done;
+}
+
+static void flatten(GArray *outputs, const struct arg *arg)
+{
+    if (arg->kind != ARG_LIST)
+        g_array_append_val(outputs, *arg);
+    for (size_t i = 0; arg->kind == ARG_LIST && i < arg->count; i++)
+        flatten(outputs, &arg->items[i]);
+}
+
+struct graph *text_read(const char *text, size_t size, struct graph_choice choice,
+                        const struct steering *steering, struct error *err)
+{
+    AUTO_ARENA struct arena *scratch = arena_new();
+    struct listing *listing = listing_new(scratch, text, size, err);
+    struct listed_graph *source = listing ? listing_pick(listing, choice, err) : NULL;
+    if (!source)
+        return NULL;
+
+    AUTO_GRAPH struct graph *graph = graph_new();
+    struct text_reader reader = { .graph = graph,
+                                  .listing = listing,
+                                  .types = type_reader_new(graph),
+                                  .steering = steering,
+                                  .scratch = scratch,
+                                  .err = err };
+    struct frame frame = { .reader = &reader, .source = source, .meta.seq_nr = NO_SEQ_NR };
+    if (!read_frame(&frame, &(struct prologue){ 0 }))
+        return NULL;
+
+    g_autoptr(GArray) outputs = g_array_new(false, false, sizeof(struct arg));
+    flatten(outputs, &frame.result);
+    struct metadata meta = { .seq_nr = NO_SEQ_NR,
+                             .line = frame.meta.line,
+                             .column = frame.meta.column };
+    graph_add(graph, NODE_OUTPUT, "output", NULL, (struct arg *)outputs->data, outputs->len, NULL,
+              &meta);
+    return g_steal_pointer(&graph);
+}

@@ -1,0 +1,44 @@
+/* What the two halves of the text reader share: text.c reads statements, text_value.c values. */
+#pragma once
+
+#include "daemon/graph/format/text.h"
+#include "daemon/graph/format/types.h"
+
+struct text_reader {
+    struct graph *graph;
+    struct listing *listing;
+    struct type_reader *types;
+    const struct steering *steering;
+    struct arena *scratch; /* lasts for the whole text */
+    size_t inlined_bytes;
+    struct error *err;
+};
+
+/* One `forward`: the outermost, or a nested one while it is inlined. */
+struct frame {
+    struct text_reader *reader;
+    struct listed_graph *source;
+    unsigned depth;
+    GHashTable *values; /* name -> struct arg */
+    struct metadata meta;
+    struct arg result;
+};
+
+/* Both return false. The first puts the place before an error that has been set. */
+bool frame_blame(const struct frame *frame, const char *at);
+bool frame_error(const struct frame *frame, const char *at, const char *format, ...) PRINTF_LIKE(3);
+
+/* What `expr` stands for, as an argument. */
+bool frame_read_arg(struct frame *frame, const struct expr *expr, struct arg *arg);
+
+/* Reads `name = expr`, and adds its node if it has one. `type` may be null. */
+bool frame_read_value(struct frame *frame, const char *name, const struct expr *type,
+                      const struct expr *expr, struct arg *value);
+
+/* Reads a printed type. Anything but a string is a hint for Python, and gives null. */
+bool frame_read_type(struct frame *frame, const struct expr *expr, bool of_input,
+                     const struct type **type);
+
+/* Reads a nested graph with these arguments, and gives what it returns. */
+bool frame_inline(struct frame *caller, const char *at, struct listed_graph *source,
+                  const struct arg *args, size_t count, struct arg *result);

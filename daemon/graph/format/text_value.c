@@ -1,0 +1,310 @@
+#include "daemon/graph/format/text_reader.h"
+
+#include <string.h>
+
+#include "daemon/graph/format/literal.h"
+#include "daemon/graph/format/target.h"
+#include "shared/scope.h"
+
+/* Higher-order ops that only call a nested graph, by the positions of their arguments. */
+static const struct wrapper {
+    const char *name;
+    size_t graph, first_operand;
+    bool sets_grad_mode; /* from its first argument */
+} wrappers[] = {
+    { "torch.ops.higher_order.wrap", .graph = 0, .first_operand = 1 },
+    { "torch.ops.higher_order.tag_activation_checkpoint", .graph = 0, .first_operand = 1 },
+    { "torch.ops.higher_order.invoke_subgraph", .graph = 0, .first_operand = 2 },
+    { "torch.ops.higher_order.wrap_with_set_grad_enabled", .graph = 1, .first_operand = 2,
+      .sets_grad_mode = true },
+};
+
+static const char *after_prefix(const char *text, const char *prefix)
+{
+    return g_str_has_prefix(text, prefix) ? text + strlen(prefix) : NULL;
+}
+
+static bool read_name(struct frame *frame, const struct expr *expr, struct arg *arg)
+{
+    struct graph *graph = frame->reader->graph;
+    const struct arg *known = g_hash_table_lookup(frame->values, expr->text);
+    const char *constant = known ? NULL : after_prefix(expr->text, "torch.");
+    enum dtype dtype;
+    double real;
+    if (known)
+        *arg = *known;
+    else if (strcmp(expr->text, "None") == 0)
+        *arg = arg_none();
+    else if (strcmp(expr->text, "True") == 0 || strcmp(expr->text, "False") == 0)
+        *arg = arg_bool(*expr->text == 'T');
+    else if (literal_float(expr, &real))
+        *arg = arg_float(real);
+    else if (constant && dtype_find(constant, &dtype))
+        *arg = arg_dtype(dtype);
+    else if (constant && dotted_name_parts(constant) == 1)
+        *arg = arg_text(ARG_ENUM, graph_intern(graph, constant));
+    else if (size_find_symbol(graph->sizes, expr->text))
+        *arg = arg_size(size_find_symbol(graph->sizes, expr->text));
+    else
+        return frame_error(frame, expr->start, "'%s' is not defined before this", expr->text);
+    return true;
+}
+
+static bool read_items(struct frame *frame, struct expr *const *items, size_t count,
+                       struct arg *list)
+{
+    struct graph *graph = frame->reader->graph;
+    struct arg *args = ARENA_NEW(graph->arena, struct arg, count);
+    *list = (struct arg){ .kind = ARG_LIST, .count = count, .items = args };
+    for (size_t i = 0; i < count; i++) {
+        if (!frame_read_arg(frame, items[i], &args[i]))
+            return false;
+        args[i].keyword = items[i]->keyword ? graph_intern(graph, items[i]->keyword) : NULL;
+    }
+    return true;
+}
+
+static bool real_part(const struct expr *expr, double *value)
+{
+    *value = (double)expr->integer;
+    return expr->kind == EXPR_INT || literal_float(expr, value);
+}
+
+/* 2j, (1-2j) or complex(1.0, -2.0). */
+static bool read_complex(struct graph *graph, const struct expr *expr, struct arg *arg)
+{
+    double real = 0, imaginary = expr->real;
+    bool difference = expr_is(expr, EXPR_BINARY, "-");
+    if (expr_is(expr, EXPR_CALL, "complex") && expr->count == 2) {
+        if (!real_part(expr->items[0], &real) || !real_part(expr->items[1], &imaginary))
+            return false;
+    } else if (difference || expr_is(expr, EXPR_BINARY, "+")) {
+        if (!real_part(expr->items[0], &real) || expr->items[1]->kind != EXPR_IMAGINARY)
+            return false;
+        imaginary = difference ? -expr->items[1]->real : expr->items[1]->real;
+    } else if (expr->kind != EXPR_IMAGINARY) {
+        return false;
+    }
+    *arg = arg_list(graph, (struct arg[]){ arg_float(real), arg_float(imaginary) }, 2);
+    arg->kind = ARG_COMPLEX;
+    return true;
+}
+
+static bool read_device(struct graph *graph, const struct expr *expr, struct arg *arg)
+{
+    if (!(expr_is(expr, EXPR_CALL, "device") || expr_is(expr, EXPR_CALL, "torch.device")) ||
+        expr->count == 0 || expr->items[0]->kind != EXPR_STRING)
+        return false;
+    const char *name = expr->items[0]->text;
+    if (expr->count > 1)
+        name = arena_printf(graph->arena, "%s:%d", name, (int)expr->items[1]->integer);
+    *arg = arg_text(ARG_DEVICE, graph_intern(graph, name));
+    return true;
+}
+
+bool frame_read_arg(struct frame *frame, const struct expr *expr, struct arg *arg)
+{
+    struct text_reader *reader = frame->reader;
+    double real;
+    if (expr->kind == EXPR_NAME)
+        return read_name(frame, expr, arg);
+    if (expr->kind == EXPR_LIST || expr->kind == EXPR_TUPLE)
+        return read_items(frame, expr->items, expr->count, arg);
+
+    if (expr->kind == EXPR_INT) {
+        *arg = arg_int(expr->integer);
+    } else if (literal_float(expr, &real)) {
+        *arg = arg_float(real);
+    } else if (expr->kind == EXPR_STRING) {
+        *arg = arg_text(ARG_STRING, graph_intern(reader->graph, expr->text));
+    } else if (expr_is(expr, EXPR_CALL, "Sym") && expr->count == 1) {
+        const struct size *size = size_read(reader->types, expr->items[0], reader->err);
+        if (!size)
+            return frame_blame(frame, expr->start);
+        *arg = arg_size(size);
+    } else if (expr_is(expr, EXPR_CALL, "slice")) {
+        target_refuse("indexing with a slice", reader->err);
+        return frame_blame(frame, expr->start);
+    } else if (!read_device(reader->graph, expr, arg) && !read_complex(reader->graph, expr, arg)) {
+        return frame_error(frame, expr->start, "expected a node's name or a literal");
+    }
+    return true;
+}
+
+bool frame_read_type(struct frame *frame, const struct expr *expr, bool of_input,
+                     const struct type **type)
+{
+    *type = NULL;
+    if (!expr || expr->kind != EXPR_STRING)
+        return true;
+    size_t fault;
+    *type = type_read(frame->reader->types, expr->text, of_input, &fault, frame->reader->err);
+    return *type || frame_blame(frame, expr->start + 1 + fault);
+}
+
+/* "a.0.b" for `getattr(self.a, "0").b`, and "" for `self`. Null for what is not under `self`. */
+static const char *attribute_path(struct arena *arena, const struct expr *expr)
+{
+    if (expr->kind == EXPR_NAME)
+        return strcmp(expr->text, "self") == 0 ? "" : after_prefix(expr->text, "self.");
+    const char *last = expr->kind == EXPR_METHOD && expr->count == 1 ? expr->text : NULL;
+    if (expr_is(expr, EXPR_CALL, "getattr") && expr->count == 2 &&
+        expr->items[1]->kind == EXPR_STRING)
+        last = expr->items[1]->text;
+    const char *first = last ? attribute_path(arena, expr->items[0]) : NULL;
+    return first ? arena_printf(arena, "%s%s%s", first, *first ? "." : "", last) : NULL;
+}
+
+struct assignment {
+    struct frame *frame;
+    const char *name;
+    const struct expr *type;
+    const struct expr *expr;
+    struct arg *value;
+};
+
+static bool add_node(const struct assignment *to, enum node_kind kind, const char *target,
+                     struct arg args)
+{
+    struct graph *graph = to->frame->reader->graph;
+    const struct type *type;
+    if (!frame_read_type(to->frame, to->type, kind == NODE_ATTRIBUTE, &type))
+        return false;
+    *to->value = arg_node(
+        graph_add(graph, kind, to->name, target, args.items, args.count, type, &to->frame->meta));
+    return graph_check_count(graph, to->frame->reader->err) ||
+           frame_blame(to->frame, to->expr->start);
+}
+
+/* `name` is as it is printed. The arguments are those of the expression from `first` on. */
+static bool add_call(const struct assignment *to, const char *name, size_t first)
+{
+    struct text_reader *reader = to->frame->reader;
+    const char *target = target_read(reader->graph, name, reader->err);
+    if (target && target_is_op(target) && !g_str_has_prefix(name, "torch.ops.")) {
+        target_refuse(name, reader->err);
+        target = NULL;
+    }
+    if (!target)
+        return frame_blame(to->frame, to->expr->start);
+    struct arg args;
+    return read_items(to->frame, to->expr->items + first, to->expr->count - first, &args) &&
+           add_node(to, NODE_CALL, target, args);
+}
+
+static struct arg detached(struct graph *graph, struct arg results)
+{
+    if (results.kind == ARG_LIST) {
+        struct arg *items = ARENA_NEW(graph->arena, struct arg, results.count);
+        for (size_t i = 0; i < results.count; i++)
+            items[i] = detached(graph, results.items[i]);
+        results.items = items;
+    }
+    const struct node *node = results.kind == ARG_NODE ? results.node : NULL;
+    if (!node || !node->type || node->type->kind != TYPE_TENSOR)
+        return results;
+    return arg_node(GRAPH_CALL(graph, "aten.detach.default", node->type, &node->meta, results));
+}
+
+static bool read_wrapper(const struct assignment *to, const struct wrapper *wrapper)
+{
+    struct arg args;
+    if (!read_items(to->frame, to->expr->items, to->expr->count, &args))
+        return false;
+    while (args.count > 0 && args.items[args.count - 1].keyword)
+        args.count--;
+    struct listed_graph *nested = NULL;
+    if (args.count >= wrapper->first_operand && args.items[wrapper->graph].kind == ARG_STRING)
+        nested = listing_nested(to->frame->source, args.items[wrapper->graph].text);
+    if (!nested)
+        return frame_error(to->frame, to->expr->start,
+                           "the class that this calls is missing below the graph");
+
+    if (!frame_inline(to->frame, to->expr->start, nested, args.items + wrapper->first_operand,
+                      args.count - wrapper->first_operand, to->value))
+        return false;
+    if (wrapper->sets_grad_mode && !args.items[0].integer)
+        *to->value = detached(to->frame->reader->graph, *to->value);
+    return true;
+}
+
+/* with_effects(token, op, ...) gives a token and the op's result. Host ops keep their order
+ * without the token. */
+static bool read_effect(const struct assignment *to)
+{
+    struct arg results[2];
+    struct assignment call = { to->frame, to->name, NULL, to->expr, &results[1] };
+    if (!frame_read_arg(to->frame, to->expr->items[0], &results[0]) ||
+        !add_call(&call, to->expr->items[1]->text, 2))
+        return false;
+    *to->value = arg_list(to->frame->reader->graph, results, COUNT_OF(results));
+    return true;
+}
+
+static bool read_call(const struct assignment *to)
+{
+    const struct expr *call = to->expr;
+    const char *module = after_prefix(call->text, "self.");
+    struct listed_graph *nested = module ? listing_nested(to->frame->source, module) : NULL;
+    struct arg args;
+    if (nested)
+        return read_items(to->frame, call->items, call->count, &args) &&
+               frame_inline(to->frame, call->start, nested, args.items, args.count, to->value);
+
+    /* It checks the inputs against their types, as every run does. */
+    if (g_strcmp0(module, "_guards_fn") == 0)
+        return true;
+
+    if (strncmp(call->text, "torch.ops.higher_order.", strlen("torch.ops.higher_order.")) == 0) {
+        for (size_t i = 0; i < COUNT_OF(wrappers); i++) {
+            if (strcmp(call->text, wrappers[i].name) == 0)
+                return read_wrapper(to, &wrappers[i]);
+        }
+        if (g_str_has_suffix(call->text, ".with_effects") && call->count >= 2 &&
+            call->items[1]->kind == EXPR_NAME)
+            return read_effect(to);
+    }
+    return add_call(to, call->text, 0);
+}
+
+/* An inlined graph's results are a list, and picking from one needs no node. */
+static bool read_getitem(const struct assignment *to)
+{
+    struct arg args;
+    if (!read_items(to->frame, to->expr->items, 2, &args))
+        return false;
+    const struct arg *list = &args.items[0], *index = &args.items[1];
+    if (list->kind != ARG_LIST)
+        return add_node(to, NODE_CALL, "operator.getitem", args);
+    if (index->kind != ARG_INT || index->integer < 0 || index->integer >= list->count)
+        return frame_error(to->frame, to->expr->items[1]->start, "there are only %u results",
+                           list->count);
+    *to->value = list->items[index->integer];
+    if (to->value->kind == ARG_NODE && !to->value->node->type)
+        return frame_read_type(to->frame, to->type, false, &to->value->node->type);
+    return true;
+}
+
+bool frame_read_value(struct frame *frame, const char *name, const struct expr *type,
+                      const struct expr *expr, struct arg *value)
+{
+    struct assignment to = { frame, name, type, expr, value };
+    struct graph *graph = frame->reader->graph;
+    *value = arg_none();
+
+    const char *path = attribute_path(frame->reader->scratch, expr);
+    if (path && listing_nested(frame->source, path)) {
+        *value = arg_text(ARG_STRING, graph_intern(graph, path));
+        return true;
+    }
+    if (path)
+        return add_node(&to, NODE_ATTRIBUTE, path, arg_list(graph, NULL, 0));
+    if (expr->kind == EXPR_CALL)
+        return read_call(&to);
+    if (expr->kind == EXPR_INDEX)
+        return read_getitem(&to);
+
+    bool operation = expr->kind == EXPR_UNARY || expr->kind == EXPR_BINARY;
+    const char *target = operation ? target_of_operator(expr->text, expr->count) : NULL;
+    return target ? add_call(&to, target, 0) : frame_read_arg(frame, expr, value);
+}

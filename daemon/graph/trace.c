@@ -1,0 +1,40 @@
+#include "daemon/graph/trace.h"
+
+#include <string.h>
+
+/* `line` is `File "PATH", line LINE, in FUNCTION`. */
+static bool read_frame(const char *line, const char *code, struct trace_frame *frame)
+{
+    static const char opening[] = "File \"", middle[] = "\", line ", closing[] = ", in ";
+    const char *path = g_str_has_prefix(line, opening) ? line + strlen(opening) : "";
+    const char *quote = strstr(path, middle);
+    const char *number = quote ? quote + strlen(middle) : "";
+    const char *rest = number + strspn(number, G_CSET_DIGITS);
+    if (rest == number || !g_str_has_prefix(rest, closing))
+        return false;
+    *frame = (struct trace_frame){ .file = g_strndup(path, quote - path),
+                                   .line = g_ascii_strtoull(number, NULL, 10),
+                                   .function = g_strdup(rest + strlen(closing)),
+                                   .code = g_strdup(code) };
+    return true;
+}
+
+bool trace_last_frame(const char *trace, struct trace_frame *frame)
+{
+    g_auto(GStrv) lines = g_strsplit(trace ? trace : "", "\n", -1);
+    const char *code = "";
+    for (size_t i = g_strv_length(lines); i-- > 0; code = lines[i]) {
+        for (char *c = lines[i]; *c; c++)
+            *c = g_ascii_iscntrl(*c) ? ' ' : *c;
+        if (read_frame(g_strstrip(lines[i]), code, frame))
+            return true;
+    }
+    return false;
+}
+
+void trace_frame_clear(struct trace_frame *frame)
+{
+    g_clear_pointer(&frame->file, g_free);
+    g_clear_pointer(&frame->function, g_free);
+    g_clear_pointer(&frame->code, g_free);
+}
