@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "shared/cpu.h"
 #include "shared/scope.h"
 
 #define LIST(...) ((const char *const[]){ __VA_ARGS__, NULL })
@@ -16,84 +17,48 @@
 
 static const char *const link_flags[] = { "-Wl,--as-needed", "-lsleef", "-lm", NULL };
 
-static bool runs_everywhere(void)
-{
-    return true;
-}
-
-#ifdef __x86_64__
-#define NATIVE_MACHINE "x86_64"
-#define CPU_HAS(feature) __builtin_cpu_supports(feature)
-#else
-#define NATIVE_MACHINE "aarch64"
-#define CPU_HAS(feature) false
-#endif
-
-/* Every CPU with these three has F16C, which not every compiler can ask about. */
-static bool runs_avx2(void)
-{
-    return CPU_HAS("avx2") && CPU_HAS("fma") && CPU_HAS("bmi2");
-}
-
-static bool runs_avx512(void)
-{
-    return runs_avx2() && CPU_HAS("avx512f") && CPU_HAS("avx512vl") && CPU_HAS("avx512bw") &&
-           CPU_HAS("avx512dq");
-}
-
 /* The best first. */
-static const struct {
-    struct target target;
-    bool (*runs)(void);
-} targets[] = {
-    { { .name = "avx512",
-        .vector_bytes = 64,
-        .machine = "x86_64",
-        .compile_flags =
-            LIST(COMMON_FLAGS, AVX2_FLAGS, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"),
-        .link_flags = link_flags,
-        .cpu_features = LIST(AVX2_FEATURES, "avx512f", "avx512vl", "avx512bw", "avx512dq"),
-        .sleef_suffixes = { "avx2128", "avx2", "avx512f" } },
-      runs_avx512 },
-    { { .name = "avx2",
-        .vector_bytes = 32,
-        .machine = "x86_64",
-        .compile_flags = LIST(COMMON_FLAGS, AVX2_FLAGS),
-        .link_flags = link_flags,
-        .cpu_features = LIST(AVX2_FEATURES),
-        .sleef_suffixes = { "avx2128", "avx2" } },
-      runs_avx2 },
-    { { .name = "sse2",
-        .vector_bytes = 16,
-        .machine = "x86_64",
-        .compile_flags = LIST(COMMON_FLAGS),
-        .link_flags = link_flags,
-        .cpu_features = LIST("sse2"),
-        .sleef_suffixes = { "sse2" } },
-      runs_everywhere },
-    { { .name = "neon",
-        .vector_bytes = 16,
-        .machine = "aarch64",
-        .compile_flags = LIST(COMMON_FLAGS),
-        .link_flags = link_flags,
-        .cpu_features = LIST("asimd"),
-        .sleef_suffixes = { "advsimd" } },
-      runs_everywhere },
+static const struct target targets[] = {
+    { .name = "avx512",
+      .vector_bytes = 64,
+      .compile_flags =
+          LIST(COMMON_FLAGS, AVX2_FLAGS, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"),
+      .link_flags = link_flags,
+      .cpu_features = LIST(AVX2_FEATURES, "avx512f", "avx512vl", "avx512bw", "avx512dq"),
+      .sleef_suffixes = { "avx2128", "avx2", "avx512f" } },
+    { .name = "avx2",
+      .vector_bytes = 32,
+      .compile_flags = LIST(COMMON_FLAGS, AVX2_FLAGS),
+      .link_flags = link_flags,
+      .cpu_features = LIST(AVX2_FEATURES),
+      .sleef_suffixes = { "avx2128", "avx2" } },
+    { .name = "sse2",
+      .vector_bytes = 16,
+      .compile_flags = LIST(COMMON_FLAGS),
+      .link_flags = link_flags,
+      .cpu_features = LIST("sse2"),
+      .sleef_suffixes = { "sse2" } },
+    { .name = "neon",
+      .vector_bytes = 16,
+      .compile_flags = LIST(COMMON_FLAGS),
+      .link_flags = link_flags,
+      .cpu_features = LIST("asimd"),
+      .sleef_suffixes = { "advsimd" } },
 };
 
 bool target_runs_here(const struct target *target)
 {
-    for (size_t i = 0; i < COUNT_OF(targets); i++)
-        if (target == &targets[i].target)
-            return strcmp(target->machine, NATIVE_MACHINE) == 0 && targets[i].runs();
-    return false;
+    const char *const *feature = target->cpu_features;
+    while (*feature && cpu_has(*feature))
+        feature++;
+    return !*feature;
 }
 
 const struct target *target_find(const char *name, struct error *err)
 {
     bool native = !name || strcmp(name, "native") == 0;
     for (size_t i = 0; i < COUNT_OF(targets); i++) {
-        const struct target *target = &targets[i].target;
+        const struct target *target = &targets[i];
         if (native ? target_runs_here(target) : strcmp(name, target->name) == 0)
             return target;
     }

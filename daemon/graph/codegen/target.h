@@ -8,7 +8,6 @@
 struct target {
     const char *name;
     size_t vector_bytes;
-    const char *machine; /* as uname(2) gives it */
 
     /* Each ends with a null. */
     const char *const *compile_flags; /* all that a unit needs, for gcc and clang alike */
