@@ -142,6 +142,8 @@ static void run_round(struct flight *flight)
             flight->runtime = worker_runtime_name(job->kind, needs->runtime);
         if (needs->has_batch_tag)
             tag = batch_tag(flight, needs->batch_tag);
+    } else if (flight->founder->kind->runtime) {
+        flight->runtime = flight->founder->kind->runtime(job);
     }
     struct pool_request request = {
         .task = &flight->task,

@@ -1,11 +1,12 @@
 /* The pool's part of the status report. */
 #include "daemon/pool/internal.h"
 
+/* The first line alone: a runtime may go on with a whole command. */
 static json_t *text_or_null(const char *text)
 {
     if (!text || !*text)
         return json_null();
-    g_autofree char *valid = g_utf8_make_valid(text, -1);
+    g_autofree char *valid = g_utf8_make_valid(text, (gssize)strcspn(text, "\n"));
     return json_string(valid);
 }
 

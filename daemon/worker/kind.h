@@ -23,6 +23,10 @@ struct job_kind {
      * cached. */
     bool (*key)(const Pb__Job *job, struct key *key, struct error *err);
 
+    /* The allocated worker_runtime_name for the first round, or null for a plain worker. Runs on
+     * the supervisor's loop. May be null. */
+    char *(*runtime)(const Pb__Job *job);
+
     /* Runs one round in a worker, which outlives it: leave the directory, the environment and the
      * heap as they were. Returns an owning message. */
     Pb__Outcome *(*run)(const Pb__Task *task, struct scratch *scratch);

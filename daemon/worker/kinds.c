@@ -3,6 +3,7 @@
 
 #include "daemon/kernel/kernel.h"
 #include "daemon/kernel/prelude.h"
+#include "daemon/kernel/python.h"
 #include "daemon/worker/kind.h"
 #include "proto/message.h"
 #include "proto/protocol.h"
@@ -20,6 +21,8 @@ static const struct job_kind ping_job = { .name = JOB_KIND_PING, .run = run_ping
 static const struct job_kind *const kinds[] = {
     &ping_job,
     &kernel_job,
+    &python_job,
+    &triton_job,
     &prelude_job,
 };
 

@@ -1,0 +1,39 @@
+"""The compile daemon, for PyTorch.
+
+Every `import torch` imports this module, so it imports next to nothing until it is used.
+"""
+
+import os
+from typing import Any
+
+from compiled._errors import Code, Error
+
+__all__ = ["Code", "Error", "enable", "status"]
+
+
+def enable() -> bool:
+    """Moves the compile jobs of Inductor and Triton in this process to the daemon.
+
+    Returns False, having said why and changed nothing, if this PyTorch is not supported.
+    """
+    from compiled import _dropin
+
+    return _dropin.enable()
+
+
+def status() -> dict[str, Any]:
+    """What `compilectl status --json` prints. Starts the daemon if none runs."""
+    from compiled import _client
+
+    return _client.status()
+
+
+def _on_torch_import() -> None:
+    if os.environ.get("COMPILED_INDUCTOR", "").lower() not in ("1", "true", "yes", "on"):
+        return
+    try:
+        enable()
+    except Exception as error:  # one that escaped would break `import torch`
+        from compiled._log import warn_once
+
+        warn_once(f"COMPILED_INDUCTOR has no effect: {error}")

@@ -1,0 +1,161 @@
+"""Inductor's C++ builds, as jobs of the daemon.
+
+Where the daemon cannot do one, each function returns None or False, and Inductor does it itself.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from compiled import _client, _native, _torch
+from compiled._errors import Error
+
+_ENTRY = "compiled_call"
+
+# What native/kernel.c calls. It needs no header, so kernels can share a translation unit.
+_ENTRY_SOURCE = """
+extern "C" void {entry}(const int64_t* words, const float* reals, void* (*data_of)(void*),
+                        void (*fail)(const char*)) {{
+    try {{
+        kernel({arguments});
+    }} catch (const std::exception& exception) {{
+        fail(exception.what());
+    }} catch (...) {{
+        fail("unhandled error");
+    }}
+}}
+"""
+_SCALAR_CODES = {"int64_t": "i", "uintptr_t": "a", "float": "f"}
+_ARGUMENTS = {
+    "t": "({type})data_of((void*)words[{index}])",
+    "i": "words[{index}]",
+    "a": "(uintptr_t)words[{index}]",
+    "f": "reals[{index}]",
+}
+
+
+def _submit(label: str, source: str, command: _torch.Command, entry: str | None) -> _native.Job:
+    # Named by content, so that Inductor's cache directory stays out of the key.
+    name = hashlib.sha256(source.encode()).hexdigest()[:16] + ".cpp"
+    # Inductor discards warnings, and ATen's headers draw many, which would rule out a batch.
+    compiler, *flags = map(os.fsencode, (*command, "-w"))
+    return _native.submit_cxx(_client.shared(), label, name, source, compiler, tuple(flags), entry)
+
+
+class _Kernel(NamedTuple):
+    source: str
+    codes: str
+    command: _torch.Command
+
+    def submit(self, label: str) -> _native.Job:
+        # A batch may leave no symbol undefined, and PyTorch's checks throw through this library.
+        return _submit(label, self.source, (*self.command, "-lc10"), _ENTRY)
+
+
+def _describe(types: Sequence[str], source: str) -> _Kernel | None:
+    types = [each.replace("const ", "") for each in types]
+    codes = "".join("t" if each.endswith("*") else _SCALAR_CODES.get(each, "?") for each in types)
+    command = _torch.kernel_command()
+    if command is None or "?" in codes:
+        return None
+    arguments = ", ".join(
+        _ARGUMENTS[code].format(type=types[index], index=index) for index, code in enumerate(codes)
+    )
+    entry = _ENTRY_SOURCE.format(entry=_ENTRY, arguments=arguments)
+    return _Kernel(source.strip() + "\n" + entry, codes, command)
+
+
+class _HeadStart:
+    """Builds kernels while Inductor is still generating the rest of the graph.
+
+    One batch runs at a time: more would be small, and would take the generator's CPU.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._held: dict[_Kernel, str] = {}
+        self._sent: dict[_Kernel, _native.Job] = {}
+
+    def add(self, kernel: _Kernel, label: str) -> None:
+        with self._lock:
+            self._held[kernel] = label
+            if all(map(_client.is_finished, self._sent.values())):
+                self._send_held()
+
+    def claim(self, kernel: _Kernel) -> _native.Job:
+        with self._lock:
+            if kernel not in self._sent:
+                self._held.setdefault(kernel, "Inductor's C++ kernel")
+            self._send_held()
+            return self._sent.pop(kernel)
+
+    def _send_held(self) -> None:
+        held, self._held = self._held, {}
+        self._sent.update({kernel: kernel.submit(label) for kernel, label in held.items()})
+
+
+_head_start = _HeadStart()
+os.register_at_fork(after_in_child=_head_start.reset)
+
+
+def expect_kernel(label: str, types: Sequence[str], source: str) -> None:
+    kernel = _describe(types, source)
+    try:
+        if kernel:
+            _head_start.add(kernel, label)
+    except Error as error:
+        _client.warn_of_fallback(error)
+
+
+def load_kernel(types: Sequence[str], source: str) -> _torch.PendingKernel | None:
+    kernel = _describe(types, source)
+    if kernel is None:
+        return None
+    try:
+        job = _head_start.claim(kernel)
+    except Error as error:
+        _client.warn_of_fallback(error)
+        return None
+
+    def finish(timeout: float | None) -> Callable[..., None] | None:
+        try:
+            _client.wait(job, timeout)
+            return _native.load_kernel(job, _ENTRY, kernel.codes, _torch.tensor_data_function())
+        except Error:
+            return None  # Inductor's own build then reports it, with the file on disk
+
+    return finish
+
+
+def _compile(label: str, source: str, command: _torch.Command) -> _native.Job | None:
+    """Raises Inductor's error if the source is at fault."""
+    job = None
+    try:
+        job = _submit(label, source, command, None)
+        return _client.wait(job)
+    except Error as error:
+        if job and (output := _client.verdict(job, error)):
+            raise _torch.compile_error([command[0], label, *command[1:]], output) from None
+        _client.warn_of_fallback(error)
+        return None
+
+
+def build(source: Path, command: _torch.Command, target: Path) -> bool:
+    job = _compile(str(source), source.read_text(encoding="utf-8"), command)
+    if job:
+        _torch.write_file(target, _native.output(job))
+    return job is not None
+
+
+def probe(source: str, command: _torch.Command) -> bool | None:
+    """Whether the source builds and loads. This process has the libraries that kernels will."""
+    job = _compile("Inductor's ISA probe", source, command)
+    return _native.is_loadable(job) if job else None

@@ -1,0 +1,35 @@
+"""Joins Inductor's and Triton's hooks to the parts of this package that stand in for them.
+
+Each part is imported when its hook is first called, which keeps `import torch` fast.
+"""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from compiled import _torch
+from compiled._imports import after_import
+
+
+def _lazy(module: str, function: str) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return getattr(importlib.import_module(f"compiled.{module}"), function)(*args, **kwargs)
+
+    return call
+
+
+@functools.cache
+def enable() -> bool:
+    if not _torch.is_supported():
+        return False
+    _torch.hook_inductor(
+        reachable=_lazy("_client", "reachable"),
+        expect_kernel=_lazy("_cxx", "expect_kernel"),
+        load_kernel=_lazy("_cxx", "load_kernel"),
+        build=_lazy("_cxx", "build"),
+        probe=_lazy("_cxx", "probe"),
+        make_pool=_lazy("_pool", "Pool"),
+    )
+    after_import("triton", _lazy("triton_cache", "install"))
+    return True

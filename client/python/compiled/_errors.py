@@ -1,0 +1,36 @@
+import enum
+
+
+class Code(enum.IntEnum):
+    """`compiled_code` in compiled.h, which explains each."""
+
+    OK = 0
+    INPUT = 1
+    USAGE = 2
+    UNAVAILABLE = 3
+    BUSY = 4
+    LIMIT = 5
+    CANCELLED = 6
+    TIMEOUT = 7
+    CRASHED = 8
+    VERSION = 9
+    FORKED = 10
+    NOT_FOUND = 11
+    SYSTEM = 12
+    CACHE = 13
+
+
+class Error(RuntimeError):
+    """A failure of the daemon or of a job."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def error_from_c(code: int, message: bytes) -> Error:
+    return Error(Code(code), message.decode(errors="replace"))

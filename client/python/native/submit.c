@@ -1,0 +1,61 @@
+/* Submitting jobs. These keep the interpreter's lock: they never block, and they read the
+ * environment, which another Python thread could change. */
+#include "client/python/native/native.h"
+#include "proto/python.pb-c.h"
+
+/* An allocated array, ended by null, that borrows from a tuple of bytes. */
+static const char **borrow_strings(PyObject *tuple)
+{
+    Py_ssize_t count = PyTuple_Size(tuple);
+    AUTO_FREE const char **strings = calloc(count + 1, sizeof *strings);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "y", &strings[i]))
+            return NULL;
+    }
+    return TAKE(strings);
+}
+
+static PyObject *submit_cxx(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    compiled_client *client;
+    compiled_kernel kernel = { .language = COMPILED_CXX };
+    PyObject *flag_tuple;
+    const char *entries[2] = { NULL };
+    if (!PyArg_ParseTuple(arguments, "O&sssyO!z", native_to_client, &client, &kernel.label,
+                          &kernel.path, &kernel.source, &kernel.compiler, &PyTuple_Type,
+                          &flag_tuple, &entries[0]))
+        return NULL;
+    AUTO_FREE const char **flags = borrow_strings(flag_tuple);
+    if (!flags)
+        return NULL;
+    kernel.flags = flags;
+    kernel.entries = entries;
+    compiled_error error;
+    return native_from_job(compiled_submit_kernel(client, &kernel, &error), &error);
+}
+
+static PyObject *submit_python(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    compiled_client *client;
+    const char *label;
+    Pb__PythonSpec spec = PB__PYTHON_SPEC__INIT;
+    Py_ssize_t call_size, files_size;
+    if (!PyArg_ParseTuple(arguments, "O&szy#zzy#", native_to_client, &client, &label, &spec.server,
+                          &spec.call.data, &call_size, &spec.source, &spec.toolchain,
+                          &spec.files.data, &files_size))
+        return NULL;
+    spec.call.len = (size_t)call_size;
+    spec.files.len = (size_t)files_size;
+    spec.has_call = spec.has_files = true;
+    compiled_error error;
+    const char *kind = spec.source ? "triton" : "python";
+    return native_from_job(client_submit(client, kind, label, &spec, own_error(&error)), &error);
+}
+
+PyMethodDef native_submit_functions[] = {
+    { "submit_cxx", submit_cxx, METH_VARARGS, NULL },
+    { "submit_python", submit_python, METH_VARARGS, NULL },
+    { 0 },
+};
