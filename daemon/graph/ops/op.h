@@ -1,28 +1,42 @@
 /*
  * The op table: everything that the compiler knows of an ATen op stands in its one row, in the file
- * of its family. An op with no row is a host op.
+ * of its family under table/. An op with no row is a host op.
  *
- * In-place ops have no rows: `add_.Tensor` is found as the twin of `add.Tensor`. The table is read
- * on first use and never changes; what it returns lives as long as the process.
+ * `add_.Tensor` and `view_copy.default` have no rows: they are twins of `add.Tensor` and
+ * `view.default`. The table is read on first use and never changes; what it returns lives as long
+ * as the process.
  */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 
+struct expr;
+struct formula;
 struct lowering;
-struct value;
 struct op_call;
+struct value;
 
-/* How the operands of an elementwise op are brought to one type and shape, and what it returns. */
+/* How the operands of an elementwise op are brought to one type, and what it returns. The operands
+ * are its tensors and the numbers that stand for one. */
 enum promotion {
-    PROMOTE_NONE,   /* the op takes its arguments as they come */
+    PROMOTE_NONE,   /* not elementwise: the op takes its arguments as they come */
     PROMOTE_COMMON, /* to the common type */
     PROMOTE_NUMBER, /* the same, but bool is refused */
     PROMOTE_BITS,   /* the same, but floating types are refused */
     PROMOTE_REAL,   /* the same, but only floating types are taken */
-    PROMOTE_FLOAT,  /* integers become the default floating type */
-    PROMOTE_TEST,   /* to the common type, rounded; the result is bool */
+    PROMOTE_FLOAT,  /* integers become f32 */
+    PROMOTE_TEST,   /* to the common type; the result is bool */
+    PROMOTE_SELECT, /* to the common type, but for a bool named `condition` or `mask` */
+};
+
+/* Eager's strides for the result of an op that is neither elementwise nor a view. An argument
+ * `memory_format` overrides it. */
+enum layout_rule {
+    LAYOUT_CONTIGUOUS,
+    LAYOUT_PRESERVED, /* in the order of the first argument */
+    LAYOUT_SUGGESTED, /* channels last if the first argument is */
+    LAYOUT_OWN,       /* as the definition leaves it */
 };
 
 /* How a change to a view is carried to its base. */
@@ -37,14 +51,27 @@ enum write_back {
 };
 
 struct op_def {
-    /* As PyTorch prints it, without the namespace if that is aten. */
-    const char *schema;
-    enum promotion promotion;
+    /*
+     * The overloads that share this row, separated by "; ", as PyTorch prints them but without
+     * results and without the namespace aten. A parameter that only the others have is None.
+     * The namespace `helper` holds functions for formulas, which no graph can call.
+     */
+    const char *schemas;
 
-    /* One of these two defines a generated op; a row with neither describes a host op. */
+    enum promotion promotion;
+    bool exact_numbers; /* a number among the operands is not rounded to half precision */
+    enum layout_rule layout;
+
+    /* One of these two defines a generated op. formula.h describes the language. */
     const char *formula;
-    struct value *(*lower)(struct lowering *lowering, const struct op_call *call);
+    struct value *(*lower)(struct lowering *lw, const struct op_call *call);
     int variant; /* tells apart the rows that share a `lower` */
+
+    /* Of a host op, which runs unless a definition above gives something other than None. */
+    const char *host;  /* its group in the manual */
+    const char *types; /* a formula for tensors like its results, if those can be inferred */
+    bool effectful;
+    bool any_layout; /* it is as fast on any dense layout, so kernels may choose */
 
     /*
      * Assigns the gradient of each differentiable argument NAME to d_NAME, given `grad` and
@@ -56,10 +83,25 @@ struct op_def {
     const char *scatter; /* a target */
 };
 
+enum parameter_kind {
+    PARAMETER_ANY,
+    PARAMETER_TENSOR,
+    PARAMETER_SCALAR,
+    PARAMETER_INT,
+    PARAMETER_FLOAT,
+    PARAMETER_BOOL,
+    PARAMETER_DTYPE,
+    PARAMETER_TEXT, /* a string, device, layout or memory format */
+};
+
 struct op_parameter {
     const char *name;
-    const char *type;          /* "Tensor?[]", without alias marks */
-    const char *default_value; /* as the schema writes it, or null */
+    const char *type; /* as the schema writes it */
+    const struct expr *default_value;
+    enum parameter_kind kind; /* of the items, if it is a list */
+    bool list;
+    size_t repeat; /* int[2] also takes one int */
+    bool optional, optional_items;
     bool keyword_only;
     bool written; /* Tensor(a!) */
 };
@@ -69,16 +111,33 @@ struct op {
     const struct op_def *def;
     const struct op_parameter *parameters;
     size_t parameter_count;
+    const struct op *next_overload;
+
+    bool helper;
+    bool twin;
+    bool any_arguments; /* the schema says "(...)" */
 
     /* The results may alias the first argument. Whether `reshape` or `to` does depends on types. */
     bool view;
 
     /* For an in-place op, which writes its first argument and returns it: the pure twin. */
     const struct op *functional;
+
+    const struct formula *formula, *types, *gradient;
 };
 
 /* Null for a target with no row. */
 const struct op *op_find(const char *target);
 
+/* The first overload of "add" or "operator.add", or a helper. Null if there is none. */
+const struct op *op_find_name(const char *name);
+
 /* The position of a parameter, or -1. */
 int op_parameter_index(const struct op *op, const char *name);
+
+/* Whether any overload of the op's row has the parameter. */
+bool op_row_has_parameter(const struct op *op, const char *name);
+
+/* In the order of the table, helpers and twins included. */
+size_t op_count(void);
+const struct op *op_at(size_t index);

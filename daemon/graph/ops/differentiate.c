@@ -1,0 +1,443 @@
+#include "daemon/graph/ops/differentiate.h"
+
+#include "daemon/graph/ops/declared.h"
+#include "daemon/graph/ops/formula.h"
+#include "daemon/graph/ops/walk.h"
+
+/* What is known of a node of the joint graph. */
+struct fact {
+    bool varies; /* it is floating, and depends on an input that is */
+    bool kept;   /* it stands for a node of the source, so it stays even if unused */
+    struct value *gradient;
+};
+
+/* A forward call that a gradient may have to pass through. */
+struct tape_entry {
+    const struct node *source;
+    struct op_call call; /* `op` is null for an op with no row */
+    struct value *result;
+};
+
+/* The lowering runs only to learn types. Its graph is the joint one, with unused nodes. */
+struct joint {
+    struct lowering lw;
+    const struct graph *source;
+    enum gradient_sums sums;
+    struct node **map;    /* by the index of a source node */
+    GArray *facts, *tape; /* the facts are by the index of a joint node */
+    struct metadata meta; /* for the nodes that are being recorded */
+    int64_t last_seq_nr;
+    const struct tape_entry *entry; /* being differentiated */
+};
+
+static struct joint *joint_of(struct lowering *lw)
+{
+    return (struct joint *)lw;
+}
+
+static struct fact *fact_of(struct joint *joint, const struct node *node)
+{
+    if (node->index >= joint->facts->len)
+        g_array_set_size(joint->facts, joint->lw.graph->count);
+    return &g_array_index(joint->facts, struct fact, node->index);
+}
+
+static bool is_floating(const struct value *value)
+{
+    return is_tensor(value) && dtype_is_float(value->prim->dtype);
+}
+
+static bool varies(struct joint *joint, const struct value *value)
+{
+    for (size_t i = 0; value->kind == VALUE_LIST && i < value->count; i++) {
+        if (varies(joint, value->items[i]))
+            return true;
+    }
+    return is_tensor(value) && value->node && fact_of(joint, value->node)->varies;
+}
+
+static bool is_differentiated(struct joint *joint, const struct op_call *call)
+{
+    if (call->op && call->op->def->gradient && !*call->op->def->gradient)
+        return false;
+    for (size_t i = 0; i < call->argument_count; i++) {
+        if (varies(joint, call->arguments[i].value))
+            return true;
+    }
+    return false;
+}
+
+static struct arg arg_of(struct lowering *lw, const struct value *value)
+{
+    if (value->node && value->kind != VALUE_LIST && !is_constant_number(value))
+        return arg_node(value->node);
+    switch (value->kind) {
+    case VALUE_NONE:
+        return arg_none();
+    case VALUE_BOOL:
+        return size_is_constant(value->size) ? arg_bool(value->size->value) : arg_size(value->size);
+    case VALUE_INT:
+        return arg_size(value->size);
+    case VALUE_LITERAL:
+        return value->literal;
+    case VALUE_LIST: {
+        struct arg *items = ARENA_NEW(lw->arena, struct arg, value->count);
+        for (size_t i = 0; i < value->count; i++)
+            items[i] = arg_of(lw, value->items[i]);
+        return arg_list(lw->graph, items, value->count);
+    }
+    default:
+        if (value->prim)
+            fail(lw, "its gradient needs a value that no op gives");
+        return arg_float(value->real);
+    }
+}
+
+/* The value, as that of a node. Each item of a tuple gets a node of its own. */
+static struct value *attach(struct joint *joint, const struct value *value, struct node *node,
+                            bool varying)
+{
+    struct lowering *lw = &joint->lw;
+    struct value *attached = value_copy(lw, value);
+    attached->node = node;
+    fact_of(joint, node)->varies = varying && is_floating(value);
+    if (value->kind != VALUE_LIST)
+        return attached;
+
+    attached->items = ARENA_NEW(lw->arena, struct value *, value->count);
+    for (size_t i = 0; i < value->count; i++) {
+        struct value *item = value->items[i];
+        if (!is_none(item))
+            item = attach(joint, item,
+                          GRAPH_CALL(lw->graph, "operator.getitem", type_of(lw, item), &node->meta,
+                                     arg_node(node), arg_int(i)),
+                          varying);
+        attached->items[i] = item;
+    }
+    return attached;
+}
+
+static struct value *remember(struct joint *joint, const struct op_call *call,
+                              const struct value *value, struct node *node)
+{
+    bool varying = !joint->meta.backward && is_differentiated(joint, call);
+    struct value *result = attach(joint, value, node, varying);
+    if (varies(joint, result)) {
+        struct tape_entry entry = { joint->lw.node, *call, result };
+        g_array_append_val(joint->tape, entry);
+    }
+    return result;
+}
+
+static bool is_expanded(struct joint *joint, const struct op_call *call)
+{
+    const struct op *op = call->op;
+    return !joint->meta.backward && !op->gradient && !op->def->host &&
+           (op->formula || g_str_has_prefix(op->target, "operator.")) &&
+           op->def->promotion != PROMOTE_TEST && is_differentiated(joint, call);
+}
+
+static struct value *trace(struct lowering *lw, const struct op_call *call)
+{
+    struct joint *joint = joint_of(lw);
+    if (is_expanded(joint, call))
+        return call_run(lw, call);
+
+    lw->tracer = NULL;
+    struct value *value = call_run(lw, call);
+    lw->tracer = trace;
+    bool from_tensor = call->op->parameter_count && is_tensor(call->values[0]);
+    bool binds_symbol =
+        from_tensor && value->kind != VALUE_REAL && is_number(value) && value->size->unbacked;
+    if (is_number(value) && !value->prim && !binds_symbol)
+        return value;
+
+    struct arg *args = ARENA_NEW(lw->arena, struct arg, call->argument_count);
+    for (size_t i = 0; i < call->argument_count; i++)
+        args[i] = arg_keyword(call->arguments[i].keyword, arg_of(lw, call->arguments[i].value));
+    struct node *node = graph_add(lw->graph, NODE_CALL, NULL, call->op->target, args,
+                                  call->argument_count, type_of(lw, value), &joint->meta);
+    return remember(joint, call, value, node);
+}
+
+/* Lets a node that was made for the current source node take its place, unless it has one. */
+static void adopt(struct joint *joint, struct value *value)
+{
+    const struct node *source = joint->lw.node;
+    joint->lw.values[source->index] = value;
+    joint->map[source->index] = value->node;
+    if (!value->node || value->kind == VALUE_LIST || fact_of(joint, value->node)->kept)
+        return;
+    fact_of(joint, value->node)->kept = true;
+    value->node->name = source->name;
+    value->node->type = source->type ? source->type : value->node->type;
+    value->node->meta.annotations = source->meta.annotations;
+}
+
+static bool takes_item(struct lowering *lw)
+{
+    return node_calls(lw->node, "operator.getitem") && lw->node->args[0].kind == ARG_NODE &&
+           lw->values[lw->node->args[0].node->index]->kind == VALUE_LIST;
+}
+
+static bool gives_floats(const struct type *type)
+{
+    return type->kind == TYPE_TUPLE || (type->kind == TYPE_TENSOR && dtype_is_float(type->dtype));
+}
+
+static void copy_forward(struct lowering *lw)
+{
+    struct joint *joint = joint_of(lw);
+    const struct node *source = lw->node;
+    joint->meta = source->meta;
+    joint->meta.backward = false;
+    if (source->kind == NODE_CALL && joint->meta.seq_nr == NO_SEQ_NR)
+        joint->meta.seq_nr = ++joint->last_seq_nr;
+
+    struct op_call call = { 0 };
+    if (source->kind == NODE_CALL) {
+        require_operands(lw);
+        bool bound = bind_node(lw, &call);
+        if (takes_item(lw) ||
+            (bound && source->type && gives_floats(source->type) && is_expanded(joint, &call))) {
+            lw->tracer = trace;
+            adopt(joint, call_run(lw, &call));
+            lw->tracer = NULL;
+            return;
+        }
+    }
+
+    lower_node(lw);
+    struct node *copy = joint->map[source->index] = graph_copy_node(lw->graph, source, joint->map);
+    copy->meta.seq_nr = joint->meta.seq_nr;
+    fact_of(joint, copy)->kept = true;
+    struct value **value = &lw->values[source->index];
+    if (*value)
+        *value = node_is_input(source) ? attach(joint, *value, copy, true)
+                                       : remember(joint, &call, *value, copy);
+}
+
+static void accumulate(struct joint *joint, const struct value *value, struct value *gradient)
+{
+    struct lowering *lw = &joint->lw;
+    struct value *earlier = fact_of(joint, value->node)->gradient;
+    if (earlier) {
+        struct metadata user = joint->meta;
+        joint->meta = value->node->meta;
+        joint->meta.backward = true;
+        joint->meta.regenerated = false;
+        if (joint->sums == GRADIENT_SUMS_BARE)
+            joint->meta.annotations = NULL;
+        gradient = CALL(lw, "aten.add.Tensor", earlier, gradient);
+        joint->meta = user;
+    }
+    fact_of(joint, value->node)->gradient = gradient;
+}
+
+/* As in autograd, a gradient is summed over what was broadcast, and takes its value's type. */
+static void pass_back(struct joint *joint, struct value *value, struct value *gradient)
+{
+    struct lowering *lw = &joint->lw;
+    if (!varies(joint, value) || is_none(gradient))
+        return;
+    if (value->kind == VALUE_LIST) {
+        for (size_t i = 0; i < value->count; i++)
+            pass_back(joint, value->items[i], list_item(lw, gradient, i));
+        return;
+    }
+
+    struct shape shape = prim_shape(value->prim);
+    if (size_is(prim_numel(lw->program, value->prim), 0))
+        gradient = CALL(lw, "zeros_like", value);
+    else if (as_tensor(lw, gradient)->rank < shape.rank)
+        gradient = CALL(lw, "view", gradient, value_shape(lw, shape));
+    gradient = CALL(lw, "sum_to", gradient, value_shape(lw, shape));
+    accumulate(joint, value, convert(lw, gradient, value->prim->dtype));
+}
+
+/* Null if none has arrived. Items of a tuple that none has reached get zeros. */
+static struct value *gradient_of(struct joint *joint, struct value *result)
+{
+    struct lowering *lw = &joint->lw;
+    if (result->kind != VALUE_LIST)
+        return result->node ? fact_of(joint, result->node)->gradient : NULL;
+
+    struct value *gradients = value_list(lw, result->count);
+    bool arrived = false;
+    for (size_t i = 0; i < result->count; i++)
+        arrived |= (gradients->items[i] = gradient_of(joint, result->items[i])) != NULL;
+    for (size_t i = 0; arrived && i < result->count; i++) {
+        if (!gradients->items[i])
+            gradients->items[i] = is_floating(result->items[i])
+                                      ? CALL(lw, "zeros_like", result->items[i])
+                                      : value_none(lw);
+    }
+    return arrived ? gradients : NULL;
+}
+
+static void differentiate_entry(struct lowering *lw)
+{
+    struct joint *joint = joint_of(lw);
+    const struct op_call *call = &joint->entry->call;
+    joint->meta = joint->entry->result->node->meta;
+    joint->meta.backward = true;
+    joint->meta.regenerated = false;
+    struct value *gradient = gradient_of(joint, joint->entry->result);
+    if (!gradient)
+        return;
+    if (!call->op || !call->op->gradient)
+        fail(lw, "no gradient is known for this op");
+
+    struct scope *scope = scope_new(lw, call->op->gradient, call);
+    scope_add(scope, "grad", gradient);
+    scope_add(scope, "result", joint->entry->result);
+    scope_run(scope);
+    for (size_t i = 0; i < call->op->parameter_count; i++) {
+        if (!varies(joint, call->values[i]))
+            continue;
+        const char *name = arena_printf(lw->arena, "d_%s", call->op->parameters[i].name);
+        struct value *passed = scope_variable(scope, name);
+        if (passed)
+            pass_back(joint, call->values[i], passed);
+    }
+}
+
+static void add_tangents(struct lowering *lw)
+{
+    struct joint *joint = joint_of(lw);
+    const struct node *output = lw->node;
+    require_operands(lw);
+    size_t count = 0;
+    for (size_t i = 0; i < output->arg_count; i++) {
+        struct value *value = value_of_arg(lw, &output->args[i]);
+        if (!is_tensor(value) || !varies(joint, value))
+            continue;
+        const struct prim *prim = value->prim;
+        const char *name = arena_printf(lw->arena, "tangents_%zu", ++count);
+        struct node *node =
+            graph_add(lw->graph, NODE_PLACEHOLDER, name, name, NULL, 0,
+                      type_tensor(lw->graph, prim->dtype, prim->rank, prim->shape, NULL), NULL);
+        fact_of(joint, node)->kept = true;
+        program_at(lw->program, node);
+        struct value *tangent = tensor_new(lw, program_input(lw->program).value, NULL);
+        accumulate(joint, value, attach(joint, tangent, node, false));
+    }
+    if (count == 0)
+        fail(lw, "there is nothing to differentiate: no output depends on a floating input");
+}
+
+/* The writes to inputs come last, since the backward reads what the inputs held. Until then, the
+ * value that is written stands for the changed input. */
+static void postpone_write(struct lowering *lw)
+{
+    struct joint *joint = joint_of(lw);
+    struct value *value = lw->values[lw->node->index] = value_of_arg(lw, &lw->node->args[1]);
+    joint->map[lw->node->index] = value->node;
+}
+
+static bool run_forward(struct joint *joint)
+{
+    const struct graph *source = joint->source;
+    for (size_t i = 0; i < source->count; i++)
+        joint->last_seq_nr = MAX(joint->last_seq_nr, source->nodes[i]->meta.seq_nr);
+    for (size_t i = 0; i + 1 < source->count; i++) {
+        const struct node *node = source->nodes[i];
+        if (!lowering_step(&joint->lw, node, is_write_back(node) ? postpone_write : copy_forward))
+            return false;
+    }
+    return true;
+}
+
+static bool run_backward(struct joint *joint)
+{
+    joint->lw.tracer = trace;
+    if (!lowering_step(&joint->lw, graph_output(joint->source), add_tangents))
+        return false;
+    for (size_t i = joint->tape->len; i-- > 0;) {
+        joint->entry = &g_array_index(joint->tape, struct tape_entry, i);
+        if (!lowering_step(&joint->lw, joint->entry->source, differentiate_entry))
+            return false;
+    }
+    return true;
+}
+
+static void add_output(struct joint *joint)
+{
+    const struct graph *source = joint->source;
+    struct graph *graph = joint->lw.graph;
+    for (size_t i = 0; i < source->count; i++) {
+        if (is_write_back(source->nodes[i])) {
+            joint->map[i] = graph_copy_node(graph, source->nodes[i], joint->map);
+            fact_of(joint, joint->map[i])->kept = true;
+        }
+    }
+
+    const struct node *output = graph_output(source);
+    struct arg *args = ARENA_NEW(joint->lw.arena, struct arg, output->arg_count + source->count);
+    size_t count = 0;
+    for (; count < output->arg_count; count++)
+        args[count] = arg_map(graph, output->args[count], joint->map);
+    for (size_t i = 0; i < source->count; i++) {
+        if (!node_is_input(source->nodes[i]))
+            continue;
+        const struct value *gradient = fact_of(joint, joint->map[i])->gradient;
+        args[count++] = arg_node(gradient ? gradient->node : NULL);
+    }
+    struct node *node = graph_add(graph, NODE_OUTPUT, output->name, output->target, args, count,
+                                  NULL, &output->meta);
+    fact_of(joint, node)->kept = true;
+}
+
+static bool has_effect(const struct node *node)
+{
+    const struct op *op = op_find(node->target);
+    return !op || op->def->effectful || node->type->kind == TYPE_NONE ||
+           (node->type->value && node->type->value->unbacked);
+}
+
+/* Drops what was recorded in vain, and puts the placeholders first. */
+static struct graph *tidy(struct joint *joint)
+{
+    const struct graph *draft = joint->lw.graph;
+    bool *live = ARENA_NEW(joint->lw.arena, bool, draft->count);
+    for (size_t i = draft->count; i-- > 0;) {
+        const struct node *node = draft->nodes[i];
+        live[i] = live[i] || fact_of(joint, node)->kept || has_effect(node);
+        if (live[i])
+            mark_operands(node, live);
+    }
+
+    struct graph *graph = graph_derive(joint->source);
+    struct node **map = ARENA_NEW(joint->lw.arena, struct node *, draft->count);
+    for (size_t i = 0; i < draft->count; i++) {
+        if (node_is_input(draft->nodes[i]))
+            map[i] = graph_copy_node(graph, draft->nodes[i], map);
+    }
+    for (size_t i = 0; i < draft->count; i++) {
+        if (live[i] && !map[i])
+            map[i] = graph_copy_node(graph, draft->nodes[i], map);
+    }
+    return graph;
+}
+
+struct graph *graph_differentiate(const struct graph *graph, enum gradient_sums sums,
+                                  struct error *err)
+{
+    AUTO_PROGRAM struct program *program = program_new(graph);
+    g_autoptr(GArray) facts = g_array_new(false, true, sizeof(struct fact));
+    g_autoptr(GArray) tape = g_array_new(false, false, sizeof(struct tape_entry));
+    struct joint joint = {
+        .source = graph, .sums = sums, .facts = facts, .tape = tape, .last_seq_nr = NO_SEQ_NR
+    };
+    lowering_init(&joint.lw, graph, program, err);
+    joint.lw.infers_only = true;
+    joint.map = ARENA_NEW(joint.lw.arena, struct node *, graph->count);
+
+    struct graph *result = NULL;
+    if (run_forward(&joint) && run_backward(&joint)) {
+        add_output(&joint);
+        result = tidy(&joint);
+    }
+    lowering_clear(&joint.lw);
+    return result;
+}

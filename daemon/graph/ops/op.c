@@ -1,0 +1,242 @@
+#include "daemon/graph/ops/op.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#include "daemon/graph/ops/formula.h"
+#include "daemon/graph/ops/table/table.h"
+#include "shared/scope.h"
+
+static const struct op_def *const families[] = {
+    helper_ops, number_ops,  pointwise_ops, activation_ops, reduction_ops, norm_ops,    loss_ops,
+    view_ops,   reshape_ops, factory_ops,   index_ops,      lookup_ops,    product_ops, host_ops,
+};
+
+struct table {
+    struct arena *arena;
+    GPtrArray *ops;
+    GHashTable *by_target, *by_name;
+};
+
+static enum parameter_kind kind_of_type(const char *type)
+{
+    static const struct {
+        const char *prefix;
+        enum parameter_kind kind;
+    } kinds[] = {
+        { "Tensor", PARAMETER_TENSOR }, { "ScalarType", PARAMETER_DTYPE },
+        { "Scalar", PARAMETER_SCALAR }, { "int", PARAMETER_INT },
+        { "SymInt", PARAMETER_INT },    { "float", PARAMETER_FLOAT },
+        { "bool", PARAMETER_BOOL },     { "Any", PARAMETER_ANY },
+    };
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (g_str_has_prefix(type, kinds[i].prefix))
+            return kinds[i].kind;
+    }
+    return PARAMETER_TEXT;
+}
+
+/* Reads "Tensor?[] indices=None", which ends at `end`. */
+static struct op_parameter parse_parameter(struct arena *arena, const char *text, const char *end)
+{
+    const char *name_end = memchr(text, '=', end - text);
+    const char *default_value = name_end ? name_end + 1 : NULL;
+    name_end = name_end ? name_end : end;
+    const char *space = memrchr(text, ' ', name_end - text);
+    const char *type = arena_strndup(arena, text, space - text);
+    const char *bracket = strchr(type, '[');
+
+    return (struct op_parameter){
+        .name = arena_strndup(arena, space + 1, name_end - space - 1),
+        .type = type,
+        .default_value = default_value ? formula_parse_expr(arena, &default_value) : NULL,
+        .kind = kind_of_type(type),
+        .list = bracket != NULL,
+        .repeat = bracket ? strtoul(bracket + 1, NULL, 10) : 0,
+        .optional = space[-1] == '?',
+        .optional_items = bracket && bracket[-1] == '?',
+        .written = strchr(type, '!') != NULL,
+    };
+}
+
+static void parse_parameters(struct arena *arena, struct op *op, const char *text, const char *end)
+{
+    struct op_parameter parameters[OP_MAX_PARAMETERS];
+    bool keyword_only = false;
+    op->any_arguments = g_str_has_prefix(text, "...");
+    while (!op->any_arguments && text < end) {
+        const char *comma = memchr(text, ',', end - text);
+        comma = comma ? comma : end;
+        if (*text == '*') {
+            keyword_only = true;
+        } else {
+            parameters[op->parameter_count] = parse_parameter(arena, text, comma);
+            parameters[op->parameter_count++].keyword_only = keyword_only;
+        }
+        text = comma + strlen(", ");
+    }
+    op->parameters = arena_copy(arena, parameters, op->parameter_count * sizeof *parameters);
+    op->view = op->parameter_count > 0 && strchr(parameters[0].type, '(') && !parameters[0].written;
+}
+
+/* `name` is what formulas call the op by. */
+static void add_op(struct table *table, struct op *op, const char *name)
+{
+    g_ptr_array_add(table->ops, op);
+    if (!op->helper)
+        g_hash_table_insert(table->by_target, (char *)op->target, op);
+
+    struct op *last = g_hash_table_lookup(table->by_name, name);
+    if (!last) {
+        g_hash_table_insert(table->by_name, (char *)name, op);
+        return;
+    }
+    while (last->next_overload)
+        last = (struct op *)last->next_overload;
+    last->next_overload = op;
+}
+
+static struct op *add_twin(struct table *table, const struct op *op, const char *name,
+                           const char *overload)
+{
+    struct op *twin = arena_copy(table->arena, op, sizeof *op);
+    twin->target = arena_printf(table->arena, "aten.%s.%s", name, overload);
+    twin->next_overload = NULL;
+    twin->twin = true;
+    add_op(table, twin, name);
+    return twin;
+}
+
+static void add_twins(struct table *table, const struct op *op, const char *name,
+                      const char *overload)
+{
+    if (op->parameter_count == 0 || op->parameters[0].kind != PARAMETER_TENSOR ||
+        op->parameters[0].list)
+        return;
+
+    const char *in_place = g_str_has_prefix(name, "__")
+                               ? arena_printf(table->arena, "__i%s", name + strlen("__"))
+                               : arena_printf(table->arena, "%s_", name);
+    add_twin(table, op, in_place, overload)->functional = op;
+    if (op->view)
+        add_twin(table, op, arena_printf(table->arena, "%s_copy", name), overload)->view = false;
+}
+
+static bool is_python_module(const char *space)
+{
+    return !strcmp(space, "operator") || !strcmp(space, "math") || !strcmp(space, "torch") ||
+           !strcmp(space, "builtins");
+}
+
+/* Reads "space::name.overload(parameters)", which ends at `end`. */
+static void add_schema(struct table *table, const struct op *row, const char *text, const char *end)
+{
+    struct arena *arena = table->arena;
+    const char *open = strchr(text, '(');
+    char *name = arena_strndup(arena, text, open - text);
+    const char *space = "aten", *overload = "default";
+    char *mark = strchr(name, '.');
+    if (mark) {
+        *mark = '\0';
+        overload = mark + 1;
+    }
+    mark = strstr(name, "::");
+    if (mark) {
+        *mark = '\0';
+        space = name;
+        name = mark + strlen("::");
+    }
+
+    struct op *op = arena_copy(arena, row, sizeof *row);
+    parse_parameters(arena, op, open + 1, end - 1);
+    op->helper = !strcmp(space, "helper");
+    bool is_aten = !strcmp(space, "aten");
+    if (!is_aten && !op->helper)
+        name = arena_printf(arena, "%s.%s", space, name);
+    if (op->helper || is_python_module(space))
+        op->target = name;
+    else
+        op->target = arena_printf(arena, "%s%s.%s", is_aten ? "aten." : "", name, overload);
+    add_op(table, op, name);
+    if (is_aten)
+        add_twins(table, op, name, overload);
+}
+
+static void add_row(struct table *table, const struct op_def *def)
+{
+    const struct op row = {
+        .def = def,
+        .formula = formula_parse(table->arena, def->formula),
+        .types = formula_parse(table->arena, def->types),
+        .gradient = formula_parse(table->arena, def->gradient),
+    };
+    for (const char *text = def->schemas; *text;) {
+        const char *end = strchrnul(text, ';');
+        add_schema(table, &row, text, end);
+        text = *end ? end + strlen("; ") : end;
+    }
+}
+
+static struct table loaded_table;
+
+static void load_table(void)
+{
+    struct arena *arena = arena_new();
+    loaded_table = (struct table){
+        .arena = arena,
+        .ops = arena_list(arena),
+        .by_target = arena_table(arena, g_str_hash, g_str_equal),
+        .by_name = arena_table(arena, g_str_hash, g_str_equal),
+    };
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        for (const struct op_def *def = families[i]; def->schemas; def++)
+            add_row(&loaded_table, def);
+    }
+}
+
+static const struct table *the_table(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_table);
+    return &loaded_table;
+}
+
+const struct op *op_find(const char *target)
+{
+    return g_hash_table_lookup(the_table()->by_target, target);
+}
+
+const struct op *op_find_name(const char *name)
+{
+    return g_hash_table_lookup(the_table()->by_name, name);
+}
+
+int op_parameter_index(const struct op *op, const char *name)
+{
+    for (size_t i = 0; i < op->parameter_count; i++) {
+        if (op->parameters[i].name[0] == name[0] && !strcmp(op->parameters[i].name, name))
+            return i;
+    }
+    return -1;
+}
+
+bool op_row_has_parameter(const struct op *op, const char *name)
+{
+    size_t length = strlen(name);
+    const char *schemas = op->def->schemas;
+    for (const char *at = strstr(schemas + 1, name); at; at = strstr(at + 1, name)) {
+        if (at[-1] == ' ' && at[length] && strchr(",)=", at[length]))
+            return true;
+    }
+    return false;
+}
+
+size_t op_count(void)
+{
+    return the_table()->ops->len;
+}
+
+const struct op *op_at(size_t index)
+{
+    return the_table()->ops->pdata[index];
+}

@@ -1,0 +1,124 @@
+/* Activation functions and their backward ops. */
+#include "daemon/graph/ops/table/table.h"
+
+#define BACKWARD(name) name "(Tensor grad_output, Tensor self)"
+
+/* What the two forms of gelu and of its backward share. */
+#define GELU_TERMS                                                                                 \
+    "require(approximate == 'none' or approximate == 'tanh', 'approximate must be none or tanh');" \
+    "x = widen(self); cdf = 0.5 * (1 + erf(x * 0.7071067811865476));"                              \
+    "t = tanh(0.7978845608028654 * (x + 0.044715 * (x * x * x)));"
+
+const struct op_def activation_ops[] = {
+    { UNARY("relu"), PROMOTE_NUMBER, .formula = "maximum(self, 0)",
+      .gradient = "d_self = threshold_backward(grad, result, 0)" },
+    { "threshold(Tensor self, Scalar threshold, Scalar value)", PROMOTE_NUMBER,
+      .formula = "where(self <= threshold, soften(value, self.dtype), self)",
+      .gradient = "d_self = threshold_backward(grad, self, threshold)" },
+    { "threshold_backward(Tensor grad_output, Tensor self, Scalar threshold)", PROMOTE_NUMBER,
+      .formula = "where(self <= threshold, 0, grad_output)" },
+    { "hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1)", PROMOTE_NUMBER,
+      .formula = "clamp(self, min_val, max_val) if self.is_float else "
+                 "clamp(self, math.trunc(min_val), math.trunc(max_val))",
+      .gradient = "d_self = hardtanh_backward(grad, self, min_val, max_val)" },
+    { "hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val)",
+      PROMOTE_REAL, .formula = "where((self <= min_val) | (self >= max_val), 0, grad_output)" },
+    { UNARY("relu6"), .layout = LAYOUT_OWN, .formula = "hardtanh(self, 0, 6)" },
+    { "leaky_relu(Tensor self, Scalar negative_slope=0.01)", PROMOTE_REAL,
+      .formula = "where(self > 0, self, self * negative_slope)",
+      .gradient = "d_self = leaky_relu_backward(grad, self, negative_slope, False)" },
+    { "leaky_relu_backward(Tensor grad_output, Tensor self, Scalar negative_slope, "
+      "bool self_is_result)",
+      PROMOTE_REAL, .formula = "where(self > 0, grad_output, grad_output * negative_slope)" },
+    { "_prelu_kernel(Tensor self, Tensor weight)", PROMOTE_REAL,
+      .formula = "where(self > 0, self, self * weight)" },
+    { "_prelu_kernel_backward(Tensor grad_output, Tensor self, Tensor weight)",
+      .layout = LAYOUT_OWN,
+      .formula = "[where(self > 0, grad_output, grad_output * weight), "
+                 "where(self > 0, 0, grad_output * self)]" },
+    { "prelu(Tensor self, Tensor weight)", .layout = LAYOUT_OWN,
+      .formula = "_prelu_kernel(self, along(weight, self, 1 if self.ndim > 1 else 0))" },
+
+    { "elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1)", PROMOTE_REAL,
+      .formula = "where(self > 0, self * scale, expm1(self * input_scale) * (alpha * scale))",
+      .gradient = "d_self = elu_backward(grad, alpha, scale, input_scale, False, self)" },
+    { "elu_backward(Tensor grad_output, Scalar alpha, Scalar scale, Scalar input_scale, "
+      "bool is_result, Tensor self_or_result)",
+      PROMOTE_REAL,
+      .formula =
+          "x = widen(self_or_result);"
+          "slope = x + alpha * scale if is_result else exp(x * input_scale) * (alpha * scale);"
+          "where(x <= 0, grad_output * input_scale * slope, widen(grad_output) * scale)" },
+    { "celu(Tensor self, Scalar alpha=1.0)", .layout = LAYOUT_OWN,
+      .formula = "elu(self, alpha, 1, 1 / alpha)" },
+    { UNARY("selu"), .layout = LAYOUT_OWN,
+      .formula = "elu(self, 1.6732632423543772, 1.0507009873554805)" },
+
+    { "sigmoid_backward(Tensor grad_output, Tensor output)", PROMOTE_REAL,
+      .formula = "grad_output * (1 - output) * output" },
+    { "tanh_backward(Tensor grad_output, Tensor output)", PROMOTE_REAL,
+      .formula = "grad_output * (1 - output * output)" },
+    { UNARY("silu"), PROMOTE_REAL, .formula = "self * sigmoid(self)",
+      .gradient = "d_self = silu_backward(grad, self)" },
+    { BACKWARD("silu_backward"), PROMOTE_REAL,
+      .formula = "s = sigmoid(self); grad_output * s * (1 + self * (1 - s))" },
+    { UNARY("mish"), PROMOTE_REAL, .formula = "self * tanh(log1p(exp(self)))",
+      .gradient = "d_self = mish_backward(grad, self)" },
+    { BACKWARD("mish_backward"), PROMOTE_REAL,
+      .formula =
+          "t = tanh(log1p(exp(self))); grad_output * (t + self * sigmoid(self) * (1 - t * t))" },
+    { "gelu(Tensor self, *, str approximate='none')", PROMOTE_REAL,
+      .formula = GELU_TERMS "0.5 * x * (1 + t) if approximate == 'tanh' else x * cdf",
+      .gradient = "d_self = gelu_backward(grad, self, approximate=approximate)" },
+    { "gelu_backward(Tensor grad_output, Tensor self, *, str approximate='none')", PROMOTE_REAL,
+      .formula = GELU_TERMS "pdf = 0.3989422804014327 * exp(x * x * -0.5);"
+                            "inner = 0.7978845608028654 * (1 + 0.134145 * (x * x));"
+                            "grad_output * (0.5 * (1 + t) + 0.5 * x * (1 - t * t) * inner "
+                            "if approximate == 'tanh' else cdf + x * pdf)" },
+    { "softplus(Tensor self, Scalar beta=1, Scalar threshold=20)", PROMOTE_REAL,
+      .formula = "x = widen(self); z = x * beta; where(z > threshold, x, log1p(exp(z)) / beta)",
+      .gradient = "d_self = softplus_backward(grad, self, beta, threshold)" },
+    { "softplus_backward(Tensor grad_output, Tensor self, Scalar beta, Scalar threshold)",
+      PROMOTE_REAL,
+      .formula = "z = widen(self) * beta; grad_output * where(z > threshold, 1, sigmoid(z))" },
+    { UNARY("log_sigmoid"), PROMOTE_REAL, .formula = "minimum(self, 0) - log1p(exp(-abs(self)))",
+      .gradient = "d_self = grad * sigmoid(-self)" },
+    { UNARY("log_sigmoid_forward"), .formula = "[log_sigmoid(self), exp(-abs(self))]",
+      .gradient = "d_self = log_sigmoid_backward(grad[0], self, result[1])" },
+    { "log_sigmoid_backward(Tensor grad_output, Tensor self, Tensor buffer)", .layout = LAYOUT_OWN,
+      .formula = "grad_output * sigmoid(-self)" },
+
+    { UNARY("hardsigmoid"), PROMOTE_REAL, .formula = "clamp(widen(self) + 3, 0, 6) / 6",
+      .gradient = "d_self = hardsigmoid_backward(grad, self)" },
+    { BACKWARD("hardsigmoid_backward"), PROMOTE_REAL,
+      .formula = "where((self > -3) & (self < 3), grad_output / 6, 0)" },
+    { UNARY("hardswish"), PROMOTE_REAL, .formula = "self * clamp(widen(self) + 3, 0, 6) / 6",
+      .gradient = "d_self = hardswish_backward(grad, self)" },
+    { BACKWARD("hardswish_backward"), PROMOTE_REAL,
+      .formula =
+          "where(self <= -3, 0, where(self < 3, grad_output * (self / 3 + 0.5), grad_output))" },
+    { "hardshrink(Tensor self, Scalar lambd=0.5)", PROMOTE_REAL,
+      .formula = "where(abs(self) <= lambd, 0, self)" },
+    { "softshrink(Tensor self, Scalar lambd=0.5)", PROMOTE_REAL,
+      .formula = "where(abs(self) <= lambd, 0, self - sign(self) * lambd)" },
+    { "hardshrink_backward(Tensor grad_out, Tensor self, Scalar lambd); "
+      "softshrink_backward(Tensor grad_output, Tensor self, Scalar lambd)",
+      PROMOTE_REAL, .formula = "where(abs(self) <= lambd, 0, grad_out or grad_output)" },
+
+    { "helper::halves(Tensor self, int dim)",
+      .formula = "n = self.shape[dim]; require(n % 2 == 0, 'the dimension must have an even size');"
+                 "split_with_sizes(self, [n // 2, n // 2], dim)" },
+    { "glu(Tensor self, int dim=-1)", .layout = LAYOUT_OWN,
+      .formula = "h = halves(self, dim); h[0] * sigmoid(h[1])",
+      .gradient = "d_self = glu_backward(grad, self, dim)" },
+    { "glu_backward(Tensor grad_output, Tensor self, int dim)",
+      .formula = "h = halves(self, dim); s = sigmoid(h[1]);"
+                 "cat([grad_output * s, grad_output * h[0] * s * (1 - s)], dim)" },
+
+    { "dropout(Tensor(a) input, float p, bool train)",
+      .formula = "native_dropout(input, p, True)[0] if train and not equals(p, 0) else input",
+      .write_back = WRITE_BACK_RESHAPE },
+    { "native_dropout_backward(Tensor grad_output, Tensor mask, float scale)", .layout = LAYOUT_OWN,
+      .formula = "grad_output * mask * scale" },
+    { 0 },
+};

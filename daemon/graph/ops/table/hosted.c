@@ -1,0 +1,70 @@
+/*
+ * Ops that the host runs. One needs a row only to be known as pure, or to have its types inferred
+ * or a gradient. The matrix products and `nonzero` stand with the ops that are made from them.
+ */
+#include "daemon/graph/ops/table/table.h"
+
+#define TO_SORTED "d_self = scatter(zeros_like(self), dim, result[1], grad[0])"
+
+const struct op_def host_ops[] = {
+    { "convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "
+      "SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups)",
+      .host = "convolution",
+      .gradient =
+          "all = convolution_backward(grad, input, weight, bias and bias.shape, stride, "
+          "padding, dilation, transposed, output_padding, groups, [True, True, bias != None]);"
+          "d_input = all[0]; d_weight = all[1]; d_bias = all[2]" },
+    { "convolution_backward(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, "
+      "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, "
+      "SymInt[] output_padding, SymInt groups, bool[3] output_mask)",
+      .host = "convolution",
+      .types = "[empty_like(input) if output_mask[0] else None, "
+               "empty_like(weight) if output_mask[1] else None, "
+               "new_empty(weight, [grad_output.shape[1]]) if output_mask[2] else None]" },
+    { "conv1d(...); conv2d(...); conv3d(...)", .host = "convolution" },
+
+    { "avg_pool1d(...); avg_pool2d(...); avg_pool2d_backward(...); avg_pool3d(...); "
+      "adaptive_avg_pool1d(...); _adaptive_avg_pool2d(...); _adaptive_avg_pool2d_backward(...); "
+      "_adaptive_avg_pool3d(...); max_pool2d_with_indices(...); "
+      "max_pool2d_with_indices_backward(...); max_pool3d_with_indices(...); grid_sampler_2d(...); "
+      "upsample_bilinear2d.vec(...); upsample_nearest2d.vec(...)",
+      .host = "pooling and resampling" },
+    { "_scaled_dot_product_flash_attention_for_cpu_backward(...)", .host = "attention" },
+    { "_scaled_dot_product_flash_attention_for_cpu(...); scaled_dot_product_attention(...)",
+      .host = "attention", .effectful = true },
+    { "_fft_r2c(...); _fft_c2r(...); _fft_c2c(...)", .host = "FFT" },
+    { UNARY("digamma"), .host = "special functions",
+      .types = "empty_like(self, dtype=common_type([self, 1.0]))" },
+
+    { "sort(Tensor self, int dim=-1, bool descending=False); "
+      "sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False)",
+      .host = "sorting", .types = "[empty_like(self), empty_like(self, dtype=int64)]",
+      .gradient = TO_SORTED },
+    { "topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True)",
+      .host = "sorting",
+      .types = "shape = self.shape and replace(self.shape, dim, [k]);"
+               "[new_empty(self, shape), empty(shape, dtype=int64)]",
+      .gradient = TO_SORTED },
+
+    { "rand(SymInt[] size, *, " OPTIONS "); randn(SymInt[] size, *, " OPTIONS ")",
+      .host = "random numbers", .effectful = true, .types = "empty(size, dtype=dtype)" },
+    { "randperm(SymInt n, *, ScalarType? dtype=int64, Layout? layout=None, Device? device=None, "
+      "bool? pin_memory=None)",
+      .host = "random numbers", .effectful = true,
+      .types = "empty([n], dtype=given(dtype, int64))" },
+    { "native_dropout(Tensor input, float p, bool? train)", .host = "random numbers",
+      .effectful = true, .types = "[empty_like(input), empty_like(input, dtype=bool)]",
+      .gradient =
+          "d_input = native_dropout_backward(grad[0], result[1], 1.0 if train == False else "
+          "0.0 if p == 1 else 1 / (1 - p))" },
+
+    { "_c10d_functional::wait_tensor(Tensor tensor)", .host = "collectives", .effectful = true,
+      .types = "empty_like(tensor)", .gradient = "d_tensor = grad" },
+    { "_c10d_functional::all_to_all_single(Tensor input, SymInt[] output_split_sizes, "
+      "SymInt[] input_split_sizes, Any group_name)",
+      .host = "collectives", .effectful = true,
+      .types = "new_empty(input, replace(input.shape, 0, [torch.sym_sum(output_split_sizes)]))",
+      .gradient = "d_input = _c10d_functional.wait_tensor(_c10d_functional.all_to_all_single("
+                  "contiguous(grad), input_split_sizes, output_split_sizes, group_name))" },
+    { 0 },
+};

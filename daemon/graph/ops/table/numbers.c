@@ -1,0 +1,107 @@
+/* Python's functions, the ops that turn tensors into numbers, and assertions. */
+#include <math.h>
+
+#include "daemon/graph/ops/operator.h"
+#include "daemon/graph/ops/table/table.h"
+
+static struct value *lower_getitem(struct lowering *lw, const struct op_call *call)
+{
+    return list_item(lw, ARG("a"), as_int(lw, ARG("b")));
+}
+
+static double round_constant(enum scalar_op op, double real)
+{
+    switch (op) {
+    case SCALAR_FLOOR:
+        return floor(real);
+    case SCALAR_CEIL:
+        return ceil(real);
+    case SCALAR_ROUND:
+        return nearbyint(real);
+    default:
+        return trunc(real);
+    }
+}
+
+static struct value *lower_to_int(struct lowering *lw, const struct op_call *call)
+{
+    struct value *number = ARG("a");
+    enum scalar_op op = call->op->def->variant;
+    if (number->kind != VALUE_REAL)
+        return value_size(lw, number->size);
+    if (number->prim)
+        return tensor_item(lw,
+                           prim_cast(lw->program, compute(lw, op, number->prim, NULL), DTYPE_I64));
+
+    double rounded = round_constant(op, number->real);
+    if (!(fabs(rounded) < 0x1p63))
+        fail(lw, "%g does not fit an integer", number->real);
+    return value_int(lw, (int64_t)rounded);
+}
+
+static struct value *lower_item(struct lowering *lw, const struct op_call *call)
+{
+    struct prim *self = as_tensor(lw, ARG("self"));
+    CHECK(lw, size_eq(prim_numel(lw->program, self), constant(lw, 1)),
+          "a tensor of sizes %s is not a single number", shape_text(lw, prim_shape(self)));
+    return tensor_item(lw, self);
+}
+
+static struct value *lower_is_contiguous(struct lowering *lw, const struct op_call *call)
+{
+    struct shape shape = prim_shape(as_tensor(lw, ARG("self")));
+    return value_bool(lw, tensor_has_strides(lw, ARG("self"),
+                                             strides_of_format(lw, shape, ARG("memory_format"))));
+}
+
+#define OPERATOR(name) name "(Any a, Any b)"
+
+const struct op_def number_ops[] = {
+    { OPERATOR("operator::getitem"), .lower = lower_getitem },
+    { "operator::add(Any a, Any b); operator::sub(Any a, Any b); operator::mul(Any a, Any b); "
+      "operator::truediv(Any a, Any b); operator::floordiv(Any a, Any b); "
+      "operator::mod(Any a, Any b); operator::pow(Any a, Any b); operator::and_(Any a, Any b); "
+      "operator::or_(Any a, Any b); operator::xor(Any a, Any b); operator::lshift(Any a, Any b); "
+      "operator::rshift(Any a, Any b); operator::eq(Any a, Any b); operator::ne(Any a, Any b); "
+      "operator::lt(Any a, Any b); operator::le(Any a, Any b); operator::gt(Any a, Any b); "
+      "operator::ge(Any a, Any b); torch::sym_min(Any a, Any b); torch::sym_max(Any a, Any b)",
+      .lower = lower_operator },
+    { "operator::neg(Any a)", .formula = "-a" },
+    { "operator::pos(Any a)", .formula = "a" },
+    { "operator::invert(Any a)", .formula = "~a" },
+    { "operator::abs(Scalar a); builtins::abs(Scalar a)", .formula = "torch.sym_max(a, -a)" },
+    { "operator::not_(bool a); torch::sym_not(bool a)", .formula = "not a" },
+    { "torch::sym_ite(bool a, Scalar b, Scalar c)", .formula = "a * b + (not a) * c" },
+    { "torch::sym_sum(Scalar[] a)", .formula = "a[0] + torch.sym_sum(part(a, 1)) if a else 0" },
+    { "torch::sym_float(Scalar a)", .formula = "a * 1.0" },
+    { "math::sqrt(Scalar a); torch::sym_sqrt(Scalar a); torch::_sym_sqrt(Scalar a)",
+      .formula = "item(sqrt(soften(a, float64)))" },
+    { "math::pow(Scalar a, Scalar b)", .formula = "(a * 1.0) ** b" },
+    { "math::floor(Scalar a)", .lower = lower_to_int, .variant = SCALAR_FLOOR },
+    { "math::ceil(Scalar a)", .lower = lower_to_int, .variant = SCALAR_CEIL },
+    { "builtins::round(Scalar a)", .lower = lower_to_int, .variant = SCALAR_ROUND },
+    { "math::trunc(Scalar a); torch::sym_int(Scalar a)", .lower = lower_to_int,
+      .variant = SCALAR_TRUNC },
+
+    { "_local_scalar_dense(Tensor self); item(Tensor self)", .lower = lower_item },
+    { "sym_size.int(Tensor self, int dim)", .formula = "self.shape[dim]" },
+    { "sym_stride.int(Tensor self, int dim)", .formula = "self.strides[dim]" },
+    { "sym_numel(Tensor self)", .formula = "self.numel" },
+    { "sym_storage_offset(Tensor self)", .formula = "self.offset" },
+    { "sym_is_contiguous(Tensor self, MemoryFormat memory_format=contiguous_format)",
+      .lower = lower_is_contiguous },
+
+    { "_assert_scalar(Scalar self, str assert_msg)", .formula = "require(self != 0, assert_msg)" },
+    { "_assert_async(Tensor self); _assert_async.msg(Tensor self, str assert_msg)",
+      .formula = "require(self != 0, given(assert_msg, 'an assertion failed'))" },
+    { "_assert_tensor_metadata(Tensor a, SymInt[]? size=None, SymInt[]? stride=None, "
+      "ScalarType? dtype=None, *, Device? device=None, Layout? layout=None)",
+      .formula = "require_sizes(a, given(size, a.shape), 'the tensor');"
+                 "require(a.dtype == given(dtype, a.dtype), 'the tensor has another type')" },
+    { "sym_constrain_range(Scalar size, *, int? min=None, int? max=None)",
+      .formula = "require(size >= given(min, size) and size <= given(max, size), "
+                 "'a number is out of its stated range')" },
+    { "sym_constrain_range_for_size(Scalar size, *, int? min=None, int? max=None)",
+      .formula = "sym_constrain_range(size, min=given(min, 0), max=max)" },
+    { 0 },
+};

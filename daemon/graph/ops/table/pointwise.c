@@ -1,0 +1,292 @@
+/* Arithmetic, comparisons, logic and the functions of libm. */
+#include "daemon/graph/ops/table/table.h"
+
+static struct value *lower_scalar(struct lowering *lw, const struct op_call *call)
+{
+    enum scalar_op op = call->op->def->variant;
+    const struct scalar_def *def = scalar_def(op);
+    struct prim *operands[3] = { 0 };
+    for (size_t i = 0; i < def->arity; i++)
+        operands[i] = call_operand(lw, call, call->values[i]);
+
+    /* Rounding an integer leaves it as it is. */
+    if (def->domain == DOMAIN_FLOAT && !dtype_is_float(call->dtype))
+        return tensor_new(lw, operands[0], NULL);
+    if (op == SCALAR_NEXTAFTER && dtype_is_half(call->dtype))
+        decline(lw, "only the host steps through half-precision numbers");
+    return tensor_new(lw, prim_scalar(lw->program, op, operands[0], operands[1], operands[2]),
+                      NULL);
+}
+
+static struct value *lower_swapped(struct lowering *lw, const struct op_call *call)
+{
+    struct prim *a = call_operand(lw, call, call->values[0]);
+    struct prim *b = call_operand(lw, call, call->values[1]);
+    return tensor_new(lw, compute(lw, call->op->def->variant, b, a), NULL);
+}
+
+static struct value *lower_with_alpha(struct lowering *lw, const struct op_call *call)
+{
+    bool swapped = g_str_has_prefix(call->op->target, "aten.rsub");
+    struct prim *a = call_operand(lw, call, call->values[swapped]);
+    struct prim *b = call_operand(lw, call, call->values[!swapped]);
+    struct value *alpha = ARG("alpha");
+    if (!values_equal(alpha, value_int(lw, 1))) {
+        if (alpha->kind == VALUE_REAL && !dtype_is_float(call->dtype))
+            fail(lw, "alpha cannot be a float for tensors of %s", dtype_text(call->dtype));
+        b = compute(lw, SCALAR_MUL, b, call_operand(lw, call, alpha));
+    }
+    return tensor_new(lw, compute(lw, call->op->def->variant, a, b), NULL);
+}
+
+static struct value *lower_where(struct lowering *lw, const struct op_call *call)
+{
+    struct prim *condition = broadcast_to(lw, ARG("condition")->prim, call->shape);
+    struct prim *then = call_operand(lw, call, ARG("self"));
+    struct prim *otherwise = call_operand(lw, call, ARG("other"));
+    return tensor_new(lw, prim_scalar(lw->program, SCALAR_SELECT, condition, then, otherwise),
+                      NULL);
+}
+
+#define SCALAR(op) .lower = lower_scalar, .variant = SCALAR_##op
+#define WITH_ALPHA(name)                                                \
+    name ".Tensor(Tensor self, Tensor other, *, Scalar alpha=1); " name \
+         ".Scalar(Tensor self, Scalar other, Scalar alpha=1)"
+#define SHIFT(name, python)                                 \
+    name ".Tensor(Tensor self, Tensor other); " name        \
+         ".Tensor_Scalar(Tensor self, Scalar other); " name \
+         ".Scalar_Tensor(Scalar self, Tensor other); " BINARY(python)
+#define BITWISE(name, python) \
+    BINARY(name) "; " name ".Scalar_Tensor(Scalar self, Tensor other); " BINARY(python)
+#define STEPWISE "d_self = zeros_like(self); d_other = zeros_like(other)"
+
+const struct op_def pointwise_ops[] = {
+    { WITH_ALPHA("add"), PROMOTE_COMMON, .lower = lower_with_alpha, .variant = SCALAR_ADD,
+      .gradient = "d_self = grad; d_other = scaled(grad, alpha)" },
+    { WITH_ALPHA("sub"), PROMOTE_NUMBER, .lower = lower_with_alpha, .variant = SCALAR_SUB,
+      .gradient = "d_self = grad; d_other = scaled(-grad, alpha)" },
+    { WITH_ALPHA("rsub"), PROMOTE_NUMBER, .lower = lower_with_alpha, .variant = SCALAR_SUB,
+      .gradient = "d_self = scaled(-grad, alpha); d_other = grad" },
+    { BINARY("mul") "; " BINARY("multiply"), PROMOTE_COMMON, .exact_numbers = true, SCALAR(MUL),
+      .gradient = "d_self = grad * other; d_other = grad * self" },
+    { BINARY("div") "; " BINARY("true_divide"), PROMOTE_FLOAT, .exact_numbers = true, SCALAR(DIV),
+      .gradient = "d_self = grad / other; d_other = -grad * (result / other)" },
+    { "div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode); "
+      "div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode)",
+      .layout = LAYOUT_OWN,
+      .formula = "require(rounding_mode == None or rounding_mode == 'floor' or "
+                 "rounding_mode == 'trunc', 'rounding_mode must be None, floor or trunc');"
+                 "aten.div.Tensor(self, other) if rounding_mode == None else "
+                 "floor_divide(self, other) if rounding_mode == 'floor' else "
+                 "truncated_quotient(self, other)",
+      .gradient = "d_self = zeros_like(self) if rounding_mode else grad / other;"
+                  "d_other = zeros_like(other) if rounding_mode else -grad * (result / other)" },
+    { TENSORS("helper::quotient"), PROMOTE_NUMBER, SCALAR(DIV) },
+    { TENSORS("helper::truncated_quotient"), PROMOTE_NUMBER, .exact_numbers = true,
+      .formula = "trunc(quotient(self, other))" },
+
+    /* As in Python, a floating quotient is built from the exact remainder. */
+    { TENSORS("floor_divide") "; floor_divide.Scalar(Tensor self, Scalar other)", PROMOTE_NUMBER,
+      .exact_numbers = true,
+      .formula =
+          "a = widen(self); b = widen(other); r = fmod(a, b);"
+          "borrow = soften((r != 0) & ((r < 0) != (b < 0)), a.dtype);"
+          "q = (a - r) / b - borrow; low = floor(q); near = where(q - low > 0.5, low + 1, low);"
+          "where(b == 0, a / b, where(q != 0, near, copysign(q, a / b))) if a.is_float "
+          "else quotient(a, b) - borrow",
+      .gradient = STEPWISE },
+    { BINARY("fmod"), PROMOTE_NUMBER, SCALAR(FMOD),
+      .gradient = "d_self = grad; d_other = -grad * div(self, other, rounding_mode='trunc')" },
+    { BINARY("remainder") "; remainder.Scalar_Tensor(Scalar self, Tensor other)", PROMOTE_NUMBER,
+      .formula = "r = fmod(self, other); where((r != 0) & ((r < 0) != (other < 0)), r + other, r)",
+      .gradient = "d_self = grad; d_other = -grad * floor_divide(self, other)" },
+
+    { TENSORS("helper::power"), PROMOTE_COMMON, SCALAR(POW) },
+    { "pow.Tensor_Scalar(Tensor self, Scalar exponent)", .layout = LAYOUT_PRESERVED,
+      .formula = "x = soften(self, common_type([self, exponent]));"
+                 "require(x.is_float or not known(exponent < 0), "
+                 "'integers cannot be raised to a negative power');"
+                 "x if equals(exponent, 1) else x * x if equals(exponent, 2) else "
+                 "x * x * x if equals(exponent, 3) else sqrt(x) if equals(exponent, 0.5) else "
+                 "rsqrt(x) if equals(exponent, -0.5) else reciprocal(x) if equals(exponent, -1) "
+                 "else reciprocal(x * x) if equals(exponent, -2) else power(x, exponent)",
+      .gradient = "d_self = zeros_like(self) if equals(exponent, 0) else "
+                  "grad * (self ** (exponent - 1) * exponent)" },
+    { "pow.Tensor_Tensor(Tensor self, Tensor exponent); pow.Scalar(Scalar self, Tensor exponent)",
+      PROMOTE_COMMON, SCALAR(POW),
+      .gradient =
+          "base = as_tensor(self, grad);"
+          "d_self = where(exponent == 0, 0, grad * (exponent * base ** (exponent - 1)));"
+          "d_exponent = grad * where((base == 0) & (exponent >= 0), 0, result * log(base))" },
+    { UNARY("square"), .layout = LAYOUT_OWN, .formula = "self ** 2" },
+
+    { UNARY("neg") "; " UNARY("negative"), PROMOTE_NUMBER, SCALAR(NEG),
+      .gradient = "d_self = -grad" },
+    { UNARY("abs"), PROMOTE_NUMBER, SCALAR(ABS), .gradient = "d_self = grad * sign(self)" },
+    { UNARY("sign") "; " UNARY("sgn"), PROMOTE_COMMON,
+      .formula = "self if self.dtype == bool else "
+                 "soften(self > 0, self.dtype) - soften(self < 0, self.dtype)",
+      .gradient = STEPWISE },
+    { UNARY("reciprocal"), PROMOTE_FLOAT, .formula = "1 / self",
+      .gradient = "d_self = -grad * (result * result)" },
+    { UNARY("floor"), PROMOTE_NUMBER, SCALAR(FLOOR), .gradient = STEPWISE },
+    { UNARY("ceil"), PROMOTE_NUMBER, SCALAR(CEIL), .gradient = STEPWISE },
+    { UNARY("trunc"), PROMOTE_NUMBER, SCALAR(TRUNC), .gradient = STEPWISE },
+    { UNARY("round"), PROMOTE_NUMBER, SCALAR(ROUND), .gradient = STEPWISE },
+    { "round.decimals(Tensor self, *, int decimals)", PROMOTE_REAL,
+      .formula = "x = widen(self); ten = 10.0 ** operator.abs(decimals);"
+                 "round(x / ten) * ten if decimals < 0 else round(x * ten) / ten",
+      .gradient = STEPWISE },
+    { UNARY("frac"), PROMOTE_REAL, .formula = "self - trunc(self)" },
+    { BINARY("copysign"), PROMOTE_FLOAT, SCALAR(COPYSIGN),
+      .gradient =
+          "d_self = grad * where(self == 0, 0, result / self); d_other = zeros_like(other)" },
+    { TENSORS("nextafter"), PROMOTE_REAL, SCALAR(NEXTAFTER),
+      .gradient = "d_self = where(self != other, grad, 0); d_other = zeros_like(other)" },
+
+    { TENSORS("maximum") "; " TENSORS("max.other"), PROMOTE_COMMON, SCALAR(MAX),
+      .gradient =
+          "share = where(self == other, grad / 2, grad);"
+          "d_self = where(self < other, 0, share); d_other = where(self > other, 0, share)" },
+    { TENSORS("minimum") "; " TENSORS("min.other"), PROMOTE_COMMON, SCALAR(MIN),
+      .gradient =
+          "share = where(self == other, grad / 2, grad);"
+          "d_self = where(self > other, 0, share); d_other = where(self < other, 0, share)" },
+    { TENSORS("fmax"), PROMOTE_COMMON,
+      .formula = "where(isnan(other) | (self >= other), self, other)" },
+    { TENSORS("fmin"), PROMOTE_COMMON,
+      .formula = "where(isnan(other) | (self <= other), self, other)" },
+    { "clamp(Tensor self, Scalar? min=None, Scalar? max=None); "
+      "clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None); "
+      "clip(Tensor self, Scalar? min=None, Scalar? max=None); "
+      "clamp_min(Tensor self, Scalar min); clamp_min.Tensor(Tensor self, Tensor min); "
+      "clamp_max(Tensor self, Scalar max); clamp_max.Tensor(Tensor self, Tensor max)",
+      PROMOTE_COMMON,
+      .formula =
+          "require(min or max, 'it needs a minimum or a maximum');"
+          "raised = maximum(self, min) if min else self; minimum(raised, max) if max else raised",
+      .gradient = "low = given(min, -inf); high = given(max, inf);"
+                  "d_self = where((self >= low) & (self <= high), grad, 0);"
+                  "d_min = where((self < low) & (low < high), grad, 0);"
+                  "d_max = where((self > high) | (high < low), grad, 0)" },
+
+    { "where.self(Tensor condition, Tensor self, Tensor other); "
+      "where.ScalarOther(Tensor condition, Tensor self, Scalar other); "
+      "where.ScalarSelf(Tensor condition, Scalar self, Tensor other); "
+      "where.Scalar(Tensor condition, Scalar self, Scalar other)",
+      PROMOTE_SELECT, .lower = lower_where,
+      .gradient = "d_self = where(condition, grad, 0); d_other = where(condition, 0, grad)" },
+    { "masked_fill.Scalar(Tensor self, Tensor mask, Scalar value); "
+      "masked_fill.Tensor(Tensor self, Tensor mask, Tensor value)",
+      .formula = "where(mask, soften(value, self.dtype), self)",
+      .gradient = "d_self = masked_fill(grad, mask, 0); d_value = where(mask, grad, 0)" },
+
+    { BINARY("eq"), PROMOTE_TEST, SCALAR(EQ) },
+    { BINARY("ne"), PROMOTE_TEST, SCALAR(NE) },
+    { BINARY("lt"), PROMOTE_TEST, SCALAR(LT) },
+    { BINARY("le"), PROMOTE_TEST, SCALAR(LE) },
+    { BINARY("gt"), PROMOTE_TEST, .lower = lower_swapped, .variant = SCALAR_LT },
+    { BINARY("ge"), PROMOTE_TEST, .lower = lower_swapped, .variant = SCALAR_LE },
+    { UNARY("isnan"), PROMOTE_TEST, .formula = "self != self" },
+    { UNARY("isinf"), PROMOTE_TEST, .formula = "abs(self) == inf if self.is_float else False" },
+    { UNARY("isposinf"), PROMOTE_TEST, .formula = "self == inf if self.is_float else False" },
+    { UNARY("isneginf"), PROMOTE_TEST, .formula = "self == -inf if self.is_float else False" },
+    { UNARY("isfinite"), PROMOTE_TEST, .formula = "abs(self) < inf if self.is_float else True" },
+    { UNARY("signbit"), PROMOTE_TEST,
+      .formula = "(copysign(1, self) if self.is_float else self) < 0" },
+    { "nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None)",
+      PROMOTE_COMMON,
+      .formula = "where(isnan(self), given(nan, 0), "
+                 "where(self == inf, given(posinf, greatest(self.dtype)), "
+                 "where(self == -inf, given(neginf, -greatest(self.dtype)), self))) "
+                 "if self.is_float else self",
+      .gradient = "d_self = grad * isfinite(self)" },
+    { "helper::greatest(ScalarType dtype)",
+      .formula = "65504.0 if dtype == float16 else 3.3895313892515355e38 if dtype == bfloat16 else "
+                 "3.4028234663852886e38 if dtype == float32 else 1.7976931348623157e308" },
+
+    { UNARY("logical_not"), PROMOTE_TEST, .formula = "~soften(self, bool)" },
+    { TENSORS("logical_and"), PROMOTE_TEST, .formula = "soften(self, bool) & soften(other, bool)" },
+    { TENSORS("logical_or"), PROMOTE_TEST, .formula = "soften(self, bool) | soften(other, bool)" },
+    { TENSORS("logical_xor"), PROMOTE_TEST, .formula = "soften(self, bool) ^ soften(other, bool)" },
+    { UNARY("bitwise_not"), PROMOTE_BITS, SCALAR(NOT) },
+    { BITWISE("bitwise_and", "__and__"), PROMOTE_BITS, SCALAR(AND) },
+    { BITWISE("bitwise_or", "__or__"), PROMOTE_BITS, SCALAR(OR) },
+    { BITWISE("bitwise_xor", "__xor__"), PROMOTE_BITS, SCALAR(XOR) },
+    { SHIFT("bitwise_left_shift", "__lshift__"), PROMOTE_BITS, SCALAR(SHIFT_LEFT) },
+    { SHIFT("bitwise_right_shift", "__rshift__"), PROMOTE_BITS, SCALAR(SHIFT_RIGHT) },
+
+    { UNARY("sqrt"), PROMOTE_FLOAT, SCALAR(SQRT), .gradient = "d_self = grad / (2 * result)" },
+    { UNARY("rsqrt"), PROMOTE_FLOAT, SCALAR(RSQRT),
+      .gradient = "d_self = -0.5 * grad * result ** 3" },
+    { TENSORS("hypot"), PROMOTE_REAL, SCALAR(HYPOT),
+      .gradient = "d_self = grad * (self / result); d_other = grad * (other / result)" },
+    { UNARY("exp"), PROMOTE_FLOAT, SCALAR(EXP), .gradient = "d_self = grad * result" },
+    { UNARY("exp2"), PROMOTE_FLOAT, SCALAR(EXP2),
+      .gradient = "d_self = grad * result * 0.6931471805599453" },
+    { UNARY("expm1"), PROMOTE_FLOAT, SCALAR(EXPM1), .gradient = "d_self = grad * (result + 1)" },
+    { UNARY("log"), PROMOTE_FLOAT, SCALAR(LOG), .gradient = "d_self = grad / self" },
+    { UNARY("log2"), PROMOTE_FLOAT, SCALAR(LOG2),
+      .gradient = "d_self = grad / (self * 0.6931471805599453)" },
+    { UNARY("log10"), PROMOTE_FLOAT, SCALAR(LOG10),
+      .gradient = "d_self = grad / (self * 2.302585092994046)" },
+    { UNARY("log1p"), PROMOTE_FLOAT, SCALAR(LOG1P), .gradient = "d_self = grad / (self + 1)" },
+    { UNARY("sigmoid"), PROMOTE_FLOAT, SCALAR(SIGMOID),
+      .gradient = "d_self = sigmoid_backward(grad, result)" },
+    { UNARY("sin"), PROMOTE_FLOAT, SCALAR(SIN), .gradient = "d_self = grad * cos(self)" },
+    { UNARY("cos"), PROMOTE_FLOAT, SCALAR(COS), .gradient = "d_self = grad * -sin(self)" },
+    { UNARY("tan"), PROMOTE_FLOAT, SCALAR(TAN),
+      .gradient = "d_self = grad * (1 + result * result)" },
+    { UNARY("asin"), PROMOTE_FLOAT, SCALAR(ASIN),
+      .gradient = "d_self = grad * rsqrt(1 - self * self)" },
+    { UNARY("acos"), PROMOTE_FLOAT, SCALAR(ACOS),
+      .gradient = "d_self = grad * -rsqrt(1 - self * self)" },
+    { UNARY("atan"), PROMOTE_FLOAT, SCALAR(ATAN), .gradient = "d_self = grad / (self * self + 1)" },
+    { TENSORS("atan2"), PROMOTE_FLOAT, SCALAR(ATAN2),
+      .gradient = "r = self * self + other * other; g = where(r == 0, 0, grad / r);"
+                  "d_self = g * other; d_other = g * -self" },
+    { UNARY("sinh"), PROMOTE_FLOAT, SCALAR(SINH), .gradient = "d_self = grad * cosh(self)" },
+    { UNARY("cosh"), PROMOTE_FLOAT, SCALAR(COSH), .gradient = "d_self = grad * sinh(self)" },
+    { UNARY("tanh"), PROMOTE_FLOAT, SCALAR(TANH),
+      .gradient = "d_self = tanh_backward(grad, result)" },
+    { UNARY("asinh"), PROMOTE_FLOAT, SCALAR(ASINH),
+      .gradient = "d_self = grad * rsqrt(self * self + 1)" },
+    { UNARY("acosh"), PROMOTE_FLOAT, SCALAR(ACOSH),
+      .gradient = "d_self = grad * rsqrt(self * self - 1)" },
+    { UNARY("atanh"), PROMOTE_FLOAT, SCALAR(ATANH),
+      .gradient = "d_self = grad / (1 - self * self)" },
+    { UNARY("erf"), PROMOTE_FLOAT, SCALAR(ERF),
+      .gradient = "d_self = 1.1283791670955126 * exp(-(self * self)) * grad" },
+    { UNARY("erfc"), PROMOTE_FLOAT, SCALAR(ERFC),
+      .gradient = "d_self = -1.1283791670955126 * exp(-(self * self)) * grad" },
+    { UNARY("lgamma"), PROMOTE_FLOAT, SCALAR(LGAMMA), .gradient = "d_self = grad * digamma(self)" },
+
+    { "logit(Tensor self, float? eps=None)", PROMOTE_FLOAT,
+      .formula = "x = widen(self); p = x if eps == None else "
+                 "where(x < eps, eps, where(x > 1 - eps, 1 - eps, x)); log(p / (1 - p))",
+      .gradient = "margin = given(eps, 0); d_self = where((self >= margin) & (self <= 1 - margin), "
+                  "grad / (self * (1 - self)), nan if eps == None else 0)" },
+    { TENSORS("logaddexp"), PROMOTE_REAL,
+      .formula = "a = widen(self); b = widen(other);"
+                 "where(isinf(a) & (a == b), a, maximum(a, b) + log1p(exp(-abs(a - b))))",
+      .gradient =
+          "d_self = grad / (1 + exp(other - self)); d_other = grad / (1 + exp(self - other))" },
+    { "xlogy.Tensor(Tensor self, Tensor other); xlogy.Scalar_Self(Scalar self, Tensor other); "
+      "xlogy.Scalar_Other(Tensor self, Scalar other)",
+      PROMOTE_FLOAT, .formula = "where((self == 0) & ~isnan(other), 0, self * log(other))",
+      .gradient = "d_self = where((self == 0) & (other <= 0), 0, xlogy(grad, other));"
+                  "d_other = grad * self / other" },
+    { "lerp.Scalar(Tensor self, Tensor end, Scalar weight); "
+      "lerp.Tensor(Tensor self, Tensor end, Tensor weight)",
+      PROMOTE_REAL,
+      .formula =
+          "a = widen(self); b = widen(end); w = soften(weight, a.dtype); near = abs(w) < 0.5;"
+          "where(near, w, w - 1) * (b - a) + where(near, a, b)",
+      .gradient =
+          "d_self = grad * (1 - weight); d_end = grad * weight; d_weight = grad * (end - self)" },
+    { "addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)", PROMOTE_NUMBER,
+      .formula = "self + scaled(tensor1, value) * tensor2" },
+    { "addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)", PROMOTE_REAL,
+      .formula = "self + scaled(tensor1, value) / tensor2" },
+    { 0 },
+};

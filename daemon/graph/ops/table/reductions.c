@@ -1,0 +1,224 @@
+/* Reductions and scans. */
+#include "daemon/graph/ops/table/table.h"
+
+static struct value *finish_reduction(struct lowering *lw, struct prim *reduced, uint32_t dims,
+                                      const struct value *keepdim)
+{
+    if (as_truth(lw, keepdim))
+        return tensor_new(lw, reduced, NULL);
+    const struct size **sizes = sizes_new(lw, reduced->rank);
+    size_t rank = 0;
+    for (size_t d = 0; d < reduced->rank; d++) {
+        if (!(dims >> d & 1))
+            sizes[rank++] = reduced->shape[d];
+    }
+    return tensor_new(lw, prim_reshape(lw->program, reduced, (struct shape){ rank, sizes }), NULL);
+}
+
+/* Sums and products of integers are i64 unless the call says otherwise. */
+static struct prim *accumulated(struct lowering *lw, const struct op_call *call)
+{
+    struct prim *self = as_tensor(lw, ARG("self"));
+    enum combine combine = call->op->def->variant;
+    enum dtype dtype = generated_dtype(lw, self->dtype);
+    if (!is_none(ARG("dtype")))
+        dtype = generated_dtype(lw, as_dtype(lw, ARG("dtype")));
+    else if (!dtype_is_float(dtype) && (combine == COMBINE_SUM || combine == COMBINE_PROD))
+        dtype = DTYPE_I64;
+    return dtype == self->dtype ? self : prim_cast(lw->program, self, dtype);
+}
+
+static void require_elements(struct lowering *lw, const struct prim *self, uint32_t dims)
+{
+    for (size_t d = 0; d < self->rank; d++) {
+        if (dims >> d & 1)
+            CHECK(lw, size_lt(constant(lw, 0), self->shape[d]),
+                  "dimension %zu is empty, and has no extreme", d);
+    }
+}
+
+static struct value *lower_reduce(struct lowering *lw, const struct op_call *call)
+{
+    struct prim *self = accumulated(lw, call);
+    uint32_t dims = as_dims(lw, ARG("dim"), self->rank);
+    if (dims)
+        self = prim_reduce(lw->program, self, call->op->def->variant, dims);
+    return finish_reduction(lw, self, dims, ARG("keepdim"));
+}
+
+static struct value *lower_extreme(struct lowering *lw, const struct op_call *call)
+{
+    const struct prim *self = as_tensor(lw, ARG("self"));
+    require_elements(lw, self, as_dims(lw, ARG("dim"), self->rank));
+    return lower_reduce(lw, call);
+}
+
+static struct value *lower_arg_extreme(struct lowering *lw, const struct op_call *call)
+{
+    struct prim *self = accumulated(lw, call);
+    uint32_t dims = as_dims(lw, ARG("dim"), self->rank);
+    require_elements(lw, self, dims);
+
+    const struct size *numel = prim_numel(lw->program, self);
+    bool flat = is_none(ARG("dim")) || self->rank == 0;
+    struct prim *source =
+        flat ? prim_reshape(lw->program, self, (struct shape){ 1, &numel }) : self;
+    struct prim *found =
+        prim_arg_reduce(lw->program, prim_cast(lw->program, source, self->dtype),
+                        call->op->def->variant, flat ? 0 : as_dim(lw, ARG("dim"), self->rank));
+    struct shape kept = as_sizes(lw, CALL(lw, "kept_shape", ARG("self"), ARG("dim")));
+    return finish_reduction(lw, prim_reshape(lw->program, found, kept), dims, ARG("keepdim"));
+}
+
+static struct value *lower_scan(struct lowering *lw, const struct op_call *call)
+{
+    struct prim *self = accumulated(lw, call);
+    size_t dim = as_dim(lw, ARG("dim"), self->rank);
+    return tensor_new(
+        lw, self->rank ? prim_scan(lw->program, self, call->op->def->variant, dim) : self, NULL);
+}
+
+#define DIMS "Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None"
+#define TRUTH(name)                                                   \
+    UNARY(name)                                                       \
+    "; " name ".dim(Tensor self, int dim, bool keepdim=False); " name \
+    ".dims(Tensor self, int[]? dim=None, bool keepdim=False)"
+#define MOMENT(name)                                                                     \
+    name ".correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, "       \
+         "bool keepdim=False); " name                                                    \
+         ".dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False); " name \
+         "(Tensor self, bool unbiased=True)"
+#define LOST_DEGREES "lost = given(correction, 0 if unbiased == False else 1);"
+#define TO_EXTREMES                                                                        \
+    "peak = unreduce(result, self, dim);"                                                  \
+    "hit = self == peak if dim != None else (self == peak) | (isnan(self) & isnan(peak));" \
+    "d_self = unreduce(grad, self, dim) / sum(hit, dim, True) * hit"
+#define TO_INDEX                                                             \
+    "d_self = where(position(self, dim) == unreduce(result[1], self, dim), " \
+    "unreduce(grad[0], self, dim), 0)"
+#define TO_INDICES "d_self = scatter_add(zeros_like(self), dim, result[1], grad[0])"
+
+const struct op_def reduction_ops[] = {
+    { "sum.dim_IntList(" DIMS "); sum(Tensor self, *, ScalarType? dtype=None)",
+      .lower = lower_reduce, .variant = COMBINE_SUM,
+      .gradient = "d_self = expand(unreduce(grad, self, dim), self.shape)" },
+    { "sum_to_size(Tensor self, SymInt[] size)", .formula = "sum_to(self, size)" },
+    { "nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None)",
+      .formula = "sum(where(isnan(self), False, self), dim, keepdim, dtype=dtype)" },
+    { "count_nonzero(Tensor self, int? dim=None); count_nonzero.dim_IntList(Tensor self, int[] "
+      "dim)",
+      .formula = "sum(self != 0, dim)" },
+    { "mean.dim(" DIMS "); mean(Tensor self, *, ScalarType? dtype=None)",
+      .formula = "x = soften(self, given(dtype, self.dtype));"
+                 "require(x.is_float, 'it needs a floating type');"
+                 "soften(sum(widen(x), dim, given(keepdim, False)) / extent(x, dim), x.dtype)",
+      .gradient = "d_self = expand(unreduce(grad, self, dim), self.shape) / extent(self, dim)" },
+    { "prod(Tensor self, *, ScalarType? dtype=None); "
+      "prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None)",
+      .lower = lower_reduce, .variant = COMBINE_PROD,
+      .gradient = "zero = self == 0; zeros = sum(zero, dim, True); safe = where(zero, 1, self);"
+                  "rest = prod(safe) if dim == None else prod(safe, dim, True);"
+                  "d_self = unreduce(grad, self, dim) * where(zeros == zero, rest / safe, 0)" },
+
+    /* Unlike the ops, these two take empty dimensions. */
+    { "helper::highest(Tensor self, Any dim, bool? keepdim)", .lower = lower_reduce,
+      .variant = COMBINE_MAX },
+    { "helper::lowest(Tensor self, Any dim, bool? keepdim)", .lower = lower_reduce,
+      .variant = COMBINE_MIN },
+    { "amax(Tensor self, int[1] dim=[], bool keepdim=False); " UNARY("max"), .lower = lower_extreme,
+      .variant = COMBINE_MAX, .gradient = TO_EXTREMES },
+    { "amin(Tensor self, int[1] dim=[], bool keepdim=False); " UNARY("min"), .lower = lower_extreme,
+      .variant = COMBINE_MIN, .gradient = TO_EXTREMES },
+    { "aminmax(Tensor self, *, int? dim=None, bool keepdim=False)",
+      .formula = "[amin(self, given(dim, []), keepdim), amax(self, given(dim, []), keepdim)]" },
+    { "argmax(Tensor self, int? dim=None, bool keepdim=False)", .lower = lower_arg_extreme,
+      .variant = COMBINE_MAX },
+    { "argmin(Tensor self, int? dim=None, bool keepdim=False)", .lower = lower_arg_extreme,
+      .variant = COMBINE_MIN },
+    { "max.dim(Tensor self, int dim, bool keepdim=False)",
+      .formula = "[amax(self, dim, keepdim), argmax(self, dim, keepdim)]", .gradient = TO_INDEX },
+    { "min.dim(Tensor self, int dim, bool keepdim=False)",
+      .formula = "[amin(self, dim, keepdim), argmin(self, dim, keepdim)]", .gradient = TO_INDEX },
+    { TRUTH("any"), .formula =
+                        "x = self != 0; soften(x if dim == [] else highest(x, dim, keepdim), "
+                        "uint8 if self.dtype == uint8 else bool)" },
+    { TRUTH("all"), .formula = "x = self != 0; soften(x if dim == [] else lowest(x, dim, keepdim), "
+                               "uint8 if self.dtype == uint8 else bool)" },
+
+    { "helper::freedom(Tensor self, Any dim, Scalar lost)",
+      .formula = "torch.sym_max(extent(self, dim) - lost, 0)" },
+    { "helper::variance(Tensor self, Any dim, Scalar lost, bool? keepdim)",
+      .formula = "x = widen(self); d = x - mean(x, dim, True);"
+                 "sum(d * d, dim, given(keepdim, False)) / freedom(x, dim, lost)" },
+    { MOMENT("var"),
+      .formula = LOST_DEGREES "soften(variance(self, dim, lost, keepdim), self.dtype)",
+      .gradient =
+          LOST_DEGREES "d_self = unreduce(grad, self, dim) * (self - mean(self, dim, True)) "
+                       "* 2 / freedom(self, dim, lost)" },
+    { MOMENT("std"),
+      .formula = LOST_DEGREES "soften(sqrt(variance(self, dim, lost, keepdim)), self.dtype)",
+      .gradient =
+          LOST_DEGREES "g = unreduce(where(result == 0, 0, grad / result), self, dim);"
+                       "d_self = g * (self - mean(self, dim, True)) / freedom(self, dim, lost)" },
+    { MOMENT("var_mean"),
+      .formula =
+          LOST_DEGREES "keep = given(keepdim, False);"
+                       "[var(self, dim, correction=lost, keepdim=keep), mean(self, dim, keep)]" },
+    { MOMENT("std_mean"),
+      .formula =
+          LOST_DEGREES "keep = given(keepdim, False);"
+                       "[std(self, dim, correction=lost, keepdim=keep), mean(self, dim, keep)]" },
+
+    { "logsumexp(Tensor self, int[1] dim, bool keepdim=False)",
+      .formula =
+          "x = widen(self * 1.0); top = highest(x, dim, True); shift = where(isinf(top), 0, top);"
+          "total = log(sum(exp(x - shift), dim, keepdim));"
+          "soften(total + reshape(shift, total.shape), common_type([self, 1.0]))",
+      .gradient = "d_self = unreduce(grad, self, dim) * exp(self - unreduce(result, self, dim))" },
+    { "linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, "
+      "ScalarType? dtype=None)",
+      .formula = "x = cast(self, dtype); require(x.is_float, 'it needs a floating type');"
+                 "a = abs(widen(x));"
+                 "soften(amax(a, given(dim, []), keepdim) if equals(ord, inf) else "
+                 "amin(a, given(dim, []), keepdim) if equals(ord, -inf) else "
+                 "sum(a != 0, dim, keepdim) if equals(ord, 0) else "
+                 "sum(a ** ord, dim, keepdim) ** (1 / ord), x.dtype)",
+      .gradient =
+          "g = unreduce(grad, self, dim); norm = unreduce(result, self, dim);"
+          "hit = abs(self) == norm;"
+          "d_self = zeros_like(self) if equals(ord, 0) else "
+          "g * sign(self) * hit / sum(hit, dim, True) if equals(operator.abs(ord), inf) else "
+          "where((norm == 0) | (self == 0), 0, g * sign(self) * (abs(self) / norm) ** (ord - 1))" },
+    { "_cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode)",
+      .formula = "linalg_vector_norm(unsqueeze(x1, -2) - unsqueeze(x2, -3), p, -1)" },
+
+    /* Pair k is row i with row j, where row i's pairs start at i * (2n - i - 1) / 2. */
+    { "_pdist_forward(Tensor self, float p=2)",
+      .formula =
+          "n = self.shape[0]; k = arange(n * (n - 1) // 2); middle = soften(n, float64) - 0.5;"
+          "i = cast(middle - sqrt(middle * middle - 2 * cast(k, float64) - 1), int64);"
+          "j = k - i * (2 * n - i - 1) // 2 + i + 1;"
+          "linalg_vector_norm(index_select(self, 0, i) - index_select(self, 0, j), p, -1)" },
+
+    { "helper::sums_from(Tensor self, int dim)",
+      .formula = "flip(cumsum(flip(self, [dim]), dim), [dim])" },
+    { "cumsum(Tensor self, int dim, *, ScalarType? dtype=None)", .lower = lower_scan,
+      .variant = COMBINE_SUM, .gradient = "d_self = sums_from(grad, dim)" },
+
+    /* Past the first zero nothing flows; at it, the products go on as if it were one. */
+    { "cumprod(Tensor self, int dim, *, ScalarType? dtype=None)", .lower = lower_scan,
+      .variant = COMBINE_PROD,
+      .gradient = "zeros = cumsum(self == 0, dim); first = (self == 0) & (zeros == 1);"
+                  "d_self = where(zeros == 0, sums_from(grad * result, dim) / self, "
+                  "where(first, sums_from(grad * cumprod(where(first, 1, self), dim), dim), 0))" },
+    { "helper::running_max(Tensor self, int dim)", .lower = lower_scan, .variant = COMBINE_MAX },
+    { "helper::running_min(Tensor self, int dim)", .lower = lower_scan, .variant = COMBINE_MIN },
+    { "helper::with_positions(Tensor running, Tensor self, int dim)",
+      .formula = "[running, running_max(where((self == running) | isnan(self), "
+                 "position(self, dim), 0), dim)]" },
+    { "cummax(Tensor self, int dim)",
+      .formula = "with_positions(running_max(self, dim), self, dim)", .gradient = TO_INDICES },
+    { "cummin(Tensor self, int dim)",
+      .formula = "with_positions(running_min(self, dim), self, dim)", .gradient = TO_INDICES },
+    { 0 },
+};

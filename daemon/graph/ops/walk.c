@@ -1,0 +1,232 @@
+#include "daemon/graph/ops/walk.h"
+
+#include <string.h>
+
+#include "daemon/graph/ops/declared.h"
+#include "daemon/graph/ops/host.h"
+
+static void mark_operand(struct node *operand, void *marks)
+{
+    ((bool *)marks)[operand->index] = true;
+}
+
+void mark_operands(const struct node *node, bool *marks)
+{
+    node_visit_operands(node, mark_operand, marks);
+}
+
+static bool *find_kernel_feeders(struct arena *arena, const struct graph *graph)
+{
+    bool *feeds = ARENA_NEW(arena, bool, graph->count);
+    for (size_t i = graph->count; i-- > 0;) {
+        const struct node *node = graph->nodes[i];
+        const struct op *op = node->kind == NODE_CALL ? op_find(node->target) : NULL;
+        if (!op || op->def->host)
+            continue;
+        bool passes_on = op->view || node_calls(node, "operator.getitem") ||
+                         node_calls(node, "aten._unsafe_view.default");
+        if (passes_on ? feeds[i] : !node->left_to_host)
+            mark_operands(node, feeds);
+    }
+    return feeds;
+}
+
+void lowering_init(struct lowering *lw, const struct graph *graph, struct program *program,
+                   struct error *err)
+{
+    struct arena *arena = arena_new();
+    *lw = (struct lowering){
+        .arena = arena,
+        .graph = graph_derive(graph),
+        .program = program,
+        .values = ARENA_NEW(arena, struct value *, graph->count),
+        .feeds_kernel = find_kernel_feeders(arena, graph),
+        .symbols = arena_table(arena, NULL, NULL),
+        .err = err,
+    };
+}
+
+void lowering_clear(struct lowering *lw)
+{
+    graph_free(lw->graph);
+    arena_free(lw->arena);
+}
+
+bool lowering_step(struct lowering *lw, const struct node *node, void (*step)(struct lowering *lw))
+{
+    lw->node = node;
+    program_at(lw->program, node);
+    bool done = lowering_try(lw, step) == ESCAPE_NONE;
+    if (size_pool_check(lw->graph->sizes, lw->err) && done)
+        return true;
+    if (node->kind == NODE_CALL)
+        error_prefix(lw->err, "%s", node->target);
+    return node_blame(node, lw->err);
+}
+
+struct value *value_of_arg(struct lowering *lw, const struct arg *arg)
+{
+    switch (arg->kind) {
+    case ARG_NONE:
+        return value_none(lw);
+    case ARG_BOOL:
+        return value_bool(lw, arg->integer);
+    case ARG_INT:
+        return value_int(lw, arg->integer);
+    case ARG_FLOAT:
+        return value_real(lw, arg->real);
+    case ARG_SIZE:
+        return value_size(lw, resolve_size(lw, arg->size));
+    case ARG_NODE:
+        return lw->values[arg->node->index];
+    case ARG_LIST: {
+        struct value *list = value_list(lw, arg->count);
+        for (size_t i = 0; i < arg->count; i++)
+            list->items[i] = value_of_arg(lw, &arg->items[i]);
+        return list;
+    }
+    default:
+        return value_literal(lw, *arg);
+    }
+}
+
+static const struct argument *node_arguments(struct lowering *lw)
+{
+    const struct node *node = lw->node;
+    struct argument *arguments = ARENA_NEW(lw->arena, struct argument, node->arg_count);
+    for (size_t i = 0; i < node->arg_count; i++)
+        arguments[i] = (struct argument){ node->args[i].keyword, value_of_arg(lw, &node->args[i]) };
+    return arguments;
+}
+
+bool bind_node(struct lowering *lw, struct op_call *call)
+{
+    for (size_t i = 0; i < lw->node->arg_count; i++) {
+        if (lw->node->args[i].kind == ARG_COMPLEX)
+            return false;
+    }
+    return call_bind(lw, lw->node->target, node_arguments(lw), lw->node->arg_count, call);
+}
+
+bool is_write_back(const struct node *node)
+{
+    return node_calls(node, "aten.copy_.default");
+}
+
+static struct value *run_in_place(struct lowering *lw, const struct op_call *call)
+{
+    struct value *self = call->values[0], *result = call_run(lw, call);
+    if (call->op->view || !lw->infers_only) {
+        if (!call->op->view && !is_write_back(lw->node))
+            fail(lw, "it writes to its argument, and the graph was not functionalized");
+        if (!call->op->view)
+            prim_write_back(lw->program, tensor_memory(lw, self), result->prim);
+        return call->op->view ? result : self;
+    }
+    if (node_calls(lw->node, "aten.resize_.default"))
+        return result;
+
+    const struct prim *written = as_tensor(lw, self);
+    if (dtype_category(as_tensor(lw, result)->dtype) > dtype_category(written->dtype) &&
+        call->op->def->promotion != PROMOTE_TEST)
+        fail(lw, "a result of type %s cannot be written to %s", dtype_text(result->prim->dtype),
+             dtype_text(written->dtype));
+    broadcast_to(lw, result->prim, prim_shape(written));
+    return self;
+}
+
+/* Views and sizes compute nothing, so there is nothing to leave to the host. */
+static bool stays_with_compiler(const struct node *node, const struct op *op)
+{
+    if (!node->left_to_host)
+        return true;
+    const struct type *type = node->type;
+    bool has_tensors = type && (type->kind == TYPE_TENSOR || type->kind == TYPE_TUPLE);
+    return !has_tensors || (op->view && node->aliases) || is_write_back(node) ||
+           node_calls(node, "operator.getitem");
+}
+
+static void lower_by_row(struct lowering *lw)
+{
+    struct op_call call;
+    if (!bind_node(lw, &call) || !stays_with_compiler(lw->node, call.op))
+        decline(lw, "it is left to the host");
+    const struct op_def *def = call.op->def;
+    if (def->host && !def->any_layout && lw->node->type && !call.op->functional)
+        decline(lw, "its stated type says more than the row");
+    lw->values[lw->node->index] =
+        call.op->functional ? run_in_place(lw, &call) : call_run(lw, &call);
+}
+
+static bool writes_first_argument(const struct node *node)
+{
+    const char *overload = strrchr(node->target, '.');
+    return overload && overload - node->target > 2 && overload[-1] == '_' && overload[-2] != '_' &&
+           node->arg_count > 0 && node->args[0].kind == ARG_NODE;
+}
+
+static struct value *lower_on_host(struct lowering *lw)
+{
+    const struct node *node = lw->node;
+    const struct argument *arguments = node_arguments(lw);
+    if (lw->infers_only && writes_first_argument(node))
+        return arguments[0].value;
+
+    const struct op *op = op_find(node->target);
+    struct value *result = host_call(lw, node->target, arguments, node->arg_count,
+                                     resolve_type(lw, node->type), op && !op->def->effectful);
+    return node->type ? result : NULL;
+}
+
+static void require_type(struct node *operand, void *context)
+{
+    struct lowering *lw = context;
+    if (!lw->values[operand->index])
+        fail(lw, "the type of %s must be stated, because only the host can run its %s",
+             operand->name, operand->target);
+}
+
+/* Whether statistics are kept in half precision differs between devices and versions. */
+static struct value *retype_statistic(struct lowering *lw, struct value *value)
+{
+    const struct node *node = lw->node;
+    if (node_calls(node, "operator.getitem") && node->args[1].integer > 0 && is_tensor(value) &&
+        node->type && node->type->kind == TYPE_TENSOR && dtype_is_float(node->type->dtype) &&
+        dtype_is_float(value->prim->dtype) && !node->args[0].node->aliases)
+        return convert(lw, value, node->type->dtype);
+    return value;
+}
+
+static struct value *lower_input(struct lowering *lw)
+{
+    resolve_type(lw, lw->node->type);
+    struct port port = program_input(lw->program);
+    return value_of_port(lw, &port);
+}
+
+void require_operands(struct lowering *lw)
+{
+    node_visit_operands(lw->node, require_type, lw);
+}
+
+void lower_node(struct lowering *lw)
+{
+    const struct node *node = lw->node;
+    struct value **value = &lw->values[node->index];
+    if (node_is_input(node)) {
+        *value = lower_input(lw);
+        return;
+    }
+
+    require_operands(lw);
+    switch (lowering_try(lw, lower_by_row)) {
+    case ESCAPE_NONE:
+        *value = conform(lw, retype_statistic(lw, *value), node->type);
+        break;
+    case ESCAPE_DECLINED:
+        *value = lower_on_host(lw);
+        break;
+    case ESCAPE_FAILED:
+        longjmp(*lw->escape, ESCAPE_FAILED);
+    }
+}
