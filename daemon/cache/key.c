@@ -1,6 +1,7 @@
 #include "daemon/cache/key.h"
 
 #include <link.h>
+#include <nettle/base16.h>
 #include <string.h>
 
 static size_t align_up(size_t size, size_t alignment)
@@ -14,8 +15,11 @@ static void append_build_id(GString *text, const uint8_t *notes, size_t size, si
         ElfW(Nhdr) note;
         memcpy(&note, notes + at, sizeof note);
         size_t payload = align_up(at + sizeof note + note.n_namesz, alignment);
-        for (size_t i = 0; note.n_type == NT_GNU_BUILD_ID && i < note.n_descsz; i++)
-            g_string_append_printf(text, "%02x", notes[payload + i]);
+        if (note.n_type == NT_GNU_BUILD_ID) {
+            size_t end = text->len;
+            g_string_set_size(text, end + BASE16_ENCODE_LENGTH(note.n_descsz));
+            base16_encode_update(text->str + end, note.n_descsz, notes + payload);
+        }
         at = align_up(payload + note.n_descsz, alignment);
     }
 }
@@ -34,12 +38,11 @@ static int describe_program(struct dl_phdr_info *program, size_t size, void *tex
 }
 
 /* The linker's build id changes with any change to the code generator; the version need not. */
-static void *describe_daemon(void *unused)
+static GBytes *describe_daemon(void)
 {
-    (void)unused;
     GString *text = g_string_new(COMPILED_VERSION " build ");
     dl_iterate_phdr(describe_program, text);
-    return g_string_free(text, FALSE);
+    return g_string_free_to_bytes(text);
 }
 
 static void clear_part(void *element)
@@ -57,12 +60,11 @@ static void add_part(struct key *key, const char *name, GBytes *value)
 
 struct key *key_new(const char *kind)
 {
-    static GOnce daemon = G_ONCE_INIT;
     struct key *key = g_new0(struct key, 1);
     key->parts = g_array_sized_new(FALSE, FALSE, sizeof(struct key_part), 16);
     g_array_set_clear_func(key->parts, clear_part);
     key_add_string(key, "kind", kind);
-    key_add_string(key, "daemon", g_once(&daemon, describe_daemon, NULL));
+    add_part(key, "daemon", describe_daemon());
     return key;
 }
 

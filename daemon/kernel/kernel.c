@@ -1,6 +1,7 @@
 #include "daemon/kernel/kernel.h"
 
 #include "daemon/kernel/batch.h"
+#include "daemon/kernel/cuda/cuda.h"
 #include "daemon/kernel/module.h"
 #include "daemon/kernel/prelude.h"
 #include "proto/message.h"
@@ -55,8 +56,11 @@ static bool kernel_key(const Pb__Job *job, struct key *key, struct error *err)
     key_add_list(key, "flags", spec->flags, spec->n_flags);
     key_add_list(key, "entries", spec->entries, spec->n_entries);
     add_objects_to_key(spec, key);
-    return add_source_to_key(spec, job->context, key, err) &&
-           build_add_toolchain(spec, job->context, key, err);
+    if (!add_source_to_key(spec, job->context, key, err))
+        return false;
+    return spec->language == PB__KERNEL_SPEC__LANGUAGE__CUDA
+               ? cuda_add_toolchain(spec, job->context, key, err)
+               : build_add_toolchain(spec, job->context, key, err);
 }
 
 static bool is_exported(const GArray *symbols, const char *name)
@@ -163,6 +167,10 @@ static Pb__Outcome *kernel_run(const Pb__Task *task, struct scratch *scratch)
     Pb__KernelSpec *spec = spec_of(task->job, &err);
     if (!spec)
         return outcome_of_error(&err);
+    if (spec->language == PB__KERNEL_SPEC__LANGUAGE__CUDA) {
+        AUTO_MESSAGE Pb__KernelSpec *owned = spec;
+        return cuda_run(task, owned, scratch);
+    }
     g_autoptr(Unit) unit = unit_new(task, spec);
     if (!task->has_state) {
         bool precompiled = prelude_is_wanted(unit);
@@ -193,4 +201,5 @@ const struct job_kind kernel_job = {
     .key = kernel_key,
     .run = kernel_run,
     .run_batch = kernel_run_batch,
+    .warm = cuda_warm,
 };

@@ -1,0 +1,119 @@
+#include "daemon/kernel/cuda/attempt.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "daemon/cache/context.h"
+#include "daemon/kernel/watch.h"
+#include "daemon/kernel/words.h"
+#include "proto/message.h"
+#include "proto/protocol.h"
+#include "shared/io.h"
+
+struct child {
+    const struct attempt *attempt;
+    struct watch *watch;
+    int result;
+};
+
+/* NVRTC reads the clock in every run, so only the text can tell whether the result shows it. */
+static void check_for_time(struct witness *witness, const char *text)
+{
+    for (const char *at = text; (at = strstr(at, "__")); at++) {
+        if (STARTS_WITH_ONE_OF(at, "__DATE", "__TIME"))
+            witness_give_up(witness, "it uses __DATE__, __TIME__ or __TIMESTAMP__");
+    }
+}
+
+static void observe(const struct trace_event *event, void *observer)
+{
+    const struct child *child = observer;
+    if (event->action <= TRACE_READ && g_str_equal(event->path, "/etc/localtime"))
+        return;
+    uint64_t size_before = watch_text_size(child->watch);
+    watch_observe(event, child->watch);
+    if (watch_text_size(child->watch) == size_before)
+        return;
+    g_autofree char *path = context_path(child->attempt->context, event->path);
+    AUTO_FREE char *text = io_read_file(path, SIZE_MAX, NULL, NULL);
+    check_for_time(child->attempt->witness, text ?: "");
+}
+
+static int compile_in_child(void *argument)
+{
+    const struct child *child = argument;
+    clearenv();
+    if (child->attempt->scratch)
+        setenv("TMPDIR", child->attempt->scratch, 1);
+    ProtobufCBinaryData bytes =
+        message_pack(nvrtc_compile(child->attempt->nvrtc, &child->attempt->input));
+    return io_write_all(child->result, bytes.data, bytes.len) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static void note_input(const struct attempt *attempt)
+{
+    check_for_time(attempt->witness, attempt->input.source);
+    for (size_t i = 0; i < attempt->input.options->len; i++) {
+        const char *option = attempt->input.options->pdata[i];
+        check_for_time(attempt->witness, option);
+        if (option_records_files(option))
+            witness_directory(attempt->witness);
+    }
+}
+
+static Pb__Outcome *read_outcome(int fd, int status, struct error *err)
+{
+    if (status != 0) {
+        error_set(err, ERR_CRASHED, "NVRTC crashed: %s",
+                  WIFSIGNALED(status) ? g_strsignal(WTERMSIG(status)) : "it exited early");
+        return NULL;
+    }
+    ProtobufCBinaryData bytes;
+    lseek(fd, 0, SEEK_SET);
+    AUTO_FREE char *buffer = io_read_all(fd, PROTOCOL_MAX_REPLY_SIZE, &bytes.len, err);
+    bytes.data = (uint8_t *)buffer;
+    Pb__Outcome *outcome = buffer ? message_unpack(&pb__outcome__descriptor, bytes) : NULL;
+    if (buffer && !(outcome && (outcome->entry || outcome->failure))) {
+        error_set(err, ERR_CRASHED, "NVRTC exited without a result");
+        message_free(TAKE(outcome));
+    }
+    return outcome;
+}
+
+Pb__Outcome *attempt_run(struct attempt *attempt)
+{
+    struct error err;
+    AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    AUTO_CLOSE int result = memfd_create("outcome", MFD_CLOEXEC);
+    if (nothing < 0 || result < 0) {
+        error_set_errno(&err, "cannot start NVRTC");
+        return outcome_of_error(&err);
+    }
+    note_input(attempt);
+    g_autoptr(Watch) watch = watch_new(attempt->witness, attempt->context, NULL);
+    if (attempt->scratch)
+        watch_exempt(watch, attempt->scratch);
+
+    struct child child = { attempt, watch, result };
+    struct trace_plan plan = {
+        .directory = context_directory(attempt->context),
+        .input = nothing,
+        .output = nothing,
+        .start = compile_in_child,
+        .argument = &child,
+        .observe = observe,
+        .observer = &child,
+    };
+    int status;
+    Pb__Outcome *outcome =
+        trace_run(&plan, &status, &err) ? read_outcome(result, status, &err) : NULL;
+    watch_finish(watch);
+    attempt->text_size = watch_text_size(watch);
+    return outcome ?: outcome_of_error(&err);
+}
+
+bool option_records_files(const char *option)
+{
+    return IS_ONE_OF(option, "-G", "--device-debug", "-lineinfo", "--generate-line-info");
+}

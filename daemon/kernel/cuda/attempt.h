@@ -1,0 +1,22 @@
+/* One watched run of NVRTC, in a child process. */
+#pragma once
+
+#include "daemon/cache/witness.h"
+#include "daemon/kernel/cuda/nvrtc.h"
+
+struct attempt {
+    const struct nvrtc *nvrtc;
+    struct nvrtc_input input;
+    const Pb__Context *context;
+    struct witness *witness;
+    const char *scratch; /* where NVRTC may write; null if it needs no place */
+
+    /* Set by the run: the size of the headers that it read. */
+    uint64_t text_size;
+};
+
+/* As nvrtc_compile. The witness is told what was read, and is left for the caller to finish. */
+Pb__Outcome *attempt_run(struct attempt *attempt);
+
+/* Whether the option puts the names of files and directories in the module. */
+bool option_records_files(const char *option);

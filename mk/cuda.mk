@@ -1,0 +1,6 @@
+BENCHMARKS += bench-cuda
+
+.PHONY: bench-cuda
+
+bench-cuda: all
+	@$(BENCH_PYTHON) tests/bench/cuda.py
