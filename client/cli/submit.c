@@ -59,13 +59,18 @@ static const struct file_type *type_of(const char *path, struct error *err)
     return NULL;
 }
 
+static bool names_real_gpu(const struct cli *cli)
+{
+    g_autofree char *flags = g_strjoinv(" ", cli->flags);
+    return strstr(cli_value(cli, "arch") ?: flags, "sm_");
+}
+
 static const char *output_ending(const struct cli *cli, const struct file_type *type)
 {
-    const char *architecture = cli_value(cli, "arch");
     if (type->is_graph)
         return ".artifact";
     if (type->language == COMPILED_CUDA)
-        return architecture && g_str_has_prefix(architecture, "compute_") ? ".ptx" : ".cubin";
+        return names_real_gpu(cli) ? ".cubin" : ".ptx";
     return g_strv_contains((const char *const *)cli->flags, "-c") ? ".o" : ".so";
 }
 

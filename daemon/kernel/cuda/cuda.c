@@ -88,21 +88,23 @@ static GPtrArray *options_of(const Pb__KernelSpec *spec)
     return options;
 }
 
-/* The text up to the last #include of the run of directives at the top. It need not be exact,
- * since NVRTC uses a precompiled header only for a source that starts with the same directives. */
+/* The directives at the top, up to the last #include and without the comments between them. It
+ * need not be exact: NVRTC uses a precompiled header only for a source that starts the same. */
 static char *prelude_of(const char *source)
 {
-    const char *end = source;
-    for (const char *at = source; *(at += strspn(at, " \t\r\n"));) {
+    GString *directives = g_string_new(NULL);
+    size_t length = 0;
+    for (const char *at = source, *next; *(at += strspn(at, " \t\r\n")); at = next) {
         const char *comment_end = g_str_has_prefix(at, "/*") ? strstr(at + 2, "*/") : NULL;
-        const char *next = comment_end ? comment_end + 2 : strchrnul(at, '\n');
-        if (g_str_has_prefix(at, "#include"))
-            end = next;
-        else if (!STARTS_WITH_ONE_OF(at, "/*", "//", "#define", "#undef", "#pragma"))
+        next = comment_end ? comment_end + 2 : strchrnul(at, '\n');
+        if (STARTS_WITH_ONE_OF(at, "#include", "#define", "#undef", "#pragma"))
+            g_string_append_c(g_string_append_len(directives, at, next - at), '\n');
+        else if (!STARTS_WITH_ONE_OF(at, "/*", "//"))
             break;
-        at = next;
+        if (g_str_has_prefix(at, "#include"))
+            length = directives->len;
     }
-    return g_strndup(source, end - source);
+    return g_string_free(g_string_truncate(directives, length), FALSE);
 }
 
 /* False if the job is not to use a precompiled header. Relative includes start at the source's
