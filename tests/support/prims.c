@@ -291,6 +291,7 @@ static void reduce(const struct prim *prim, const struct array *x, const struct 
     for (size_t i = 0; extreme && x->count > 0 && i < result->count; i++) {
         int64_t point[GRAPH_MAX_RANK] = { 0 };
         locate(result, i, point);
+        point[__builtin_ctz(prim->dims)] = 0;
         result->values[i] = *element(x, point);
     }
     for (size_t i = 0; i < x->count; i++) {
