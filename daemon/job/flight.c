@@ -152,6 +152,7 @@ static void run_round(struct flight *flight)
         .urgent = !tag && (needs || flight->founder->parent),
         .runtime = flight->runtime,
         .batch_tag = tag,
+        .batch_weight = needs ? needs->batch_weight : 0,
         .expects_company = tag && flight->engine->open_jobs > 1,
         .done = on_round_done,
         .data = flight,

@@ -127,7 +127,7 @@ static GString *batch_text(const GArray *members, const struct unit *first)
     return text;
 }
 
-static Pb__Outcome *compile(const GArray *members, struct scratch *scratch)
+static Pb__Outcome *compile_with(const GArray *members, const char *linker, struct scratch *scratch)
 {
     const struct unit *first = g_array_index(members, struct member, 0).unit;
     g_autoptr(GString) text = batch_text(members, first);
@@ -143,12 +143,26 @@ static Pb__Outcome *compile(const GArray *members, struct scratch *scratch)
         .text = text,
         .has_split_text = true,
         .prelude = first->prelude,
-        .extra_flags = WORDS("-Wl,-z,defs,--push-state,--as-needed", "-lm", "-Wl,--pop-state"),
+        .extra_flags =
+            WORDS("-Wl,-z,defs,--push-state,--as-needed", "-lm", "-Wl,--pop-state", linker),
     };
     Pb__Outcome *outcome = build_run(&build);
     if (outcome->entry && !first->prelude)
         prelude_weigh(first, build.text_size);
     return outcome;
+}
+
+/* gold reads a large library's symbols in half the time, which is a tenth of a batch's. */
+static Pb__Outcome *compile(const GArray *members, struct scratch *scratch)
+{
+    const struct unit *first = g_array_index(members, struct member, 0).unit;
+    g_autofree char *gold = context_find_command(first->context, "ld.gold");
+    if (gold && first->flags.names_library && !first->flags.steers_linker) {
+        AUTO_MESSAGE Pb__Outcome *outcome = compile_with(members, "-fuse-ld=gold", scratch);
+        if (!strstr(outcome_diagnostics(outcome), "gold"))
+            return TAKE(outcome);
+    }
+    return compile_with(members, NULL, scratch);
 }
 
 static void suspect_those_named(GArray *members, const char *diagnostics)

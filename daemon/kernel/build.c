@@ -205,8 +205,7 @@ static void add_file(struct command *command, const struct build *build)
 static bool add_text(struct command *command, const struct build *build, const GString *text,
                      struct error *err)
 {
-    /* gcc refuses "-" for a header. */
-    const char *name = build->header_output ? "/dev/fd/0" : "-";
+    const char *name = build->input_name ? build->input_name : "-";
     add_words(command, WORDS("-x", language_name(build), name, "-x", "none"));
     return (io_write_all(command->input, text->str, text->len) &&
             lseek(command->input, 0, SEEK_SET) == 0) ||
@@ -250,6 +249,12 @@ static void add_environment(struct command *command, const Pb__Context *context)
                         g_strconcat("PATH=", context_search_path(context), NULL));
     g_ptr_array_add(command->environment, g_strconcat("TMPDIR=", command->directory, NULL));
     g_ptr_array_add(command->environment, g_strconcat("PWD=", context_directory(context), NULL));
+
+    /* Fewer page faults win back part of what watching costs. */
+    if (!context_variable(context, "GLIBC_TUNABLES"))
+        g_ptr_array_add(
+            command->environment,
+            g_strdup("GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x800000"));
 
     /* Where cc is ccache, a hit of its own would hide the files that the compiler looks for. */
     g_ptr_array_add(command->environment, g_strdup("CCACHE_DISABLE=1"));

@@ -26,6 +26,9 @@ struct build {
     /* Compiles the text as a header, to this file instead of a module. */
     const char *header_output;
 
+    /* What the compiler is to call standard input, if not "-". */
+    const char *input_name;
+
     /* Set by the run: the size of the sources and headers that it read. */
     uint64_t text_size;
 };

@@ -56,6 +56,8 @@ struct flag_summary flags_summarize(const Pb__KernelSpec *spec)
         summary.links &= !IS_ONE_OF(flag, "-c", "-S", "-E");
         summary.names_output |= STARTS_WITH_ONE_OF(flag, "-o", "--output");
         summary.warns |= class == FLAG_COMPILING && g_str_has_prefix(flag, "-W");
+        summary.names_library |= g_str_has_prefix(flag, "-l") && strcmp(flag, "-lm") != 0;
+        summary.steers_linker |= STARTS_WITH_ONE_OF(flag, "-Wl,", "-fuse-ld=");
         summary.allows_prelude &= class != FLAG_OPAQUE;
         summary.allows_batch &= class == FLAG_COMPILING || class == FLAG_LINKING;
     }

@@ -11,6 +11,8 @@ struct flag_summary {
     bool links;
     bool names_output;
     bool warns;
+    bool names_library;
+    bool steers_linker;
     bool allows_prelude;
     bool allows_batch;
 };

@@ -157,6 +157,7 @@ static Pb__Outcome *another_round(const struct unit *unit, bool precompiled, boo
     if (batched) {
         struct digest tag = batch_tag(unit);
         MESSAGE_SET(needs, batch_tag, bytes_copy(&tag, sizeof tag));
+        MESSAGE_SET(needs, batch_weight, unit->source->tokens->len);
     }
     return outcome_of_needs(needs);
 }

@@ -209,10 +209,10 @@ struct head {
 
 static bool is_plain_specifier(const struct token *token)
 {
-    return token_is_any(token, WORDS("static", "const", "constexpr", "inline", "volatile", "signed",
-                                     "unsigned", "char", "short", "int", "long", "float", "double",
-                                     "bool", "size_t", "int8_t", "int16_t", "int32_t", "int64_t",
-                                     "uint8_t", "uint16_t", "uint32_t", "uint64_t"));
+    return token_is_any(token, WORDS("static", "const", "constexpr", "inline", "volatile", "void",
+                                     "signed", "unsigned", "char", "short", "int", "long", "float",
+                                     "double", "bool", "size_t", "int8_t", "int16_t", "int32_t",
+                                     "int64_t", "uint8_t", "uint16_t", "uint32_t", "uint64_t"));
 }
 
 static bool read_type(struct reader *reader, struct head *head)
@@ -252,14 +252,17 @@ static bool read_head(struct reader *reader, struct head *head)
     return false;
 }
 
-static bool read_function(struct reader *reader)
+static bool read_function(struct reader *reader, const struct head *head)
 {
+    /* In C++, `Timer timer(start);` may be a variable with a constructor. */
+    bool may_be_prototype = !reader->is_cxx || !head->has_class_type;
     if (!skip_group(reader, "(", ")"))
         return false;
     accept(reader, "noexcept");
     if (!skip_decorations(reader))
         return false;
-    return accept(reader, ";") || (token_is(reader->at, "{") && skip_group(reader, "{", "}"));
+    return token_is(reader->at, "{") ? skip_group(reader, "{", "}")
+                                     : may_be_prototype && accept(reader, ";");
 }
 
 /* In C++ a call or a constructor here would run whenever any job of the batch is loaded. */
@@ -315,7 +318,7 @@ static bool read_declaration(struct reader *reader, bool must_be_function)
     if (!token_is(reader->at, "("))
         return !must_be_function && read_variable(reader, &head);
     if (head.is_typedef || reader->at != head.name + 1 || token_is(reader->at + 1, "*") ||
-        (must_be_function && head.is_static) || !read_function(reader))
+        (must_be_function && head.is_static) || !read_function(reader, &head))
         return false;
     bool is_mangled = reader->is_cxx && !must_be_function && !reader->in_block;
     return is_mangled || note_unmangled(reader, &head);

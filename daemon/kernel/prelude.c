@@ -165,6 +165,17 @@ static bool is_promising(const Pb__Outcome *outcome)
     return outcome_is_silent(outcome) && !outcome->entry->uncached_reason;
 }
 
+/* clang takes a header from "-" only, and gcc from anything else. A wrapper may hide either. */
+static Pb__Outcome *compile_header(struct build build, const char *output)
+{
+    build.header_output = output;
+    AUTO_MESSAGE Pb__Outcome *outcome = run_until(&build, "-c", NULL);
+    if (outcome->entry)
+        return TAKE(outcome);
+    build.input_name = "/dev/fd/0";
+    return run_until(&build, "-c", NULL);
+}
+
 /* Each step shares the witness, so the last one's entry has the evidence of all. */
 static Pb__Outcome *precompile(struct build *build, const char *directory, bool *usable)
 {
@@ -175,9 +186,7 @@ static Pb__Outcome *precompile(struct build *build, const char *directory, bool 
 
     g_autofree char *header = g_build_filename(directory, PRELUDE_HEADER, NULL);
     g_autofree char *precompiled = g_strconcat(header, ".gch", NULL);
-    build->header_output = precompiled;
-    AUTO_MESSAGE Pb__Outcome *compiled = run_until(build, "-c", NULL);
-    build->header_output = NULL;
+    AUTO_MESSAGE Pb__Outcome *compiled = compile_header(*build, precompiled);
     if (!is_promising(compiled))
         return TAKE(compiled);
 

@@ -25,8 +25,7 @@ enum trace_action {
 struct trace_event {
     enum trace_action action;
     pid_t thread;
-    const char *path;       /* if relative, then to the directory in which the tree started */
-    char *const *arguments; /* for TRACE_RUN */
+    const char *path; /* if relative, then to the directory in which the tree started */
 };
 
 struct trace_plan {
@@ -41,5 +40,6 @@ struct trace_plan {
     void *observer;
 };
 
-/* Returns once the child has ended, with its wait status. The caller has no other thread. */
+/* Returns once the child has ended, with its wait status. The caller has no other thread, and
+ * no other child that it cares about. */
 bool trace_run(const struct trace_plan *plan, int *status, struct error *err);

@@ -125,7 +125,7 @@ static enum role role_of_program(struct watch *watch, const char *program)
     }
     watch->links_with_lto |= strcmp(name, "lto-wrapper") == 0;
     if (IS_ONE_OF(name, "cc1", "cc1plus", "as", "collect2", "ld", "ld.bfd", "ld.gold", "ld.lld",
-                  "lld", "mold", "lto-wrapper", "lto1", "objcopy", "nm", "strip"))
+                  "lld", "mold", "gold", "lto-wrapper", "lto1", "objcopy", "nm", "strip"))
         return ROLE_TOOL;
     if (IS_ONE_OF(name, "sh", "dash", "bash", "ash"))
         return ROLE_SHELL;
@@ -135,28 +135,6 @@ static enum role role_of_program(struct watch *watch, const char *program)
                    "touch", "tr", "true", "wc"))
         witness_environment(watch->witness);
     return ROLE_HELPER;
-}
-
-/* Asks the kernel, which has by now put an interpreter in the place of a script. */
-static enum role role_of_thread(struct watch *watch, pid_t thread)
-{
-    enum role role = GPOINTER_TO_INT(g_hash_table_lookup(watch->roles, GINT_TO_POINTER(thread)));
-    if (role != ROLE_UNKNOWN)
-        return role;
-
-    g_autofree char *link = g_strdup_printf("/proc/%d/exe", (int)thread);
-    g_autofree char *program = g_file_read_link(link, NULL);
-    if (!program) {
-        witness_give_up(watch->witness, "a program that the build ran could not be identified");
-        role = ROLE_TOOL;
-    } else if (g_strcmp0(program, watch->own_program) == 0) {
-        role = ROLE_TOOL;
-    } else {
-        witness_read(watch->witness, program);
-        role = role_of_program(watch, program);
-    }
-    g_hash_table_insert(watch->roles, GINT_TO_POINTER(thread), GINT_TO_POINTER(role));
-    return role;
 }
 
 /* For options that come from a file, and so could be anything. */
@@ -179,26 +157,49 @@ static void note_argument(struct watch *watch, const char *argument)
         witness_environment(watch->witness);
 }
 
-static bool has_computed_argument(const struct watch *watch, char *const *arguments)
+static bool is_computed(const struct watch *watch, const char *argument)
 {
-    for (; *arguments; arguments++) {
-        if (!g_strv_contains((const char *const *)watch->arguments, *arguments) &&
-            !strstr(watch->scripts->str, *arguments))
-            return true;
-    }
-    return false;
+    return watch->arguments && !g_strv_contains((const char *const *)watch->arguments, argument) &&
+           !strstr(watch->scripts->str, argument);
 }
 
-static void note_run(struct watch *watch, const struct trace_event *event)
+static void note_arguments(struct watch *watch, pid_t thread, bool is_driver)
 {
-    witness_run(watch->witness, event->path);
-    g_hash_table_remove(watch->roles, GINT_TO_POINTER(event->thread));
-    if (!event->arguments[0])
+    g_autofree char *path = g_strdup_printf("/proc/%d/cmdline", (int)thread);
+    size_t size;
+    AUTO_FREE char *line = io_read_file(path, SIZE_MAX, &size, NULL);
+    if (!line) {
+        witness_give_up(watch->witness, "a program that the build ran could not be examined");
         return;
-    for (char *const *argument = event->arguments + 1; *argument; argument++)
-        note_argument(watch, *argument);
-    if (!watch->driver && watch->arguments)
-        watch->arguments_computed = has_computed_argument(watch, event->arguments + 1);
+    }
+    for (const char *word = line + strlen(line) + 1; word < line + size; word += strlen(word) + 1) {
+        note_argument(watch, word);
+        watch->arguments_computed |= is_driver && is_computed(watch, word);
+    }
+}
+
+/* Asks the kernel, which has by now put an interpreter in the place of a script. */
+static enum role role_of_thread(struct watch *watch, pid_t thread)
+{
+    enum role role = GPOINTER_TO_INT(g_hash_table_lookup(watch->roles, GINT_TO_POINTER(thread)));
+    if (role != ROLE_UNKNOWN)
+        return role;
+
+    g_autofree char *link = g_strdup_printf("/proc/%d/exe", (int)thread);
+    g_autofree char *program = g_file_read_link(link, NULL);
+    if (!program) {
+        witness_give_up(watch->witness, "a program that the build ran could not be identified");
+        role = ROLE_TOOL;
+    } else if (g_strcmp0(program, watch->own_program) == 0) {
+        role = ROLE_TOOL;
+    } else {
+        witness_read(watch->witness, program);
+        bool had_driver = watch->driver;
+        role = role_of_program(watch, program);
+        note_arguments(watch, thread, !had_driver && watch->driver);
+    }
+    g_hash_table_insert(watch->roles, GINT_TO_POINTER(thread), GINT_TO_POINTER(role));
+    return role;
 }
 
 static void note_script_word(struct watch *watch, const char *word)
@@ -336,7 +337,8 @@ static void note_path(struct watch *watch, const struct trace_event *event, enum
         witness_link(watch->witness, event->path);
         break;
     case TRACE_RUN:
-        note_run(watch, event);
+        witness_run(watch->witness, event->path);
+        g_hash_table_remove(watch->roles, GINT_TO_POINTER(event->thread));
         break;
     default:
         witness_look(watch->witness, event->path);

@@ -22,7 +22,7 @@ struct search {
 
 struct batch_load {
     unsigned workers;
-    size_t rounds;
+    uint64_t weight;
 };
 
 static struct batch_load load_of_tag(const struct pool *pool, GBytes *tag)
@@ -32,7 +32,8 @@ static struct batch_load load_of_tag(const struct pool *pool, GBytes *tag)
         const struct worker *worker = WORKER_AT(pool, i);
         if (worker->state == WORKER_BUSY && queue_tags_equal(ROUND_AT(worker, 0)->item.tag, tag)) {
             load.workers++;
-            load.rounds += worker->rounds->len;
+            for (unsigned j = 0; j < worker->rounds->len; j++)
+                load.weight += ROUND_AT(worker, j)->item.weight;
         }
     }
     return load;
@@ -63,20 +64,22 @@ static bool has_tag(const struct queue_item *item, void *tag)
 }
 
 /* An even share of all that has the tag. Counting what runs keeps the shares from dwindling. */
-static size_t batch_size(const struct pool *pool, GBytes *tag)
+static uint64_t batch_share(const struct pool *pool, GBytes *tag)
 {
-    size_t total = queue_length_of_tag(pool->queue, tag) + load_of_tag(pool, tag).rounds;
-    return MIN((total + batch_slots(pool) - 1) / batch_slots(pool), MAX_BATCH);
+    uint64_t total = queue_weight_of_tag(pool->queue, tag) + load_of_tag(pool, tag).weight;
+    return (total + batch_slots(pool) - 1) / batch_slots(pool);
 }
 
 static void start(struct pool *pool, struct worker *worker, struct queue_item *item)
 {
     GBytes *tag = item->tag;
-    size_t size = tag ? batch_size(pool, tag) : 1;
+    uint64_t share = tag ? batch_share(pool, tag) : 0, taken = 0;
     do {
         queue_take(pool->queue, item);
         g_ptr_array_add(worker->rounds, item);
-    } while (worker->rounds->len < size && (item = queue_peek(pool->queue, has_tag, tag)));
+        taken += item->weight;
+    } while (taken < share && worker->rounds->len < MAX_BATCH &&
+             (item = queue_peek(pool->queue, has_tag, tag)));
     worker_assign(worker);
 }
 

@@ -115,6 +115,7 @@ struct round *pool_submit(struct pool *pool, const struct pool_request *request)
         .item.client = request->client,
         .item.urgent = request->urgent,
         .item.tag = request->batch_tag ? g_bytes_ref(request->batch_tag) : NULL,
+        .item.weight = MAX(request->batch_weight, 1),
         .request = *request,
         .runtime = request->runtime ? request->runtime : PLAIN_RUNTIME,
         .ready_us = request->expects_company ? clock_now_us() + BATCH_GATHERING_MS * US_PER_MS : 0,

@@ -34,6 +34,7 @@ struct pool_request {
     bool urgent;          /* part of a job that has begun, so ahead of the client's new ones */
     const char *runtime;  /* or null */
     GBytes *batch_tag;    /* or null */
+    uint32_t batch_weight;
     bool expects_company; /* others with the tag may be about to arrive */
 
     /* Owns the outcome. Never called from within pool_submit. */

@@ -12,6 +12,7 @@ struct lane {
     GBytes *tag;
     bool urgent;
     GQueue items;
+    uint64_t weight; /* of all its items */
 };
 
 struct queue {
@@ -61,7 +62,7 @@ static struct lane *lane_for(struct customer *customer, const struct queue_item 
     }
     struct lane *lane = g_new(struct lane, 1);
     *lane = (struct lane){ customer, item->tag ? g_bytes_ref(item->tag) : NULL, item->urgent,
-                           G_QUEUE_INIT };
+                           G_QUEUE_INIT, 0 };
     g_queue_push_tail(&customer->lanes, lane);
     return lane;
 }
@@ -72,6 +73,7 @@ void queue_push(struct queue *queue, struct queue_item *item)
     item->link = (GList){ .data = item };
     item->arrival = queue->arrivals++;
     g_queue_push_tail_link(&item->lane->items, &item->link);
+    item->lane->weight += item->weight;
     item->lane->customer->length++;
     queue->length++;
 }
@@ -81,6 +83,7 @@ void queue_remove(struct queue *queue, struct queue_item *item)
     struct lane *lane = g_steal_pointer(&item->lane);
     struct customer *customer = lane->customer;
     g_queue_unlink(&lane->items, &item->link);
+    lane->weight -= item->weight;
     queue->length--;
     if (g_queue_is_empty(&lane->items)) {
         g_queue_remove(&customer->lanes, lane);
@@ -133,16 +136,16 @@ size_t queue_length_of_client(const struct queue *queue, uint32_t client)
     return customer ? customer->length : 0;
 }
 
-size_t queue_length_of_tag(const struct queue *queue, GBytes *tag)
+uint64_t queue_weight_of_tag(const struct queue *queue, GBytes *tag)
 {
-    size_t length = 0;
+    uint64_t weight = 0;
     for (GList *turn = queue->turns.head; turn; turn = turn->next) {
         const struct customer *customer = turn->data;
         for (GList *link = customer->lanes.head; link; link = link->next) {
             const struct lane *lane = link->data;
             if (queue_tags_equal(lane->tag, tag))
-                length += lane->items.length;
+                weight += lane->weight;
         }
     }
-    return length;
+    return weight;
 }

@@ -12,6 +12,7 @@
 struct queue_item {
     uint32_t client;
     GBytes *tag; /* or null */
+    uint32_t weight;
     bool urgent;
 
     /* The queue's own. */
@@ -38,6 +39,6 @@ void queue_take(struct queue *queue, struct queue_item *item);
 
 size_t queue_length(const struct queue *queue);
 size_t queue_length_of_client(const struct queue *queue, uint32_t client);
-size_t queue_length_of_tag(const struct queue *queue, GBytes *tag);
+uint64_t queue_weight_of_tag(const struct queue *queue, GBytes *tag);
 
 bool queue_tags_equal(GBytes *a, GBytes *b);

@@ -61,9 +61,14 @@ static void held_items_block_nothing_and_keep_their_order(void **state)
     (void)state;
     g_autoptr(GBytes) a = g_bytes_new("a", 1);
     g_autoptr(GBytes) b = g_bytes_new("b", 1);
-    struct queue_item items[] = { { .tag = a }, { .tag = b }, { 0 }, { .tag = a }, { 0 }, { 0 } };
+    struct queue_item items[] = { { .tag = a, .weight = 2 },
+                                  { .tag = b, .weight = 1 },
+                                  { 0 },
+                                  { .tag = a, .weight = 3 },
+                                  { 0 },
+                                  { 0 } };
     struct queue *queue = queue_of(items, COUNT_OF(items));
-    assert_int_equal(queue_length_of_tag(queue, a), 2);
+    assert_int_equal(queue_weight_of_tag(queue, a), 5);
     queue_remove(queue, &items[4]);
     assert_order(queue, items, untagged, "25");
     assert_order(queue, items, any, "013");

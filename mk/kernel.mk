@@ -1,0 +1,7 @@
+BENCHMARKS += bench-kernels
+
+.PHONY: bench-kernels
+
+# PARTS=hits, misses or inductor runs only those.
+bench-kernels: all
+	@$(BENCH_PYTHON) tests/bench/kernels.py $(PARTS)

@@ -1,0 +1,260 @@
+/* A batch saves time, and changes neither a job's result nor its diagnostics. */
+#include "tests/support/kernels.h"
+
+enum company {
+    BATCHED,
+    ALONE,
+    EITHER
+};
+
+struct sample {
+    enum company company;
+    const char *text;
+};
+
+struct trial {
+    compiled_language language;
+    const char *header; /* included by every sample */
+    const char *const *flags;
+};
+
+/* Keeps the only worker busy until the test writes "go", so that all jobs wait together. */
+static void hold_the_pool(struct sandbox *box)
+{
+    sandbox_stop(box);
+    sandbox_start(box, "--workers", "1", NULL);
+    kernel_submit(box, (compiled_kernel){ .source = "int gate;",
+                                          .compiler = sandbox_compiler(box, "gate", UNTIL_GO) });
+    WAIT_UNTIL(sandbox_has(box, "gate.runs"));
+}
+
+/* Once a prelude is known to be light, no job leaves the queue to wait for a stage. */
+static void show_the_prelude(struct sandbox *box, compiled_kernel kernel)
+{
+    kernel_compile(box, kernel);
+}
+
+static void release_the_pool(struct sandbox *box, size_t jobs)
+{
+    WAIT_UNTIL(sandbox_status_number(box, "queue.jobs") == (long)jobs + 1);
+    sandbox_write(box, "go", "");
+}
+
+static bool was_batched(compiled_job *job)
+{
+    return strcmp(client_product(job)->symbols[0]->name, "value") != 0;
+}
+
+static void assert_as_if_alone(struct sandbox *box, compiled_kernel kernel, compiled_job *job,
+                               const struct sample *sample)
+{
+    int value;
+    const struct finished_program *direct = kernel_build_directly(box, kernel, &value);
+    assert_int_equal(compiled_job_wait(job, PATIENCE_MS, NULL), direct->status == 0);
+    assert_string_equal(kernel_diagnostics(job), direct->err);
+    if (direct->status != 0)
+        return;
+    if (kernel_value(job) != value)
+        fail_msg("not %d, as it is alone: %s", value, sample->text);
+    if (sample->company != EITHER && was_batched(job) != (sample->company == BATCHED))
+        fail_msg("%s: %s", was_batched(job) ? "batched" : "built alone", sample->text);
+    assert_hit(box, kernel, value);
+}
+
+static void run_trial(struct sandbox *box, struct trial trial, const struct sample *samples,
+                      size_t count)
+{
+    compiled_kernel *kernels = sandbox_own(box, g_new0(compiled_kernel, count), g_free);
+    compiled_job **jobs = sandbox_own(box, g_new0(compiled_job *, count), g_free);
+    const char *const *entries = WORDS("value");
+    sandbox_write(box, "src/common.h", trial.header);
+    sandbox_write(box, "src/first.c", "#include \"common.h\"\n");
+    show_the_prelude(
+        box, (compiled_kernel){ trial.language, .path = "src/first.c", .flags = trial.flags });
+    hold_the_pool(box);
+    for (size_t i = 0; i < count; i++) {
+        const char *path =
+            sandbox_printf(box, "src/k%zu.%s", i, trial.language == COMPILED_C ? "c" : "cc");
+        sandbox_write(
+            box, path,
+            sandbox_printf(box, "// Kernel %zu\n#include \"common.h\"\n%s\n", i, samples[i].text));
+        kernels[i] = (compiled_kernel){ trial.language, .path = path, .flags = trial.flags,
+                                        .entries = entries };
+        jobs[i] = kernel_submit(box, kernels[i]);
+    }
+    release_the_pool(box, count);
+    for (size_t i = 0; i < count; i++)
+        assert_as_if_alone(box, kernels[i], jobs[i], &samples[i]);
+}
+
+static void c_jobs_keep_their_names_apart(void **state)
+{
+    static const struct sample samples[] = {
+        { BATCHED, "static int helper(void) { return 1; }\nint value(void) { return helper(); }" },
+        { BATCHED, "int helper(int x) { return x; }\nint value(void) { return helper(2); }" },
+        { BATCHED,
+          "#define N (1 + 2)\nstatic int calls;\nint value(void) { return N + calls++; }" },
+        { BATCHED, "typedef struct pair { int a, b; } pair;\nenum { N = 4, M };\n"
+                   "static const pair table[] = { { N, M } };\n"
+                   "int value(void) { return table[0].b; }" },
+        { BATCHED, "int value(void) {\n#ifdef N\n  return 0;\n#else\n"
+                   "  return __LINE__ * 1000 + __FILE__[5];\n#endif\n}" },
+        { BATCHED, "#undef BASE\n#define BASE 7\nint value(void) { return BASE; }" },
+        { BATCHED, "int value(void) { return BASE + twice(1); }" },
+        { ALONE, "int hook(void) { return 8; }\nint value(void) { return call_hook(); }" },
+        { ALONE, "#pragma pack(1)\nstruct s { char a; int b; };\n"
+                 "int value(void) { return sizeof(struct s); }" },
+        { ALONE, "int value(void) { return NAME[0]; }" },
+        { ALONE, "static int v;\n__attribute__((constructor)) static void f(void) { v = 9; }\n"
+                 "int value(void) { return v; }" },
+    };
+    struct trial trial = {
+        COMPILED_C,
+        "#define BASE 100\n#define NAME __func__\n"
+        "static inline int twice(int x) { return 2 * x; }\n"
+        "int hook(void);\nstatic inline int call_hook(void) { return hook(); }\n",
+        WORDS("-O2", "-Wall"),
+    };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+static void cxx_jobs_keep_their_names_apart(void **state)
+{
+    static const struct sample samples[] = {
+        { BATCHED, "template <typename T> static T same(T x) { return x; }\n"
+                   "extern \"C\" int value() { return same(1); }" },
+        { BATCHED, "template <int N> struct same { static constexpr int n = N; };\n"
+                   "extern \"C\" {\nint value() { return same<2>::n; }\n}" },
+        { BATCHED, "using namespace lib;\nconstexpr int n = 3;\nusing index_t = long;\n"
+                   "extern \"C\" int value() { return (index_t)n + pick(0); }" },
+        { BATCHED, "extern \"C\" int value() { static int calls; return NAME[0] + calls++; }" },
+        { ALONE, "static int choose(double) { return 2; }\n"
+                 "extern \"C\" int value() { return choose(0) * 10 + choose(0.5); }" },
+        { ALONE, "namespace lib { int pick(long) { return 6; } }\n"
+                 "extern \"C\" int value() { return lib::pick(0L); }" },
+        { ALONE, "static int v = choose(0);\nextern \"C\" int value() { return v; }" },
+        { ALONE, "extern \"C\" int value() { return sizeof SIGNATURE + SIGNATURE[__LINE__]; }" },
+    };
+    struct trial trial = {
+        COMPILED_CXX,
+        "#define NAME __func__\n#define SIGNATURE __PRETTY_FUNCTION__\n"
+        "inline int choose(int) { return 1; }\n"
+        "namespace lib { inline int pick(int) { return 5; } }\n",
+        WORDS("-O2", "-std=c++17"),
+    };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+static void each_job_gets_its_own_diagnostics(void **state)
+{
+    static const struct sample samples[] = {
+        { EITHER, "static int helper = 1;\nint value(void) { return helper; }" },
+        { ALONE, "int value(void) { return helper; }" },
+        { ALONE, "int value(void) { int unused; return 3; }" },
+        { ALONE, "int value(void) { return 4 }" },
+        { BATCHED, "int value(void) { return 5; }" },
+        { BATCHED, "int value(void) { return 6; }" },
+    };
+    run_trial(*state, (struct trial){ COMPILED_C, "", WORDS("-Wall") }, samples,
+              G_N_ELEMENTS(samples));
+}
+
+static void a_neighbour_hides_no_warning(void **state)
+{
+    static const struct sample samples[] = {
+        { EITHER, "int value(void) { return spare(); }" },
+        { ALONE, "int value(void) { return 2; }" },
+    };
+    struct trial trial = { COMPILED_C, "static int spare(void) { return 1; }\n", WORDS("-Wall") };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+static void jobs_do_not_share_the_preludes_variables(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, "int value(void) { return next(); }" },
+        { ALONE, "int value(void) { return next() + 10; }" },
+    };
+    struct trial trial = { COMPILED_C,
+                           "static inline int next(void) { static int n; return ++n; }\n",
+                           WORDS("-O2") };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+static void jobs_do_not_share_the_counter(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, "int value(void) { return NEXT; }" },
+        { ALONE, "int value(void) { return NEXT + 10; }" },
+    };
+    run_trial(*state, (struct trial){ COMPILED_C, "#define NEXT __COUNTER__\n", WORDS("-O2") },
+              samples, G_N_ELEMENTS(samples));
+}
+
+static void an_unresolved_symbol_stops_no_neighbour_from_loading(void **state)
+{
+    struct sandbox *box = *state;
+    const char *sources[] = {
+        "int absent(void);\nint value(void) { return absent(); }",
+        "int value(void) { return 1; }",
+        "int value(void) { return 2; }",
+    };
+    compiled_job *jobs[G_N_ELEMENTS(sources)];
+    hold_the_pool(box);
+    for (size_t i = 0; i < G_N_ELEMENTS(sources); i++)
+        jobs[i] = kernel_submit(
+            box, (compiled_kernel){ .source = sources[i], .entries = WORDS("value") });
+    release_the_pool(box, G_N_ELEMENTS(sources));
+    assert_false(was_batched(kernel_finish(jobs[0])));
+    for (int i = 1; i <= 2; i++) {
+        assert_true(was_batched(kernel_finish(jobs[i])));
+        assert_int_equal(kernel_value(jobs[i]), i);
+    }
+}
+
+static void a_batch_is_one_run_and_each_job_goes_stale_on_its_own(void **state)
+{
+    struct sandbox *box = *state;
+    compiled_kernel kernels[6];
+    compiled_job *jobs[G_N_ELEMENTS(kernels)];
+    const char *const *entries = WORDS("value");
+    const char *compiler = sandbox_compiler(box, "counter", ":");
+    sandbox_write(box, "v.h", "#define V 10\n");
+    show_the_prelude(box,
+                     (compiled_kernel){ .source = "#include \"v.h\"\n", .compiler = compiler });
+    hold_the_pool(box);
+    for (int i = 0; i < (int)G_N_ELEMENTS(kernels); i++) {
+        kernels[i] = (compiled_kernel){
+            .source =
+                sandbox_printf(box, "#include \"v.h\"\nint value(void) { return V + %d; }", i),
+            .compiler = compiler,
+            .entries = entries,
+        };
+        jobs[i] = kernel_submit(box, kernels[i]);
+    }
+    release_the_pool(box, G_N_ELEMENTS(kernels));
+    for (int i = 0; i < (int)G_N_ELEMENTS(kernels); i++) {
+        assert_int_equal(kernel_value(kernel_finish(jobs[i])), 10 + i);
+        assert_hit(box, kernels[i], 10 + i);
+    }
+    assert_string_not_equal(compiled_job_key(jobs[0]), compiled_job_key(jobs[1]));
+    assert_int_equal(sandbox_count_lines(box, "counter.runs"), 1 + 1);
+
+    sandbox_write(box, "v.h", "#define V 20\n");
+    assert_miss(box, kernels[3], 23);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        compiler_test(c_jobs_keep_their_names_apart),
+        compiler_test(cxx_jobs_keep_their_names_apart),
+        compiler_test(each_job_gets_its_own_diagnostics),
+        gcc_test(a_neighbour_hides_no_warning),
+        gcc_test(jobs_do_not_share_the_preludes_variables),
+        gcc_test(jobs_do_not_share_the_counter),
+        gcc_test(an_unresolved_symbol_stops_no_neighbour_from_loading),
+        gcc_test(a_batch_is_one_run_and_each_job_goes_stale_on_its_own),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,152 @@
+/* A heavy prelude that jobs share is precompiled once, and changes nothing but the time taken. */
+#include "tests/support/kernels.h"
+
+/* A header is heavy by its size, and a comment is the quickest way to have one. */
+static void write_header(struct sandbox *box, const char *text)
+{
+    g_autofree char *ballast = g_strnfill(600 << 10, ' ');
+    sandbox_write(box, "src/heavy.h", sandbox_printf(box, "/*%s*/\n%s\n", ballast, text));
+}
+
+/* Logs the arguments of each run. Precompiling starts with one that has -E. */
+static compiled_kernel kernel_number(struct sandbox *box, int number, const char *expression)
+{
+    const char *path = sandbox_printf(box, "src/k%d.c", number);
+    sandbox_write(box, path,
+                  sandbox_printf(box,
+                                 "/* Kernel %d */\n#define SCALE 2\n#include \"heavy.h\"\n"
+                                 "int value(void) { return %s + %d; }\n",
+                                 number, expression, number));
+    if (!sandbox_has(box, "logger"))
+        sandbox_script(
+            box, "logger",
+            sandbox_printf(box, "echo \"$*\" >>runs; exec %s \"$@\"", compiler_for(COMPILED_C)));
+    return (compiled_kernel){ .path = path, .compiler = "./logger" };
+}
+
+static int count_runs_with(struct sandbox *box, const char *argument)
+{
+    g_auto(GStrv) parts = g_strsplit(sandbox_read(box, "runs"), argument, -1);
+    return (int)g_strv_length(parts) - 1;
+}
+
+static void assert_precompiled(struct sandbox *box, compiled_kernel kernel, int value)
+{
+    assert_miss(box, kernel, value);
+    if (count_runs_with(box, kernel.path) > 0)
+        fail_msg("%s was built plainly:\n%s", kernel.path, sandbox_read(box, "runs"));
+}
+
+static void a_shared_prelude_is_precompiled_once_and_again_when_it_changes(void **state)
+{
+    struct sandbox *box = *state;
+    write_header(box, "static inline int base(void) { return (sizeof __FILE__ - 2) * SCALE; }");
+    assert_miss(box, kernel_number(box, 1, "base()"), 21);
+    assert_int_equal(sandbox_count_lines(box, "runs"), 1);
+    assert_precompiled(box, kernel_number(box, 2, "base()"), 22);
+    assert_precompiled(box, kernel_number(box, 3, "__LINE__ * __FILE__[5]"), 4 * '3' + 3);
+
+    sandbox_stop(box);
+    sandbox_start(box, NULL);
+    assert_precompiled(box, kernel_number(box, 4, "base()"), 24);
+    assert_int_equal(count_runs_with(box, " -E "), 1);
+
+    write_header(box, "static inline int base(void) { return 20 * SCALE; }");
+    assert_precompiled(box, kernel_number(box, 2, "base()"), 42);
+    assert_int_equal(count_runs_with(box, " -E "), 2);
+}
+
+static void a_precompiled_prelude_counts_towards_the_cache_and_leaves_with_it(void **state)
+{
+    struct sandbox *box = *state;
+    write_header(box, "#define BASE 10");
+    assert_miss(box, kernel_number(box, 1, "BASE"), 11);
+    json_t *before = sandbox_ctl_json(box, "cache", "stats", "--json", NULL);
+    assert_precompiled(box, kernel_number(box, 2, "BASE"), 12);
+    json_t *after = sandbox_ctl_json(box, "cache", "stats", "--json", NULL);
+    assert_true(json_integer_value(json_object_get(after, "size")) >
+                json_integer_value(json_object_get(before, "size")) + (200 << 10));
+
+    assert_exits(sandbox_ctl(box, "cache", "clear", NULL), 0);
+    assert_string_equal(sandbox_run(box, "find", box->cache, "-name", "*.gch", NULL)->out, "");
+    assert_precompiled(box, kernel_number(box, 3, "BASE"), 13);
+}
+
+static void a_prelude_that_does_not_fit_the_cache_stops_no_job(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_stop(box);
+    sandbox_start(box, "--cache-size", "1M", NULL);
+    write_header(box, "#define BASE 10");
+    for (int i = 1; i <= 4; i++)
+        assert_int_equal(kernel_value(kernel_compile(box, kernel_number(box, i, "BASE"))), 10 + i);
+    assert_int_equal(count_runs_with(box, " -E "), 1);
+}
+
+static void diagnostics_are_those_of_a_plain_build(void **state)
+{
+    struct sandbox *box = *state;
+    write_header(box, "__attribute__((deprecated)) static inline int old(void) { return 1; }");
+    const char *expressions[] = { "0", "0", "old()", "old(1)" };
+    for (int i = 0; i < (int)G_N_ELEMENTS(expressions); i++) {
+        compiled_kernel kernel = kernel_number(box, i, expressions[i]);
+        compiled_job *job = kernel_submit(box, kernel);
+        compiled_job_wait(job, PATIENCE_MS, NULL);
+        int value;
+        assert_string_equal(kernel_diagnostics(job),
+                            kernel_build_directly(box, kernel, &value)->err);
+    }
+    assert_int_equal(count_runs_with(box, " -E "), 1);
+}
+
+static void a_pragma_that_outlasts_the_prelude_is_kept(void **state)
+{
+    struct sandbox *box = *state;
+    write_header(box, "#pragma pack(1)\ntypedef int word;");
+    for (int i = 1; i <= 3; i++)
+        assert_miss(box, kernel_number(box, i, "sizeof(struct { char a; word b; })"), 5 + i);
+}
+
+static void light_and_unshared_preludes_cost_no_extra_run(void **state)
+{
+    struct sandbox *box = *state;
+    for (int i = 1; i <= 2; i++) {
+        write_header(box, sandbox_printf(box, "#define BASE %d0", i));
+        assert_miss(box, kernel_number(box, 0, "BASE"), i * 10);
+    }
+    sandbox_write(box, "src/heavy.h", "#define BASE 30\n");
+    for (int i = 0; i <= 2; i++)
+        assert_miss(box, kernel_number(box, i, "BASE"), 30 + i);
+    assert_int_equal(sandbox_count_lines(box, "runs"), 5);
+}
+
+static void a_header_beside_the_source_still_shadows(void **state)
+{
+    struct sandbox *box = *state;
+    write_header(box, "#define BASE 10");
+    assert_exits(sandbox_run(box, "sh", "-c", "mkdir inc && mv src/heavy.h inc", NULL), 0);
+    setenv("CPATH", "inc", true);
+    assert_miss(box, kernel_number(box, 1, "BASE"), 11);
+    assert_precompiled(box, kernel_number(box, 2, "BASE"), 12);
+
+    /* The working directory is no place where the source would look. */
+    sandbox_write(box, "heavy.h", "#define BASE 99\n");
+    assert_miss(box, kernel_number(box, 3, "BASE"), 13);
+    unlink("heavy.h");
+    sandbox_write(box, "src/heavy.h", "#define BASE 20\n");
+    assert_miss(box, kernel_number(box, 2, "BASE"), 22);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        compiler_test(a_shared_prelude_is_precompiled_once_and_again_when_it_changes),
+        gcc_test(a_precompiled_prelude_counts_towards_the_cache_and_leaves_with_it),
+        gcc_test(a_prelude_that_does_not_fit_the_cache_stops_no_job),
+        compiler_test(diagnostics_are_those_of_a_plain_build),
+        gcc_test(a_pragma_that_outlasts_the_prelude_is_kept),
+        gcc_test(light_and_unshared_preludes_cost_no_extra_run),
+        gcc_test(a_header_beside_the_source_still_shadows),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
