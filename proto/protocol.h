@@ -5,7 +5,6 @@
 
 enum {
     PROTOCOL_VERSION = 1,
-    GRAPH_DOCUMENT_VERSION = 1,
 
     /* Requests that one connection may have unanswered. The library holds back the rest. */
     PROTOCOL_MAX_OUTSTANDING = 1024,

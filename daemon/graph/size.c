@@ -429,13 +429,15 @@ const struct size *size_eq(const struct size *a, const struct size *b)
 {
     if (a == b || a->high < b->low || b->high < a->low)
         return size_constant(a->pool, a == b);
-    if (size_is(b, 0) && a->low == 0 && a->high == 1)
-        return size_not(a);
     const struct size *difference = size_sub(a, b);
     if (difference->low > 0 || difference->high < 0)
         return size_constant(a->pool, 0);
     if (leading_term(difference).coefficient < 0)
         difference = size_mul_int(difference, -1);
+    if (difference->low == 0 && difference->high == 1)
+        return size_not(difference);
+    if (difference->low == -1 && difference->high == 0)
+        return size_add_int(difference, 1);
     return compare_with_zero(SIZE_EQ, difference);
 }
 

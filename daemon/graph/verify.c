@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/graph/format/target.h"
+#include "proto/document.h"
 
 struct verifier {
     bool *known; /* by a size's id: it has been seen, and the inputs give its backed symbols */

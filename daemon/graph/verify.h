@@ -3,9 +3,5 @@
 
 #include "daemon/graph/graph.h"
 
-enum {
-    GRAPH_MAX_NESTING = 64 /* of lists in an argument, and of an annotation's value */
-};
-
 /* Also gives TYPE_NONE to an input that has no type and no use, as export leaves for a constant. */
 bool graph_verify(struct graph *graph, struct error *err);

@@ -3,10 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/graph/format/literal.h"
 #include "daemon/graph/format/target.h"
 #include "daemon/graph/format/types.h"
-#include "proto/protocol.h"
+#include "proto/document.h"
 #include "shared/scope.h"
 
 static const char *const op_names[] = {

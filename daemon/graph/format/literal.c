@@ -5,17 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *nonfinite_name(double value)
-{
-    return isnan(value) ? "nan" : value > 0 ? "inf" : "-inf";
-}
-
-static bool nonfinite_value(const char *name, double *value)
-{
-    *value = *name == 'n' ? NAN : *name == '-' ? -INFINITY : INFINITY;
-    return strcmp(name, nonfinite_name(*value)) == 0;
-}
-
 void literal_write_float(GString *out, double value)
 {
     if (!isfinite(value)) {
@@ -160,18 +149,4 @@ json_t *literal_to_json(const struct expr *expr)
             return json_boolean(*expr->text == 'T');
         return expr_is(expr, EXPR_NAME, "None") ? json_null() : NULL;
     }
-}
-
-json_t *float_to_json(double value)
-{
-    return isfinite(value) ? json_real(value) : json_pack("{ss}", "float", nonfinite_name(value));
-}
-
-bool float_from_json(const json_t *json, double *value)
-{
-    const char *name = json_string_value(json_object_get(json, "float"));
-    if (name && json_object_size(json) == 1)
-        return nonfinite_value(name, value);
-    *value = json_real_value(json);
-    return json_is_real(json);
 }

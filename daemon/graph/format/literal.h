@@ -1,10 +1,8 @@
-/* Python's literals, written as repr() writes them, and as JSON. JSON has no NaN or infinity:
- * {"float": "nan"}, "inf" and "-inf" stand for them. */
+/* Python's literals, written as repr() writes them, and as JSON. */
 #pragma once
 
-#include <jansson.h>
-
 #include "daemon/graph/python.h"
+#include "proto/document.h"
 
 void literal_write_float(GString *out, double value);
 void literal_write_string(GString *out, const char *text);
@@ -16,6 +14,3 @@ bool literal_float(const struct expr *expr, double *value);
 
 /* Null unless `expr` is made of literals alone. */
 json_t *literal_to_json(const struct expr *expr);
-
-json_t *float_to_json(double value);
-bool float_from_json(const json_t *json, double *value);

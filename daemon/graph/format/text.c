@@ -7,7 +7,7 @@
 
 enum {
     MAX_INLINE_DEPTH = 32,
-    MAX_INLINED_BYTES = 256 << 20,
+    MAX_REPEATED_BYTES = 64 << 20,
 };
 
 /* The inputs are those of the signature, unless a pytree prologue unpacks others from them. */
@@ -33,6 +33,17 @@ bool frame_error(const struct frame *frame, const char *at, const char *format, 
     g_autofree char *message = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     error_set(frame->reader->err, ERR_INPUT, "%s", message);
+    return frame_blame(frame, at);
+}
+
+bool frame_repeat(struct frame *frame, const char *at, size_t bytes)
+{
+    frame->reader->repeated_bytes += bytes;
+    if (frame->depth <= MAX_INLINE_DEPTH && frame->reader->repeated_bytes <= MAX_REPEATED_BYTES)
+        return true;
+    error_set(frame->reader->err, ERR_LIMIT,
+              "nested graphs and named lists go over %d deep, or expand to over %d MB",
+              MAX_INLINE_DEPTH, MAX_REPEATED_BYTES >> 20);
     return frame_blame(frame, at);
 }
 
@@ -232,14 +243,10 @@ static bool read_frame(struct frame *frame, struct prologue *prologue)
     if (!statements)
         return false;
 
-    for (size_t i = 0; prologue->call && i < statements->len; i++)
-        reader->inlined_bytes += strlen(statements->pdata[i]);
-    if (frame->depth > MAX_INLINE_DEPTH || reader->inlined_bytes > MAX_INLINED_BYTES) {
-        error_set(reader->err, ERR_LIMIT, "nested graphs go over %d deep, or inline to over %d MB",
-                  MAX_INLINE_DEPTH, MAX_INLINED_BYTES >> 20);
-        return frame_blame(frame, prologue->call);
+    for (size_t i = 0; prologue->call && i < statements->len; i++) {
+        if (!frame_repeat(frame, prologue->call, strlen(statements->pdata[i])))
+            return false;
     }
-
     if (!read_signature(frame, prologue, statements->pdata[0]))
         return false;
     for (size_t i = 1; i + 1 < statements->len; i++) {

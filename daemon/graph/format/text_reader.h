@@ -10,7 +10,7 @@ struct text_reader {
     struct type_reader *types;
     const struct steering *steering;
     struct arena *scratch; /* lasts for the whole text */
-    size_t inlined_bytes;
+    size_t repeated_bytes; /* of nested graphs and named lists, each time that they are used */
     struct error *err;
 };
 
@@ -27,6 +27,9 @@ struct frame {
 /* Both return false. The first puts the place before an error that has been set. */
 bool frame_blame(const struct frame *frame, const char *at);
 bool frame_error(const struct frame *frame, const char *at, const char *format, ...) PRINTF_LIKE(3);
+
+/* Fails once too much has been repeated: a short text could otherwise stand for a vast graph. */
+bool frame_repeat(struct frame *frame, const char *at, size_t bytes);
 
 /* What `expr` stands for, as an argument. */
 bool frame_read_arg(struct frame *frame, const struct expr *expr, struct arg *arg);

@@ -24,6 +24,14 @@ static const char *after_prefix(const char *text, const char *prefix)
     return g_str_has_prefix(text, prefix) ? text + strlen(prefix) : NULL;
 }
 
+static size_t list_bytes(const struct arg *arg)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; arg->kind == ARG_LIST && i < arg->count; i++)
+        bytes += sizeof *arg + list_bytes(&arg->items[i]);
+    return bytes;
+}
+
 static bool read_name(struct frame *frame, const struct expr *expr, struct arg *arg)
 {
     struct graph *graph = frame->reader->graph;
@@ -47,7 +55,7 @@ static bool read_name(struct frame *frame, const struct expr *expr, struct arg *
         *arg = arg_size(size_find_symbol(graph->sizes, expr->text));
     else
         return frame_error(frame, expr->start, "'%s' is not defined before this", expr->text);
-    return true;
+    return frame_repeat(frame, expr->start, list_bytes(arg));
 }
 
 static bool read_items(struct frame *frame, struct expr *const *items, size_t count,
@@ -270,15 +278,13 @@ static bool read_call(const struct assignment *to)
 /* An inlined graph's results are a list, and picking from one needs no node. */
 static bool read_getitem(const struct assignment *to)
 {
-    struct arg args;
-    if (!read_items(to->frame, to->expr->items, 2, &args))
-        return false;
-    const struct arg *list = &args.items[0], *index = &args.items[1];
-    if (list->kind != ARG_LIST)
-        return add_node(to, NODE_CALL, "operator.getitem", args);
-    if (index->kind != ARG_INT || index->integer < 0 || index->integer >= list->count)
-        return frame_error(to->frame, to->expr->items[1]->start, "there are only %u results",
-                           list->count);
+    const struct expr *name = to->expr->items[0], *index = to->expr->items[1];
+    const struct arg *list =
+        name->kind == EXPR_NAME ? g_hash_table_lookup(to->frame->values, name->text) : NULL;
+    if (!list || list->kind != ARG_LIST)
+        return add_call(to, "operator.getitem", 0);
+    if (index->kind != EXPR_INT || index->integer < 0 || index->integer >= list->count)
+        return frame_error(to->frame, index->start, "there are only %u results", list->count);
     *to->value = list->items[index->integer];
     if (to->value->kind == ARG_NODE && !to->value->node->type)
         return frame_read_type(to->frame, to->type, false, &to->value->node->type);

@@ -1,0 +1,375 @@
+#include "daemon/graph/passes/aliases.h"
+
+#include <string.h>
+
+#include "daemon/graph/ops/op.h"
+
+static const struct type *type_of_tensor(const struct tensor *tensor)
+{
+    return tensor->source->type;
+}
+
+static struct arg sizes_of(struct aliases *aliases, const struct type *type)
+{
+    return arg_sizes(aliases->graph, type->sizes, type->rank);
+}
+
+static struct arg strides_of(struct aliases *aliases, const struct type *type)
+{
+    const struct size *strides[GRAPH_MAX_RANK];
+    type_strides(type, strides);
+    return arg_sizes(aliases->graph, strides, type->rank);
+}
+
+static bool is_as_strided(const struct tensor *view)
+{
+    return node_calls(view->first, "aten.as_strided.default");
+}
+
+/* Such as alias, or a contiguous or a cast that had nothing to do. */
+static bool is_identity(const struct tensor *view)
+{
+    return !is_as_strided(view) &&
+           type_same_layout(type_of_tensor(view), type_of_tensor(view->parent));
+}
+
+static bool is_dense(const struct type *type)
+{
+    if (type_is_contiguous(type))
+        return true;
+    const struct size *expected = size_constant(type->sizes[0]->pool, 1);
+    bool placed[GRAPH_MAX_RANK] = { false };
+    size_t count = 0;
+    for (size_t step = 0; step < type->rank * type->rank; step++) {
+        size_t dim = step % type->rank;
+        if (!placed[dim] && (size_is(type->sizes[dim], 1) || type->strides[dim] == expected)) {
+            expected = size_mul(expected, type->sizes[dim]);
+            placed[dim] = true;
+            count++;
+        }
+    }
+    return count == type->rank;
+}
+
+void mark_scaffold(struct aliases *aliases, struct node *node, enum scaffold scaffold)
+{
+    g_hash_table_insert(aliases->scaffolds, node, GUINT_TO_POINTER(scaffold));
+}
+
+struct tensor *tensor_track(struct aliases *aliases, const struct node *source, struct node *value,
+                            struct tensor *parent)
+{
+    struct tensor *tensor = ARENA_NEW(aliases->graph->arena, struct tensor, 1);
+    *tensor = (struct tensor){ .source = source,
+                               .first = value,
+                               .value = value,
+                               .version = parent ? parent->root->version : 0,
+                               .root = parent ? parent->root : tensor,
+                               .parent = parent,
+                               .next_overlap = tensor };
+    return tensor;
+}
+
+void tensor_replace_root(struct tensor *root, struct node *value)
+{
+    root->value = value;
+    root->version++;
+}
+
+/* Calls `target` with the leading arguments, then those of the view after its base. */
+static struct node *call_like(struct aliases *aliases, const struct tensor *view,
+                              const char *target, struct node *first, struct node *second,
+                              const struct metadata *meta)
+{
+    size_t leading = second ? 2 : 1, rest = view->first->arg_count - 1;
+    g_autofree struct arg *args = g_new(struct arg, 2 + rest);
+    args[0] = arg_node(first);
+    args[1] = arg_node(second);
+    memcpy(args + leading, view->first->args + 1, rest * sizeof *args);
+    return graph_add(aliases->graph, NODE_CALL, NULL, target, args, leading + rest, NULL, meta);
+}
+
+static bool check_view(struct aliases *aliases, const struct tensor *view)
+{
+    if (view->uncertain)
+        return node_error(aliases->at, aliases->err,
+                          "a write cannot be followed through %s (%s), which only the host can run",
+                          view->source->name, view->source->target);
+    if (is_as_strided(view) && !is_dense(type_of_tensor(view->root)))
+        return node_error(aliases->at, aliases->err,
+                          "a write cannot be followed through %s: %s has gaps or overlaps",
+                          view->source->name, view->root->source->name);
+    return graph_check_count(aliases->graph, aliases->err);
+}
+
+struct node *tensor_read(struct aliases *aliases, struct tensor *tensor)
+{
+    if (tensor->version == tensor->root->version)
+        return tensor->value;
+    g_autoptr(GPtrArray) stale = g_ptr_array_new();
+    for (struct tensor *view = tensor; view->version != view->root->version; view = view->parent)
+        g_ptr_array_add(stale, view);
+
+    for (size_t i = stale->len; i-- > 0;) {
+        struct tensor *view = stale->pdata[i];
+        if (!check_view(aliases, view))
+            return NULL;
+        struct metadata meta = view->source->meta;
+        meta.regenerated = true;
+        view->value =
+            call_like(aliases, view, view->first->target, view->parent->value, NULL, &meta);
+        view->value->type = view->first->type;
+        view->version = view->root->version;
+        mark_scaffold(aliases, view->value, SCAFFOLD_IF_UNUSED);
+    }
+    return tensor->value;
+}
+
+static bool is_piece(const struct tensor *view)
+{
+    return node_calls(view->first, "operator.getitem");
+}
+
+/* None if the op has no such parameter. */
+static struct arg dim_of(const struct tensor *pieces)
+{
+    int position = op_parameter_index(op_find(pieces->first->target), "dim");
+    const struct arg *dim = position < 0 ? NULL : node_arg(pieces->first, position, "dim");
+    return dim ? *dim : position < 0 ? arg_none() : arg_int(0);
+}
+
+static size_t split_dim(const struct tensor *pieces)
+{
+    int64_t index = dim_of(pieces).integer;
+    return index < 0 ? index + type_of_tensor(pieces->parent)->rank : (size_t)index;
+}
+
+static const struct size *piece_start(const struct tensor *pieces, size_t index)
+{
+    size_t dim = split_dim(pieces);
+    const struct size *start = size_constant(type_of_tensor(pieces->parent)->sizes[dim]->pool, 0);
+    for (size_t i = 0; i < index; i++)
+        start = size_add(start, type_of_tensor(pieces)->items[i]->sizes[dim]);
+    return start;
+}
+
+static bool are_literal_integers(const struct arg *list)
+{
+    bool literal = list && list->kind == ARG_LIST;
+    for (size_t i = 0; literal && i < list->count; i++)
+        literal = list->items[i].kind == ARG_INT;
+    return literal;
+}
+
+/* Whether the op table's way back applies to this call of the view. */
+static bool has_inverse(const struct tensor *view)
+{
+    const struct op *op = op_find(view->first->target);
+    if (is_piece(view) || is_identity(view) || node_calls(view->first, "aten.view.dtype"))
+        return true;
+    switch (op ? op->def->write_back : WRITE_BACK_NONE) {
+    case WRITE_BACK_NONE:
+        return false;
+    case WRITE_BACK_PERMUTE:
+        return are_literal_integers(node_arg(view->first, 1, "dims"));
+    case WRITE_BACK_PIECES:
+        return dim_of(view).kind == ARG_INT &&
+               piece_start(view, type_of_tensor(view)->count) ==
+                   type_of_tensor(view->parent)->sizes[split_dim(view)];
+    case WRITE_BACK_UNBIND:
+        return dim_of(view).kind == ARG_INT;
+    default:
+        /* It counts in the memory of the root, and may reach outside its own base. */
+        return !is_as_strided(view) || view->parent == view->root;
+    }
+}
+
+static struct node *unpermute(struct aliases *aliases, const struct tensor *view,
+                              struct node *value)
+{
+    const struct arg *dims = node_arg(view->first, 1, "dims");
+    struct arg inverse[GRAPH_MAX_RANK];
+    for (int64_t i = 0; i < dims->count; i++)
+        inverse[(dims->items[i].integer + dims->count) % dims->count] = arg_int(i);
+    return EMIT(aliases, "aten.permute.default", arg_node(value),
+                arg_list(aliases->graph, inverse, dims->count));
+}
+
+static struct node *put_piece(struct aliases *aliases, const struct tensor *piece,
+                              struct node *value)
+{
+    const struct tensor *pieces = piece->parent;
+    int64_t index = piece->first->args[1].integer;
+    struct arg dim = arg_int(split_dim(pieces));
+    struct node *base = tensor_read(aliases, pieces->parent);
+    if (!base)
+        return NULL;
+    if (op_find(pieces->first->target)->def->write_back == WRITE_BACK_UNBIND)
+        return EMIT(aliases, "aten.select_scatter.default", arg_node(base), arg_node(value), dim,
+                    arg_int(index));
+    return EMIT(aliases, "aten.slice_scatter.default", arg_node(base), arg_node(value), dim,
+                arg_size(piece_start(pieces, index)), arg_size(piece_start(pieces, index + 1)));
+}
+
+/* The value of the view's base once the view holds `value`. */
+static struct node *invert(struct aliases *aliases, const struct tensor *view, struct node *value)
+{
+    const struct type *base_type = type_of_tensor(view->parent);
+    const struct metadata *meta = &aliases->at->meta;
+    if (is_piece(view))
+        return put_piece(aliases, view, value);
+    if (is_identity(view))
+        return value;
+    if (node_calls(view->first, "aten.view.dtype"))
+        return EMIT(aliases, "aten.view.dtype", arg_node(value), arg_dtype(base_type->dtype));
+
+    const struct op_def *def = op_find(view->first->target)->def;
+    switch (def->write_back) {
+    case WRITE_BACK_SAME:
+        return call_like(aliases, view, view->first->target, value, NULL, meta);
+    case WRITE_BACK_RESHAPE:
+        return EMIT(aliases, "aten.reshape.default", arg_node(value), sizes_of(aliases, base_type));
+    case WRITE_BACK_PERMUTE:
+        return unpermute(aliases, view, value);
+    case WRITE_BACK_SCATTER: {
+        struct node *base = tensor_read(aliases, view->parent);
+        return base ? call_like(aliases, view, def->scatter, base, value, meta) : NULL;
+    }
+    default:
+        return value; /* the tuple of a piece, which has been put in the base already */
+    }
+}
+
+static struct node *flattened(struct aliases *aliases, struct node *value, struct arg count)
+{
+    return EMIT(aliases, "aten.reshape.default", arg_node(value),
+                arg_list(aliases->graph, &count, 1));
+}
+
+/* Works for any views: the same views of the root's element numbers say where each value goes.
+ * `path` runs from the view that is written up to the child of the root. */
+static struct node *put_by_position(struct aliases *aliases, const GPtrArray *path,
+                                    struct node *value)
+{
+    const struct tensor *root = ((struct tensor *)path->pdata[0])->root;
+    const struct type *type = type_of_tensor(root);
+    struct arg count = arg_size(size_product(aliases->graph->sizes, type->sizes, type->rank));
+    struct arg integers = arg_keyword("dtype", arg_dtype(DTYPE_I64));
+
+    struct node *positions = EMIT(aliases, "aten.arange.default", count, integers);
+    positions = EMIT(aliases, "aten.view.default", arg_node(positions), sizes_of(aliases, type));
+    if (!type_is_contiguous(type)) {
+        struct node *layout =
+            EMIT(aliases, "aten.empty_like.default", arg_node(root->value), integers);
+        positions = EMIT(aliases, "aten.copy.default", arg_node(layout), arg_node(positions));
+    }
+    for (size_t i = path->len; i-- > 0;) {
+        const struct tensor *view = path->pdata[i];
+        if (type_of_tensor(view)->kind == TYPE_TENSOR &&
+            type_of_tensor(view)->dtype != type->dtype) {
+            node_error(aliases->at, aliases->err,
+                       "a write cannot be followed through %s, which "
+                       "changes the element type",
+                       view->source->name);
+            return NULL;
+        }
+        if (!is_identity(view))
+            positions =
+                call_like(aliases, view, view->first->target, positions, NULL, &aliases->at->meta);
+    }
+
+    struct arg indices = arg_list(aliases->graph, (struct arg[]){ arg_node(positions) }, 1);
+    struct node *flat = flattened(aliases, root->value, count);
+    flat = EMIT(aliases, "aten.index_put.default", arg_node(flat), indices, arg_node(value));
+    return EMIT(aliases, "aten.reshape.default", arg_node(flat), sizes_of(aliases, type));
+}
+
+/* Later views count on the old strides, and an op's result may have another element type. */
+static struct node *laid_out_as(struct aliases *aliases, struct node *old, struct node *value)
+{
+    if (node_calls(value, "aten.copy.default") && value->args[0].node == old)
+        return value;
+    struct node *copy = EMIT(aliases, "aten.copy.default", arg_node(old), arg_node(value));
+    mark_scaffold(aliases, copy, SCAFFOLD_LAYOUT);
+    return copy;
+}
+
+static const struct size *end_in_memory(struct aliases *aliases, const struct tensor *input,
+                                        int64_t start)
+{
+    const struct type *type = type_of_tensor(input);
+    const struct size *strides[GRAPH_MAX_RANK];
+    type_strides(type, strides);
+    const struct size *end = size_add_int(size_constant(aliases->graph->sizes, start), 1);
+    for (size_t i = 0; i < type->rank; i++)
+        end = size_add(end, size_mul(size_add_int(type->sizes[i], -1), strides[i]));
+    return end;
+}
+
+/* Lays both inputs out in memory of their own, the one that was written last, and reads the other
+ * back. */
+static struct node *overlaid(struct aliases *aliases, const struct tensor *other,
+                             const struct tensor *written)
+{
+    if (other->offset == written->offset &&
+        type_same_layout(type_of_tensor(other), type_of_tensor(written)))
+        return written->value;
+
+    int64_t origin = MIN(other->offset, written->offset);
+    const struct size *length = size_max(end_in_memory(aliases, other, other->offset - origin),
+                                         end_in_memory(aliases, written, written->offset - origin));
+    struct node *memory = EMIT(aliases, "aten.new_zeros.default", arg_node(other->value),
+                               arg_sizes(aliases->graph, &length, 1));
+    const struct tensor *const layers[] = { other, written };
+    for (size_t i = 0; i < 2; i++) {
+        const struct type *type = type_of_tensor(layers[i]);
+        memory = EMIT(aliases, "aten.as_strided_scatter.default", arg_node(memory),
+                      arg_node(layers[i]->value), sizes_of(aliases, type),
+                      strides_of(aliases, type), arg_int(layers[i]->offset - origin));
+    }
+    const struct type *type = type_of_tensor(other);
+    return EMIT(aliases, "aten.as_strided.default", arg_node(memory), sizes_of(aliases, type),
+                strides_of(aliases, type), arg_int(other->offset - origin));
+}
+
+static bool overlaps_itself(const struct type *type)
+{
+    for (size_t i = 0; type->strides && i < type->rank; i++) {
+        if (size_is(type->strides[i], 0) && type->sizes[i]->high > 1)
+            return !type_is_contiguous(type);
+    }
+    return false;
+}
+
+bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *value)
+{
+    struct tensor *root = tensor->root;
+    if (overlaps_itself(type_of_tensor(tensor)) || overlaps_itself(type_of_tensor(root)))
+        return node_error(aliases->at, aliases->err,
+                          "it writes to a tensor in which several elements share one place in "
+                          "memory; clone that first");
+
+    g_autoptr(GPtrArray) path = g_ptr_array_new();
+    bool invertible = true;
+    for (struct tensor *view = tensor; view != root; view = view->parent) {
+        if (!check_view(aliases, view))
+            return false;
+        invertible &= has_inverse(view);
+        g_ptr_array_add(path, view);
+    }
+
+    struct node *old = tensor_read(aliases, tensor);
+    value = old ? laid_out_as(aliases, old, value) : NULL;
+    if (value && !invertible)
+        value = put_by_position(aliases, path, value);
+    for (size_t i = 0; value && invertible && i < path->len; i++)
+        value = invert(aliases, path->pdata[i], value);
+    if (!value)
+        return false;
+
+    tensor_replace_root(root, laid_out_as(aliases, root->value, value));
+    root->last_write = aliases->at;
+    for (struct tensor *other = root->next_overlap; other != root; other = other->next_overlap)
+        tensor_replace_root(other, overlaid(aliases, other, root));
+    return graph_check_count(aliases->graph, aliases->err);
+}

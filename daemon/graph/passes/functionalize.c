@@ -1,0 +1,402 @@
+#include "daemon/graph/passes/functionalize.h"
+
+#include <string.h>
+
+#include "daemon/graph/format/target.h"
+#include "daemon/graph/ops/lower.h"
+#include "daemon/graph/ops/op.h"
+#include "daemon/graph/passes/aliases.h"
+#include "shared/scope.h"
+
+/* The positions that the forms of batch_norm and instance_norm share. */
+enum {
+    NORM_RUNNING_MEAN = 3,
+    NORM_TRAINING = 5,
+    NORM_ARGUMENTS = 8,
+};
+
+struct pass {
+    struct aliases aliases;
+    struct tensor **tensors; /* by source index */
+    struct node **map;       /* by source index; up to date for the operands of the node at hand */
+    bool failed;
+};
+
+/* In-place ops whose pure twin is not simply their name without the underscore. Null for none. */
+static const struct {
+    const char *in_place;
+    const char *pure;
+} irregular_twins[] = {
+    { "aten.normal_.default", "aten.normal_functional.default" },
+    { "aten.bernoulli_.float", "aten.bernoulli.p" },
+    { "aten.pow_.Scalar", "aten.pow.Tensor_Scalar" },
+    { "aten.pow_.Tensor", "aten.pow.Tensor_Tensor" },
+    { "aten.transpose_.default", "aten.transpose.int" },
+    { "aten.requires_grad_.default", NULL },
+};
+
+/* Views that the op table cannot describe, since only the host knows their element types. */
+static const char *const host_views[] = {
+    "aten.view_as_real.default", "aten.view_as_complex.default",
+    "aten.real.default",         "aten.imag.default",
+    "aten.conj.default",         "aten._conj.default",
+    "aten._neg_view.default",    NULL,
+};
+
+static bool is_in_place(const struct node *node)
+{
+    const char *overload = strrchr(node->target, '.');
+    if (!target_is_op(node->target) || overload[-1] != '_')
+        return false;
+    return overload[-2] != '_' || (g_str_has_prefix(node->target, "aten.__i") &&
+                                   !g_str_has_prefix(node->target, "aten.__invert"));
+}
+
+static bool has_out_argument(const struct node *node)
+{
+    const char *overload = strrchr(node->target, '.');
+    return g_str_has_prefix(node->target, "aten.") &&
+           (strcmp(overload, ".out") == 0 || g_str_has_suffix(overload, "_out"));
+}
+
+/* The schemas of most of these do not say that they write. */
+static bool updates_running_statistics(const struct node *node)
+{
+    static const char *const norms[] = { "aten.batch_norm.default",
+                                         "aten.native_batch_norm.default",
+                                         "aten._native_batch_norm_legit.default",
+                                         "aten.instance_norm.default", NULL };
+    return node->arg_count >= NORM_ARGUMENTS && g_strv_contains(norms, node->target) &&
+           node->args[NORM_RUNNING_MEAN].kind == ARG_NODE &&
+           node->args[NORM_RUNNING_MEAN + 1].kind == ARG_NODE && node->args[NORM_TRAINING].integer;
+}
+
+static bool writes(const struct node *node)
+{
+    return node->kind == NODE_CALL &&
+           (is_in_place(node) || has_out_argument(node) || updates_running_statistics(node));
+}
+
+bool graph_has_writes(const struct graph *graph)
+{
+    for (size_t i = 0; i < graph->count; i++) {
+        if (writes(graph->nodes[i]))
+            return true;
+    }
+    return false;
+}
+
+static void refresh_operand(struct node *operand, void *context)
+{
+    struct pass *pass = context;
+    struct tensor *tensor = pass->tensors[operand->index];
+    if (pass->failed)
+        return;
+    if (tensor->reshaped)
+        pass->failed = !node_error(
+            pass->aliases.at, pass->aliases.err,
+            "an in-place op has changed the shape of %s; use that op's result", operand->name);
+    else
+        pass->failed = !(pass->map[operand->index] = tensor_read(&pass->aliases, tensor));
+}
+
+static bool refresh_operands(struct pass *pass, const struct node *node)
+{
+    node_visit_operands(node, refresh_operand, pass);
+    return !pass->failed;
+}
+
+static struct tensor *tensor_of(const struct pass *pass, const struct arg *arg)
+{
+    const struct type *type = arg && arg->kind == ARG_NODE ? arg->node->type : NULL;
+    return type && type->kind == TYPE_TENSOR ? pass->tensors[arg->node->index] : NULL;
+}
+
+/* The node's call with another target, and its first `count` arguments. */
+static struct node *call_as(struct pass *pass, const struct node *node, const char *target,
+                            size_t count)
+{
+    struct graph *graph = pass->aliases.graph;
+    struct node *call =
+        graph_add(graph, NODE_CALL, NULL, target, node->args, count, NULL, &node->meta);
+    for (size_t i = 0; i < count; i++)
+        call->args[i] = arg_map(graph, call->args[i], pass->map);
+    return call;
+}
+
+static bool may_be_host_view(const struct node *node, const struct tensor *base)
+{
+    const struct op *op = op_find(node->target);
+    if (!op || !op->view)
+        return g_strv_contains(host_views, node->target);
+    return !dtype_is_generated(base->source->type->dtype) || node_calls(node, "aten.view.dtype");
+}
+
+static void track(struct pass *pass, const struct node *node, struct node *value)
+{
+    struct tensor *base = tensor_of(pass, node_arg(node, 0, NULL)), *parent = NULL;
+    if (node_calls(node, "operator.getitem") && pass->tensors[node->args[0].node->index]->parent)
+        parent = pass->tensors[node->args[0].node->index];
+    else if (node->kind == NODE_CALL && base && (node->aliases || may_be_host_view(node, base)))
+        parent = base;
+
+    struct tensor *tensor = tensor_track(&pass->aliases, node, value, parent);
+    tensor->uncertain = base && parent == base && !node->aliases;
+    pass->tensors[node->index] = tensor;
+    if (node->alias_of) {
+        struct tensor *other = pass->tensors[node->alias_of->index];
+        tensor->offset = other->offset + node->alias_offset;
+        tensor->next_overlap = other->next_overlap;
+        other->next_overlap = tensor;
+    }
+}
+
+static bool copy_node(struct pass *pass, const struct node *node)
+{
+    if (node->alias_of && pass->tensors[node->alias_of->index]->version > 0)
+        return node_error(node, pass->aliases.err,
+                          "it aliases %s, and must come before that changes", node->alias_of->name);
+    struct node *copy = graph_copy_node(pass->aliases.graph, node, pass->map);
+    pass->map[node->index] = copy;
+    track(pass, node, copy);
+    return true;
+}
+
+static const char *pure_twin(struct graph *graph, const char *target)
+{
+    for (size_t i = 0; i < COUNT_OF(irregular_twins); i++) {
+        if (strcmp(target, irregular_twins[i].in_place) == 0)
+            return irregular_twins[i].pure;
+    }
+    const struct op *op = op_find(target);
+    if (op && op->functional)
+        return op->functional->target;
+    if (g_str_has_prefix(target, "aten.__i"))
+        return arena_printf(graph->arena, "aten.__%s", target + strlen("aten.__i"));
+    const char *overload = strrchr(target, '.');
+    return arena_printf(graph->arena, "%.*s%s", (int)(overload - target - 1), target, overload);
+}
+
+static bool refuse_write(struct pass *pass, const struct node *node)
+{
+    return node_error(node, pass->aliases.err,
+                      "%s changes its arguments, and has no known pure form; call one, or take the "
+                      "graph from TORCH_LOGS=aot_graphs",
+                      node->target);
+}
+
+/* An op such as t_ writes no element: its result is a view that takes the tensor's place. */
+static bool reshape_in_place(struct pass *pass, const struct node *node, const char *pure,
+                             struct tensor *self)
+{
+    bool unchanged = type_same_layout(node->type, self->source->type) &&
+                     !node_calls(node, "aten.as_strided_.default");
+    if (!unchanged && node_is_input(self->source))
+        return node_error(node, pass->aliases.err,
+                          "it changes the shape of the input %s, which cannot be written back",
+                          self->source->name);
+    struct node *view = call_as(pass, node, pure, node->arg_count);
+    view->type = node->type;
+    self->reshaped = !unchanged;
+    pass->tensors[node->index] = tensor_track(&pass->aliases, node, view, self);
+    return true;
+}
+
+/* The host gives a list of new tensors for the list that an op such as _foreach_add_ changes. */
+static bool write_each(struct pass *pass, const struct node *node, const char *pure)
+{
+    struct graph *graph = pass->aliases.graph;
+    const struct arg *list = &node->args[0];
+    const struct type **types = ARENA_NEW(graph->arena, const struct type *, list->count);
+    for (size_t i = 0; i < list->count; i++) {
+        if (!tensor_of(pass, &list->items[i]))
+            return refuse_write(pass, node);
+        types[i] = list->items[i].node->type;
+    }
+    struct node *results = call_as(pass, node, pure, node->arg_count);
+    results->type = type_tuple(graph, types, list->count);
+    pass->tensors[node->index] = tensor_track(&pass->aliases, node, results, NULL);
+    for (size_t i = 0; i < list->count; i++) {
+        struct node *value =
+            EMIT(&pass->aliases, "operator.getitem", arg_node(results), arg_int(i));
+        if (!tensor_write(&pass->aliases, tensor_of(pass, &list->items[i]), value))
+            return false;
+    }
+    return true;
+}
+
+/* Only the host knows what an op without a row gives; it is taken to be like what it replaces. */
+static bool write_result(struct pass *pass, const struct node *node, struct tensor *written,
+                         struct node *value)
+{
+    const struct type *type = written->source->type;
+    const struct op *op = op_find(value->target);
+    if (!op || op->def->host || !dtype_is_generated(type->dtype))
+        value->type = type_tensor(pass->aliases.graph, type->dtype, type->rank, type->sizes, NULL);
+    if (node_calls(value, "aten.copy.default"))
+        mark_scaffold(&pass->aliases, value, SCAFFOLD_IF_UNUSED);
+    pass->tensors[node->index] = written;
+    return tensor_write(&pass->aliases, written, value);
+}
+
+static bool rewrite_in_place(struct pass *pass, const struct node *node)
+{
+    const struct arg *first = node_arg(node, 0, NULL);
+    struct tensor *self = tensor_of(pass, first);
+    const char *pure = pure_twin(pass->aliases.graph, node->target);
+    if (first && first->kind == ARG_LIST && g_str_has_prefix(node->target, "aten._foreach_"))
+        return write_each(pass, node, pure);
+    bool known = g_str_has_prefix(node->target, "aten.") ||
+                 g_str_has_prefix(node->target, "_c10d_functional.");
+    if (!self || !known || g_str_has_prefix(node->target, "aten.set_.") ||
+        g_str_has_prefix(node->target, "aten.resize_"))
+        return refuse_write(pass, node);
+
+    if (!pure) {
+        pass->tensors[node->index] = self;
+        return true;
+    }
+    const struct op *op = op_find(pure);
+    if (op && op->view)
+        return reshape_in_place(pass, node, pure, self);
+    return write_result(pass, node, self, call_as(pass, node, pure, node->arg_count));
+}
+
+/* add.out is add.Tensor, sin.out is sin.default and add.Scalar_out is add.Scalar. */
+static bool rewrite_out(struct pass *pass, const struct node *node)
+{
+    struct arena *arena = pass->aliases.graph->arena;
+    int stem = strlen(node->target) - strlen(".out");
+    const char *pure = arena_printf(arena, "%.*s", stem, node->target);
+    if (node->target[stem] == '.') {
+        const char *plain = arena_printf(arena, "%s.default", pure);
+        pure = op_find(plain) ? plain : arena_printf(arena, "%s.Tensor", pure);
+    }
+    const struct arg *out = node->arg_count > 0 ? &node->args[node->arg_count - 1] : NULL;
+    struct tensor *written =
+        out && g_strcmp0(out->keyword, "out") == 0 ? tensor_of(pass, out) : NULL;
+    if (!written || !op_find(pure) || !node->type || !type_same_sizes(node->type, out->node->type))
+        return refuse_write(pass, node);
+    return write_result(pass, node, written, call_as(pass, node, pure, node->arg_count - 1));
+}
+
+/* In training the result does not depend on the running statistics, so one call gives it and
+ * another gives them. */
+static bool rewrite_batch_norm(struct pass *pass, const struct node *node)
+{
+    if (node_calls(node, "aten.instance_norm.default"))
+        return refuse_write(pass, node);
+    struct node *update =
+        call_as(pass, node, "aten._native_batch_norm_legit_functional.default", NORM_ARGUMENTS);
+    copy_node(pass, node);
+    struct node *norm = pass->map[node->index];
+    if (node_calls(node, "aten._native_batch_norm_legit.default"))
+        norm->target = "aten.native_batch_norm.default";
+
+    for (size_t i = NORM_RUNNING_MEAN; i < NORM_TRAINING; i++) {
+        norm->args[i] = arg_keyword(norm->args[i].keyword, arg_none());
+        struct node *value = EMIT(&pass->aliases, "operator.getitem", arg_node(update), arg_int(i));
+        if (!tensor_write(&pass->aliases, pass->tensors[node->args[i].node->index], value))
+            return false;
+    }
+    return true;
+}
+
+static bool rewrite(struct pass *pass, const struct node *node)
+{
+    pass->aliases.at = node;
+    if (!refresh_operands(pass, node))
+        return false;
+    if (!writes(node))
+        return copy_node(pass, node);
+    if (is_in_place(node))
+        return rewrite_in_place(pass, node);
+    return has_out_argument(node) ? rewrite_out(pass, node) : rewrite_batch_norm(pass, node);
+}
+
+/* From here on, a changed input and its views stand for the caller's memory again. */
+static void write_back(struct pass *pass, struct tensor *input)
+{
+    struct node *value = input->value, *memory = input->first;
+    if (input->last_write) {
+        const struct arg *copied = node_arg(value, 1, "src");
+        if (node_calls(value, "aten.copy.default") && copied && copied->kind == ARG_NODE)
+            value = copied->node;
+        const struct node *write = input->last_write;
+        struct arg args[] = { arg_node(input->first), arg_node(value) };
+        memory =
+            graph_add(pass->aliases.graph, NODE_CALL,
+                      node_calls(write, "aten.copy_.default") ? write->name : NULL,
+                      "aten.copy_.default", args, COUNT_OF(args), input->first->type, &write->meta);
+    }
+    tensor_replace_root(input, memory);
+}
+
+static bool rewrite_all(struct pass *pass, const struct graph *source)
+{
+    const struct node *output = graph_output(source);
+    for (size_t i = 0; i < output->index; i++) {
+        if (!rewrite(pass, source->nodes[i]))
+            return false;
+    }
+
+    pass->aliases.at = output;
+    if (!refresh_operands(pass, output))
+        return false;
+    for (size_t i = 0; i < output->index; i++) {
+        struct tensor *tensor = pass->tensors[i];
+        if (tensor->parent && tensor->root->version > 0)
+            mark_scaffold(&pass->aliases, tensor->first, SCAFFOLD_IF_UNUSED);
+        if (node_is_input(source->nodes[i]) && tensor->version > 0)
+            write_back(pass, tensor);
+    }
+    return rewrite(pass, output);
+}
+
+static void mark_used(struct node *operand, void *used)
+{
+    ((bool *)used)[operand->index] = true;
+}
+
+static struct graph *without_scaffolds(const struct graph *graph, GHashTable *scaffolds)
+{
+    g_autofree bool *used = g_new0(bool, graph->count);
+    g_autofree bool *needless = g_new0(bool, graph->count);
+    for (size_t i = graph->count; i-- > 0;) {
+        const struct node *node = graph->nodes[i];
+        enum scaffold scaffold = GPOINTER_TO_UINT(g_hash_table_lookup(scaffolds, node));
+        used[i] |= scaffold == SCAFFOLD_NONE;
+        needless[i] =
+            scaffold == SCAFFOLD_LAYOUT && type_same_layout(node->type, node->args[1].node->type);
+        if (used[i] && needless[i])
+            mark_used(node->args[1].node, used);
+        else if (used[i])
+            node_visit_operands(node, mark_used, used);
+    }
+
+    struct graph *result = graph_derive(graph);
+    g_autofree struct node **map = g_new0(struct node *, graph->count);
+    for (size_t i = 0; i < graph->count; i++) {
+        const struct node *node = graph->nodes[i];
+        if (used[i])
+            map[i] =
+                needless[i] ? map[node->args[1].node->index] : graph_copy_node(result, node, map);
+    }
+    return result;
+}
+
+struct graph *graph_functionalize(const struct graph *source, struct error *err)
+{
+    AUTO_GRAPH struct graph *graph = graph_derive(source);
+    g_autoptr(GHashTable) scaffolds = g_hash_table_new(NULL, NULL);
+    g_autofree struct tensor **tensors = g_new0(struct tensor *, source->count);
+    g_autofree struct node **map = g_new0(struct node *, source->count);
+    struct pass pass = {
+        .aliases = { .graph = graph, .scaffolds = scaffolds, .err = err },
+        .tensors = tensors,
+        .map = map,
+    };
+    if (!rewrite_all(&pass, source) || !graph_infer_types(graph, err))
+        return NULL;
+    return without_scaffolds(graph, scaffolds);
+}
