@@ -60,3 +60,6 @@ const Pb__Product *client_product(const compiled_job *job);
 
 /* compiled_load for a product from anywhere. Needs no client. */
 compiled_module *client_load_product(const Pb__Product *product, struct error *err);
+
+/* Of an array that ends with null, or is null. */
+size_t client_count_strings(const char *const *strings);

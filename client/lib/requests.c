@@ -10,7 +10,7 @@
 typedef compiled_job *sender(compiled_client *client, const Pb__Request *request,
                              struct error *err);
 
-static size_t count_strings(const char *const *strings)
+size_t client_count_strings(const char *const *strings)
 {
     size_t count = 0;
     while (strings && strings[count])
@@ -34,7 +34,7 @@ static compiled_job *send_spec(sender *send, compiled_client *client, const char
     Pb__Context context = PB__CONTEXT__INIT;
     context.directory = directory;
     context.environment = environ;
-    context.n_environment = count_strings((const char *const *)environ);
+    context.n_environment = client_count_strings((const char *const *)environ);
     if (readlink("/proc/self/ns/mnt", mount_namespace, sizeof mount_namespace - 1) > 0)
         context.mount_namespace = mount_namespace;
 
@@ -81,9 +81,9 @@ static compiled_job *send_kernel(sender *send, compiled_client *client,
     spec.path = (char *)kernel->path;
     spec.compiler = (char *)kernel->compiler;
     spec.flags = (char **)kernel->flags;
-    spec.n_flags = count_strings(kernel->flags);
+    spec.n_flags = client_count_strings(kernel->flags);
     spec.entries = (char **)kernel->entries;
-    spec.n_entries = count_strings(kernel->entries);
+    spec.n_entries = client_count_strings(kernel->entries);
     spec.architecture = (char *)kernel->architecture;
     const char *label = kernel->label ? kernel->label : kernel->path;
     return send_spec(send, client, "kernel", label, &spec, err);
