@@ -16,9 +16,9 @@
         "only", 0, "KEY[=VALUE]", "compile the nodes so annotated; leave the rest to the host"    \
     }
 
-#define TARGET_OPTION                                                                           \
-    {                                                                                           \
-        "target", 0, "NAME", "compile a graph for avx512, avx2, sse2 or neon, not for this CPU" \
+#define TARGET_OPTION                                                                     \
+    {                                                                                     \
+        "target", 0, "NAME", "compile a graph for avx512, avx2 or sse2, not for this CPU" \
     }
 
 /* Fills in a spec from those options. It borrows from `cli` and `text`. */

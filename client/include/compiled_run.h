@@ -149,10 +149,11 @@ COMPILED_API const compiled_signature *compiled_program_signature(const compiled
 /* A call of an op that the compiler does not generate. The arguments are borrowed.
  *
  * Each result arrives with its kind, and a tensor with its type and as much of its shape as is
- * known. The callback fills in all but those of kind COMPILED_NONE. For a tensor it either calls
- * compiled_call_allocate and writes the elements, or sets `tensor` and as it needs `owner`,
- * `handle` and `release`; the library then releases the value, even if the callback fails. A result
- * may view an argument. Any other is copied if it has no `release`, or not the planned strides. */
+ * known. Those of the op's results that nothing uses may be missing from the end. The callback
+ * fills in all but those of kind COMPILED_NONE. For a tensor it either calls compiled_call_allocate
+ * and writes the elements, or sets `tensor` and as it needs `owner`, `handle` and `release`; the
+ * library then releases the value, even if the callback fails. A result may view an argument. Any
+ * other is copied if it has no `release`, or not the planned strides. */
 typedef struct compiled_call {
     const compiled_step *step;
     const compiled_value *arguments;

@@ -1,6 +1,7 @@
 /* Every kind of job. */
 #include <string.h>
 
+#include "daemon/graph_job/graph_job.h"
 #include "daemon/kernel/kernel.h"
 #include "daemon/kernel/prelude.h"
 #include "daemon/kernel/python.h"
@@ -19,11 +20,8 @@ static Pb__Outcome *run_ping(const Pb__Task *task, struct scratch *scratch)
 static const struct job_kind ping_job = { .name = JOB_KIND_PING, .run = run_ping };
 
 static const struct job_kind *const kinds[] = {
-    &ping_job,
-    &kernel_job,
-    &python_job,
-    &triton_job,
-    &prelude_job,
+    &ping_job,  &kernel_job,     &python_job,      &triton_job,
+    &graph_job, &graph_code_job, &graph_print_job, &prelude_job,
 };
 
 const struct job_kind *job_kind_find(const char *name)

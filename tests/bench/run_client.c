@@ -1,5 +1,6 @@
 /* Usage: run_client ARTIFACT INPUTS. Prints the median seconds of one call of compiled_run. */
 #include <compiled_run.h>
+#include <stdio.h>
 
 #include "client/cli/safetensors.h"
 #include "shared/clock.h"

@@ -30,8 +30,8 @@ int64_t tensor_count(const DLTensor *tensor);
 /* Equal within the defaults of torch.testing.assert_close for the tensor's type. */
 bool is_close(double actual, double expected, DLDataType dtype);
 
-#define assert_elements(value, ...)                                       \
-    assert_elements_are(&(value).tensor, (const double[]){ __VA_ARGS__ }, \
+#define assert_elements(value, ...)                                                      \
+    assert_elements_are((DLTensor[]){ (value).tensor }, (const double[]){ __VA_ARGS__ }, \
                         sizeof((const double[]){ __VA_ARGS__ }) / sizeof(double))
 void assert_elements_are(const DLTensor *tensor, const double *expected, int64_t count);
 
