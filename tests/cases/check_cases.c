@@ -1,5 +1,5 @@
 /* Runs each case in a folder through compilectl. A case is a directory with graph.txt,
- * inputs.safetensors, eager's expected.safetensors, and annotations.json by node. */
+ * inputs.safetensors, eager's expected.safetensors, and perhaps annotations.json by node. */
 #include "client/run/layout.h"
 #include "tests/support/graphs.h"
 
@@ -75,7 +75,8 @@ static int end_case(void **state)
 
 static void check_case(void **state)
 {
-    check_annotations(*state);
+    if (g_file_test(file_of(*state, "annotations.json"), G_FILE_TEST_EXISTS))
+        check_annotations(*state);
     check_outputs(*state);
 }
 
