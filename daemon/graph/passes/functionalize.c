@@ -197,6 +197,7 @@ static bool reshape_in_place(struct pass *pass, const struct node *node, const c
                           self->source->name);
     struct node *view = call_as(pass, node, pure, node->arg_count);
     view->type = node->type;
+    view->aliases = true;
     self->reshaped = !unchanged;
     pass->tensors[node->index] = tensor_track(&pass->aliases, node, view, self);
     return true;
@@ -314,13 +315,23 @@ static bool rewrite(struct pass *pass, const struct node *node)
     return has_out_argument(node) ? rewrite_out(pass, node) : rewrite_batch_norm(pass, node);
 }
 
+/* Such a value could be changed by an earlier write-back before its own has read it. */
+static bool may_view_an_input(const struct node *node)
+{
+    while (node->kind == NODE_CALL && node->arg_count > 0 && node->args[0].kind == ARG_NODE &&
+           (node->aliases || node->meta.regenerated || node_calls(node, "operator.getitem")))
+        node = node->args[0].node;
+    return node_is_input(node);
+}
+
 /* From here on, a changed input and its views stand for the caller's memory again. */
 static void write_back(struct pass *pass, struct tensor *input)
 {
     struct node *value = input->value, *memory = input->first;
     if (input->last_write) {
         const struct arg *copied = node_arg(value, 1, "src");
-        if (node_calls(value, "aten.copy.default") && copied && copied->kind == ARG_NODE)
+        if (node_calls(value, "aten.copy.default") && copied && copied->kind == ARG_NODE &&
+            !may_view_an_input(copied->node))
             value = copied->node;
         const struct node *write = input->last_write;
         struct arg args[] = { arg_node(input->first), arg_node(value) };

@@ -1,0 +1,115 @@
+/* The shape and metadata of functional graphs. tests/torch checks their values against eager. */
+#include "tests/support/prepared.h"
+
+// clang-format off
+static const char unpermute[] = GRAPH("x: \"f32[4, 3]\", order: \"i64[4]\"",
+    FROM("{'pp_stage': 0}", 1, "padded = x.new_empty(5, 3)")
+    ATEN("new_empty", "new_empty.default(x, [5, 3])")
+    FROM("{'pp_stage': 0}", 2, "rows = padded[:-1]")
+    ATEN("slice_1", "slice.Tensor(new_empty, 0, 0, -1)")
+    FROM("{'pp_stage': 0}", 3, "padded[order, :] = x")
+    ATEN("index_put_", "index_put_.default(new_empty, [order], x)")
+    "\n" LINE("# File: model.py:4 in forward, code: return rows.cos()")
+    ATEN("cos", "cos.default(slice_1)")
+    LINE("return (cos,)"));
+
+static const char through_views[] = GRAPH("x: \"f32[2, 3]\"",
+    FROM("{'part': 'view'}", 1, "row = x.t()[1]")
+    ATEN("t", "t.default(x)")
+    ATEN("row", "select.int(t, 0, 1)")
+    FROM("{'part': 'write'}", 2, "row += 1")
+    ATEN("add_", "add_.Tensor(row, 1)")
+    LINE("return (add_, x)"));
+// clang-format on
+
+static void a_regenerated_view_has_the_metadata_of_the_original(void **state)
+{
+    const struct node *original = graph_find(PREPARED(*state, unpermute), "slice_1");
+    const struct graph *graph = PREPARED(*state, unpermute, .functionalize = true);
+    assert_string_equal(sandbox_annotations(*state, graph), "new_empty {'pp_stage': 0}\n"
+                                                            "index_put {'pp_stage': 0}\n"
+                                                            "slice {'pp_stage': 0}\n"
+                                                            "cos {}\n");
+    const struct node *slice = only_call(graph, "aten.slice.Tensor");
+    assert_true(slice->meta.regenerated);
+    assert_string_equal(slice->meta.stack_trace, original->meta.stack_trace);
+    assert_int_equal(slice->meta.seq_nr, original->meta.seq_nr);
+    assert_int_not_equal(slice->meta.seq_nr, only_call(graph, "aten.cos.default")->meta.seq_nr);
+    assert_false(only_call(graph, "aten.index_put.default")->meta.regenerated);
+}
+
+static void its_backward_shares_that_metadata(void **state)
+{
+    const struct graph *graph = PREPARED(*state, unpermute, .joint = true);
+    const struct node *slice = only_call(graph, "aten.slice.Tensor");
+    const struct node *backward = only_call(graph, "aten.slice_backward.default");
+    assert_int_not_equal(slice->meta.seq_nr, NO_SEQ_NR);
+    assert_int_equal(backward->meta.seq_nr, slice->meta.seq_nr);
+    assert_contains(backward->meta.stack_trace, "rows = padded[:-1]");
+    assert_string_equal(sandbox_annotations(*state, graph), "new_empty {'pp_stage': 0}\n"
+                                                            "index_put {'pp_stage': 0}\n"
+                                                            "slice {'pp_stage': 0}\n"
+                                                            "cos {}\nsin {}\nneg {}\nmul {}\n"
+                                                            "slice_backward {'pp_stage': 0}\n"
+                                                            "index {'pp_stage': 0}\n");
+}
+
+static void a_changed_input_is_written_back_last(void **state)
+{
+    const struct graph *graph = PREPARED(*state, through_views, .functionalize = true);
+    assert_string_equal(
+        sandbox_annotations(*state, graph),
+        "t {'part': 'view'}\nselect {'part': 'view'}\n"
+        "add {'part': 'write'}\nselect_scatter {'part': 'write'}\nt {'part': 'write'}\n"
+        "copy_ {'part': 'write'}\n"
+        "t {'part': 'view'}\nselect {'part': 'view'}\n");
+    const struct node *write_back = only_call(graph, "aten.copy_.default");
+    const struct arg *outputs = graph_output(graph)->args;
+    assert_ptr_equal(write_back->args[0].node, graph->nodes[0]);
+    assert_ptr_equal(outputs[0].node->args[0].node->args[0].node, write_back);
+    assert_ptr_equal(outputs[1].node, write_back);
+}
+
+static void a_functional_graph_stays_as_it_is(void **state)
+{
+    struct sandbox *box = *state;
+    const char *const texts[] = { unpermute, through_views };
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        const char *functional =
+            sandbox_printed(box, PREPARED(box, texts[i], .functionalize = true));
+        assert_string_equal(HASHES(box, functional).graph, HASHES(box, texts[i]).graph);
+    }
+}
+
+static void writes_that_cannot_be_followed_are_refused(void **state)
+{
+    static const char *const cases[][2] = {
+        { ATEN("e", "expand.default(x, [4, 2, 3])") ATEN("y", "zero_.default(e)"),
+          "share one place" },
+        { ATEN("y", "t_.default(x)"), "changes the shape of the input x" },
+        { ATEN("c", "clone.default(x)") ATEN("t", "t_.default(c)") ATEN("y", "neg.default(c)"),
+          "has changed the shape of c" },
+        { LINE("y: \"f32[2, 3]\" = torch.ops.my.bump_.default(x)"),
+          "my.bump_.default changes its arguments" },
+        { ATEN("c: \"c64[2]\"", "view_as_complex.default(x)")
+              ATEN("y: \"c64[2]\"", "zero_.default(c)"),
+          "cannot be followed through c" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const char *text = sandbox_printf(
+            *state, GRAPH("x: \"f32[2, 3]\"", "%s" LINE("return (y,)")), cases[i][0]);
+        assert_contains(REFUSAL(*state, text), cases[i][1]);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_regenerated_view_has_the_metadata_of_the_original),
+        cmocka_unit_test(its_backward_shares_that_metadata),
+        cmocka_unit_test(a_changed_input_is_written_back_last),
+        cmocka_unit_test(a_functional_graph_stays_as_it_is),
+        cmocka_unit_test(writes_that_cannot_be_followed_are_refused),
+    };
+    return cmocka_run_group_tests(tests, sandbox_setup, sandbox_teardown);
+}
