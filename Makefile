@@ -12,7 +12,7 @@ PKG_CONFIG ?= pkg-config
 
 CLIENT_PACKAGES := libprotobuf-c jansson nettle
 CLI_PACKAGES := $(CLIENT_PACKAGES) glib-2.0
-DAEMON_PACKAGES := $(CLI_PACKAGES) libuv sqlite3 libzstd libsystemd
+DAEMON_PACKAGES := $(CLI_PACKAGES) libuv sqlite3 libzstd libsystemd hiredis
 libraries = $(shell $(PKG_CONFIG) --libs $(1)) -lnng -lm -ldl -pthread
 
 PACKAGE_INCLUDES := $(patsubst -I%,-isystem %,\

@@ -4,6 +4,7 @@
 #include <glib.h>
 #include <stdio.h>
 
+#include "shared/clock.h"
 #include "shared/io.h"
 #include "shared/paths.h"
 #include "shared/scope.h"
@@ -72,6 +73,26 @@ static bool as_log_level(const char *text, void *field, struct error *err)
     return log_parse_level(text, field, err);
 }
 
+static bool as_time_limit(const char *text, void *field, struct error *err)
+{
+    return as_duration(text, field, err) &&
+           (*(uint64_t *)field != NEVER || error_set(err, ERR_USAGE, "it cannot be off"));
+}
+
+static bool as_redis_address(const char *text, void *field, struct error *err)
+{
+    struct redis_address **address = field;
+    redis_address_free(TAKE(*address));
+    return g_str_equal(text, "off") || (*address = redis_address_parse(text, err));
+}
+
+static bool as_read_only(const char *text, void *field, struct error *err)
+{
+    *(bool *)field = g_str_equal(text, "read-only");
+    return *(bool *)field || g_str_equal(text, "read-write") ||
+           error_set(err, ERR_USAGE, "'%s' is neither read-write nor read-only", text);
+}
+
 #define FIELD(name) offsetof(struct options, name)
 
 static const struct setting settings[] = {
@@ -94,6 +115,18 @@ static const struct setting settings[] = {
     { "log-file", "FILE", as_path, FIELD(log_file), NULL, "where to log (standard error)" },
     { "log-level", "LEVEL", as_log_level, FIELD(log_level), "info",
       "error, warning, info or debug" },
+    { "remote-cache", "URL", as_redis_address, FIELD(remote.address), "off",
+      "redis://HOST:PORT, through which hosts share results" },
+    { "remote-key-file", "FILE", as_path, FIELD(remote.key_file), NULL,
+      "the secret that signs shared results" },
+    { "remote-mode", "MODE", as_read_only, FIELD(remote.read_only), "read-write",
+      "read-write or read-only" },
+    { "remote-timeout", "TIME", as_time_limit, FIELD(remote.timeout_us), "500ms",
+      "longest silence from Redis before a job goes on" },
+    { "remote-lease", "TIME", as_time_limit, FIELD(remote.lease_us), "5s",
+      "longest that others wait for a host that died" },
+    { "remote-expiry", "TIME", as_duration, FIELD(remote.expiry_us), "168h",
+      "how long Redis keeps an unused result" },
 };
 
 /* Past the settings' indexes, and clear of getopt's '?' and ':'. */
@@ -279,6 +312,7 @@ enum options_result options_read(struct options *options, int argc, char **argv,
 
 void options_clear(struct options *options)
 {
+    redis_address_free(TAKE(options->remote.address));
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         if (settings[i].parse == as_path)
             g_clear_pointer((char **)((char *)options + settings[i].offset), g_free);

@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#include "daemon/cache/remote/config.h"
 #include "shared/log.h"
 
 struct options {
@@ -18,6 +19,7 @@ struct options {
     char *cache_dir;
     char *log_file; /* or null */
     enum log_level log_level;
+    struct remote_config remote;
 
     bool auto_started;
     bool exit_after_demanded; /* on the command line, so it applies however we were started */

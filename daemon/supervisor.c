@@ -3,8 +3,8 @@
 #include <malloc.h>
 #include <systemd/sd-daemon.h>
 
-#include "daemon/cache/memo.h"
 #include "daemon/cache/history.h"
+#include "daemon/cache/memo.h"
 #include "daemon/loop.h"
 #include "daemon/server/server.h"
 #include "shared/clock.h"
@@ -23,6 +23,7 @@ struct supervisor {
     const struct options *options;
     struct listener *listener;
     struct cache *cache;
+    struct remote *remote; /* or null */
     struct pool *pool;
     struct engine *engine;
     struct server *server;
@@ -45,6 +46,8 @@ static void stop(struct supervisor *supervisor)
     if (supervisor->server)
         server_free(TAKE(supervisor->server));
     pool_free(supervisor->pool);
+    if (supervisor->remote)
+        remote_close(TAKE(supervisor->remote));
 }
 
 static void stop_once_flushed(uv_timer_t *timer)
@@ -68,6 +71,8 @@ static void rest(uv_timer_t *timer)
 {
     struct supervisor *supervisor = timer->data;
     server_rest(supervisor->server);
+    if (supervisor->remote)
+        remote_rest(supervisor->remote);
     loop_offload(&supervisor->loop, rest_cache, NULL, supervisor->cache);
 }
 
@@ -144,6 +149,14 @@ static const char *scratch_for_pool(void *data)
     return cache_scratch(((struct supervisor *)data)->cache);
 }
 
+static bool start_remote(struct supervisor *supervisor, struct error *err)
+{
+    const struct remote_config *config = &supervisor->options->remote;
+    if (config->address)
+        supervisor->remote = remote_open(&supervisor->loop, config, supervisor->cache, err);
+    return supervisor->remote || !config->address;
+}
+
 static void start_pool(struct supervisor *supervisor)
 {
     const struct options *options = supervisor->options;
@@ -162,7 +175,8 @@ static void start_pool(struct supervisor *supervisor)
         .data = supervisor,
     };
     supervisor->pool = pool_new(&supervisor->loop, &config);
-    supervisor->engine = engine_new(&supervisor->loop, supervisor->cache, supervisor->pool);
+    supervisor->engine =
+        engine_new(&supervisor->loop, supervisor->cache, supervisor->remote, supervisor->pool);
 }
 
 static bool start_server(struct supervisor *supervisor, struct error *err)
@@ -170,6 +184,7 @@ static bool start_server(struct supervisor *supervisor, struct error *err)
     struct server_config config = {
         .options = supervisor->options,
         .cache = supervisor->cache,
+        .remote = supervisor->remote,
         .pool = supervisor->pool,
         .engine = supervisor->engine,
         .shutdown_requested = on_shutdown_request,
@@ -222,8 +237,9 @@ bool supervisor_run(const struct options *options, struct listener *listener, st
         return false;
 
     memo_locate(options->cache_dir);
+    bool started = start_remote(&supervisor, err);
     start_pool(&supervisor);
-    bool started = start_server(&supervisor, err) && announce(&supervisor, err);
+    started = started && start_server(&supervisor, err) && announce(&supervisor, err);
     if (!started)
         stop(&supervisor);
     uv_run(&supervisor.loop, UV_RUN_DEFAULT);

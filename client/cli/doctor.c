@@ -155,6 +155,19 @@ static void check_compiler(struct examination *exam, const struct trial *trial)
         conclude(exam, trial->check, FINE, "NVRTC builds a kernel for %s", kernel.architecture);
 }
 
+/* Asks again, since the trials may have been the first jobs to go to Redis. */
+static void check_remote(struct examination *exam)
+{
+    AUTO_JSON json_t *status = cli_report(exam->cli, PB__COMMAND__STATUS, NULL, NULL);
+    const json_t *remote = json_object_get(status, "remote");
+    bool down = json_object_get(remote, "error");
+    if (remote)
+        conclude(exam, "Redis", down ? PROBLEM : FINE, "%s: %s", cli_string(remote, "url"),
+                 down ? cli_string(remote, "error") : "its last use went well");
+    if (remote && cli_number(json_object_get(status, "counters"), "remote_rejected") > 0)
+        conclude(exam, "Redis", NOTE, "entries were rejected: has every host the same key?");
+}
+
 static void print_findings(const json_t *findings)
 {
     struct cli_table *table = cli_table_new(NULL);
@@ -176,6 +189,7 @@ static bool run_doctor(struct cli *cli, struct error *err)
         check_cache(&exam, status);
         for (size_t i = 0; i < COUNT_OF(trials); i++)
             check_compiler(&exam, &trials[i]);
+        check_remote(&exam);
     } else {
         check_cache_without_daemon(&exam);
     }

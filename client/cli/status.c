@@ -15,6 +15,8 @@ static const struct {
     { "refused", "refused" },
     { "damaged", "damaged entries" },
     { "failed_stores", "failed stores" },
+    { "remote_errors", "Redis errors" },
+    { "remote_rejected", "rejected remote entries" },
 };
 
 static void add_daemon(struct cli_table *table, const json_t *status)
@@ -56,9 +58,20 @@ static void add_cache(struct cli_table *table, const json_t *cache)
                   cli_string(cache, "directory"));
 }
 
+static void add_remote(struct cli_table *table, const json_t *remote, const json_t *counters)
+{
+    if (remote)
+        cli_table_row(table, "Remote\t%s, %s, %s; %.0f hits, %.0f uploads, %.0f jobs waiting",
+                      cli_string(remote, "url"), cli_string(remote, "mode"),
+                      cli_string(remote, json_object_get(remote, "error") ? "error" : "state"),
+                      cli_number(counters, "remote_hits"), cli_number(counters, "remote_uploads"),
+                      cli_number(remote, "waiting"));
+}
+
 static void add_counters(struct cli_table *table, const json_t *counters)
 {
-    double hits = cli_number(counters, "hits"), joined = cli_number(counters, "joined");
+    double hits = cli_number(counters, "hits") + cli_number(counters, "remote_hits");
+    double joined = cli_number(counters, "joined");
     double built = cli_number(counters, "misses") + cli_number(counters, "uncached");
     double served = hits + joined + built;
     if (served > 0) {
@@ -107,6 +120,7 @@ static bool run_status(struct cli *cli, struct error *err)
     add_daemon(table, status);
     add_pool(table, status);
     add_cache(table, json_object_get(status, "cache"));
+    add_remote(table, json_object_get(status, "remote"), json_object_get(status, "counters"));
     add_counters(table, json_object_get(status, "counters"));
     cli_table_print(table);
     print_workers(json_object_get(status, "workers"));

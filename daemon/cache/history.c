@@ -44,6 +44,7 @@ static const struct {
     [PB__SOURCE__COMPILED] = { "compiled", "misses", "stage_misses" },
     [PB__SOURCE__CACHE] = { "cache", "hits", "stage_hits" },
     [PB__SOURCE__JOINED] = { "joined", "joined", "stage_joined" },
+    [PB__SOURCE__REMOTE] = { "remote", "remote_hits", "stage_remote_hits" },
 };
 
 static void count_job(struct backlog *backlog, const struct job_record *record)

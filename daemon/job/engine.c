@@ -1,11 +1,13 @@
 #include "daemon/job/internal.h"
 
-struct engine *engine_new(uv_loop_t *loop, struct cache *cache, struct pool *pool)
+struct engine *engine_new(uv_loop_t *loop, struct cache *cache, struct remote *remote,
+                          struct pool *pool)
 {
     struct engine *engine = g_new(struct engine, 1);
     *engine = (struct engine){
         .loop = loop,
         .cache = cache,
+        .remote = remote,
         .pool = pool,
         .flights = g_hash_table_new(digest_hash, digest_equal),
     };

@@ -1,4 +1,4 @@
-/* Gets a job its answer: from the cache, from an identical job in flight, or from the pool.
+/* Gets a job its answer: from the cache, an identical job in flight, the fleet or the pool.
  *
  * A submission is one party's wish for a result; a flight is the work towards one, which goes on
  * for as long as any submission waits for it. A flight's stages are submissions too. Everything
@@ -6,6 +6,7 @@
 #pragma once
 
 #include "daemon/cache/cache.h"
+#include "daemon/cache/remote/remote.h"
 #include "daemon/pool/pool.h"
 
 /* Borrowed for the length of a callback. */
@@ -21,7 +22,9 @@ typedef void answer_fn(void *data, const struct answer *answer);
 struct engine;
 struct submission;
 
-struct engine *engine_new(uv_loop_t *loop, struct cache *cache, struct pool *pool);
+/* `remote` may be null. */
+struct engine *engine_new(uv_loop_t *loop, struct cache *cache, struct remote *remote,
+                          struct pool *pool);
 
 /* Only once every submission has ended and the loop has run dry. */
 void engine_free(struct engine *engine);

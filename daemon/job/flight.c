@@ -25,6 +25,7 @@ struct flight {
     struct stages *awaited;
     bool pinned; /* by a thread, or while it lands; so its last waiter must not free it */
 
+    struct remote_claim *claim; /* on the remote tier; also waited for, before the first round */
     unsigned rounds;
     Pb__Outcome *outcome; /* the latest */
     struct stages *ended; /* what the next round is given */
@@ -43,6 +44,7 @@ static void flight_free(struct flight *flight)
 {
     if (flight->round)
         pool_cancel(flight->engine->pool, flight->round);
+    claim_end(flight->claim);
     stages_free(flight->awaited);
     stages_free(flight->ended);
     legacy_clear(&flight->legacy);
@@ -199,10 +201,35 @@ static void on_round_done(void *data, Pb__Outcome *outcome, uint64_t cost_us)
     } else if (outcome->entry) {
         legacy_apply(&flight->legacy, outcome->entry);
     }
+    if (flight->claim)
+        claim_publish(flight->claim, flight->outcome->entry);
     if (flight->outcome->entry && flight->founder->key)
         offload(flight, store, after_store);
     else
         land(flight);
+}
+
+static void on_verdict(void *data, Pb__Entry *entry)
+{
+    struct flight *flight = data;
+    if (!entry) {
+        run_round(flight);
+        return;
+    }
+    flight->outcome = outcome_of_entry(entry);
+    MESSAGE_SET(flight->outcome, source, PB__SOURCE__REMOTE);
+    after_store(flight);
+}
+
+/* For a job that this host's cache lacks. */
+static void take_off(struct flight *flight)
+{
+    const struct submission *founder = flight->founder;
+    struct remote *remote = flight->engine->remote;
+    if (remote && founder->key && !founder->kind->host_only)
+        flight->claim = claim_start(remote, founder->key, founder->job, on_verdict, flight);
+    else
+        run_round(flight);
 }
 
 static void look_again(void *data)
@@ -227,7 +254,7 @@ static void after_second_look(void *data)
     else if (g_queue_is_empty(&flight->waiters))
         flight_free(flight);
     else
-        run_round(flight);
+        take_off(flight);
 }
 
 static struct digest flight_id(const struct submission *submission)
@@ -271,7 +298,7 @@ void flight_board(struct submission *submission)
     if (submission->key && submission->stores_seen != engine->stores)
         offload(flight, look_again, after_second_look);
     else
-        run_round(flight);
+        take_off(flight);
 }
 
 void flight_leave(struct submission *submission)

@@ -7,6 +7,7 @@
 struct engine {
     uv_loop_t *loop;
     struct cache *cache;
+    struct remote *remote; /* or null */
     struct pool *pool;
     GHashTable *flights; /* struct digest -> struct flight, those that can be joined */
     uint64_t stores;     /* finished so far */

@@ -226,6 +226,7 @@ static Pb__Outcome *prelude_run(const Pb__Task *task, struct scratch *scratch)
 const struct job_kind prelude_job = {
     .name = "prelude",
     .internal = true,
+    .host_only = true,
     .reads_client_files = true,
     .key = prelude_key,
     .run = prelude_run,

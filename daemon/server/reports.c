@@ -104,6 +104,8 @@ static void describe_daemon(void *data)
         "exit_after", format_duration(options->exit_after_us).text,                            //
         "draining", server->draining);
     pool_describe(server->config.pool, status);
+    if (server->config.remote)
+        json_object_set_new(status, "remote", remote_describe(server->config.remote));
     json_t *queue = json_object_get(status, "queue");
     json_object_set_new(queue, "jobs", json_integer((json_int_t)server->job_count));
     json_object_set_new(queue, "joined",

@@ -8,6 +8,7 @@
 struct server_config {
     const struct options *options;
     struct cache *cache;
+    struct remote *remote; /* or null */
     struct pool *pool;
     struct engine *engine;
 

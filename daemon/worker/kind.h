@@ -15,6 +15,9 @@ struct job_kind {
     /* Only stages may have this kind; a client's request for it is refused. */
     bool internal;
 
+    /* Its entries are of no use to another host, so the remote tier is not asked. */
+    bool host_only;
+
     /* Refused for a client that sees another file system than the daemon does. */
     bool reads_client_files;
 

@@ -1,0 +1,196 @@
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "tests/support/fleet.h"
+
+#define PASSWORD "open%2Fsesame"
+
+static const char *status_text(struct sandbox *box, const struct host *host)
+{
+    return sandbox_own(box, compiled_status(host->client, NULL), free);
+}
+
+/* Compiles new jobs until one is uploaded. */
+static void await_recovery(struct sandbox *box, const struct host *host)
+{
+    long before = host_number(host, "counters", "remote_uploads");
+    int number = 1000;
+    WAIT_UNTIL(assert_host_answers(box, host, NULL, number++, "compiled") &&
+               host_number(host, "counters", "remote_uploads") > before &&
+               !strstr(status_text(box, host), "\"down\""));
+}
+
+static void a_redis_that_refuses_is_used_once_it_is_back(void **state)
+{
+    struct sandbox *box = *state;
+    struct redis *redis = redis_start(box);
+    redis_kill(redis);
+    struct host *host = host_start(box, "a", redis->url, NULL);
+    assert_host_answers(box, host, NULL, 1, "compiled");
+    assert_contains(status_text(box, host), "refused");
+    redis_restart(box, redis);
+    await_recovery(box, host);
+}
+
+static void a_silent_redis_delays_one_job(void **state)
+{
+    struct sandbox *box = *state;
+    struct redis *redis = redis_start(box);
+    struct host *host = host_start(box, "a", redis->url, "--remote-timeout=200ms", NULL);
+    kill(redis->pid, SIGSTOP);
+    for (int i = 0; i < 6; i++)
+        assert_host_answers(box, host, NULL, i, "compiled");
+    assert_contains(status_text(box, host), "does not answer");
+
+    /* It now reads what was sent meanwhile. */
+    kill(redis->pid, SIGCONT);
+    const char *commands;
+    WAIT_UNTIL(strstr(commands = redis_ask(box, redis, "INFO commandstats")->str, "lrange"));
+    assert_contains(commands, "cmdstat_lrange:calls=1,");
+    await_recovery(box, host);
+}
+
+static void an_upload_holds_up_no_result(void **state)
+{
+    struct sandbox *box = *state;
+    struct redis *redis = redis_start(box);
+    struct host *host = host_start(box, "a", redis->url, "--remote-timeout=1h", NULL);
+    compiled_job *job = submit_number(box, host->client, sandbox_compiler(box, "cc", UNTIL_GO), 1);
+    pid_on_line(box, "cc.runs", 0);
+    kill(redis->pid, SIGSTOP);
+    sandbox_write(box, "go", "");
+    assert_job_gives(job, 1);
+    kill(redis->pid, SIGCONT);
+    WAIT_UNTIL(host_number(host, "counters", "remote_uploads") == 1);
+}
+
+/* Answers each connection's first bytes with the same text, and hangs up. */
+static pid_t start_impostor(int listener, const char *answer)
+{
+    assert_int_equal(listen(listener, 16), 0);
+    pid_t pid = fork();
+    if (pid != 0)
+        return pid;
+    alarm(PATIENCE_MS / 1000);
+    for (char request[256];;) {
+        AUTO_CLOSE int connection = accept(listener, NULL, NULL);
+        if (read(connection, request, sizeof request) > 0)
+            send(connection, answer, strlen(answer), MSG_NOSIGNAL);
+    }
+}
+
+static void no_answer_from_a_server_fails_a_job(void **state)
+{
+    static const char *const answers[] = {
+        "",
+        "*1\r\n$1000\r\ncut short",
+        "HTTP/1.1 400 Bad Request\r\n\r\n",
+        "+OK\r\n+OK\r\n+OK\r\n",
+        "*3\r\n:1\r\n*0\r\n$0\r\n\r\n",
+        "-LOADING Redis is loading the dataset in memory\r\n",
+    };
+    struct sandbox *box = *state;
+    for (size_t i = 0; i < COUNT_OF(answers); i++) {
+        int port;
+        AUTO_CLOSE int listener = loopback_socket(&port);
+        pid_t impostor = start_impostor(listener, answers[i]);
+        struct host *host = host_start(box, sandbox_printf(box, "%zu", i),
+                                       sandbox_printf(box, "redis://127.0.0.1:%d", port), NULL);
+        assert_host_answers(box, host, NULL, 1, "compiled");
+        WAIT_UNTIL(host_number(host, "counters", "remote_errors") > 0);
+        host_stop(host, SIGTERM);
+        kill(impostor, SIGKILL);
+        process_wait(impostor);
+    }
+}
+
+static void a_full_redis_fails_no_job(void **state)
+{
+    struct sandbox *box = *state;
+    struct redis *redis = redis_start(box);
+    redis_ask(box, redis, "CONFIG SET maxmemory 1");
+    struct host *host = host_start(box, "a", redis->url, NULL);
+    assert_host_answers(box, host, NULL, 1, "compiled");
+    assert_contains(sandbox_read(box, "a.log"), "OOM");
+}
+
+static struct host *start_as(struct sandbox *box, const struct redis *redis, const char *name,
+                             const char *login, const char *option)
+{
+    const char *url = sandbox_printf(box, "redis://%s@localhost:%d/3", login, redis->port);
+    return host_start(box, name, url, option, "--log-level=debug", NULL);
+}
+
+static void accounts_need_few_rights_and_passwords_stay_hidden(void **state)
+{
+    struct sandbox *box = *state;
+    struct redis *redis = redis_start(box);
+    redis_ask(box, redis, "ACL SETUSER reader on >open/sesame ~compiled:* +select +lrange +get");
+    redis_ask(box, redis,
+              "ACL SETUSER writer on >open/sesame ~compiled:* +select +lrange +get "
+              "+set +del +lpush +ltrim +pexpire");
+    struct host *writer = start_as(box, redis, "writer", "writer:" PASSWORD, "--workers=1");
+    assert_host_answers(box, writer, NULL, 1, "compiled");
+    const char *shown = status_text(box, writer);
+    host_stop(writer, SIGTERM);
+
+    struct host *reader =
+        start_as(box, redis, "reader", "reader:" PASSWORD, "--remote-mode=read-only");
+    assert_host_answers(box, reader, NULL, 1, "remote");
+    assert_host_answers(box, reader, NULL, 2, "compiled");
+    host_stop(reader, SIGTERM);
+    assert_int_equal(redis_ask(box, redis, "ACL LOG")->elements, 0); /* nothing was denied */
+    assert_contains(redis_ask(box, redis, "INFO keyspace")->str, "db3:keys=1,");
+
+    struct host *stranger = start_as(box, redis, "stranger", "nobody:" PASSWORD, "--workers=1");
+    assert_host_answers(box, stranger, NULL, 1, "compiled");
+    assert_contains(status_text(box, stranger), "does not accept the user and password");
+
+    const char *texts[] = { shown, status_text(box, stranger), sandbox_read(box, "writer.log"),
+                            sandbox_read(box, "reader.log"), sandbox_read(box, "stranger.log") };
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        assert_null(strstr(texts[i], "sesame"));
+}
+
+static void bad_settings_are_refused_without_repeating_them(void **state)
+{
+    struct sandbox *box = *state;
+    const char *good = sandbox_write(box, "good", "long enough to be a key");
+    const char *open = sandbox_write(box, "open", "long enough to be a key");
+    chmod(open, 0666);
+    const struct {
+        const char *url, *key_file, *complaint;
+    } cases[] = {
+        { "redis://:sesame@localhost", NULL, "needs --remote-key-file" },
+        { "redis://:sesame@localhost", sandbox_write(box, "short", "sesame\n"), "shorter than 16" },
+        { "redis://:sesame@localhost", open, "every user can write" },
+        { "redis://:sesame@localhost", sandbox_path(box, "absent"), "No such file" },
+        { "rediss://:sesame@localhost", good, "TLS" },
+        { "redis://:sesame/@localhost", good, "percent-encoded" },
+        { "redis://:open@sesame@localhost", good, "percent-encoded" },
+        { "redis://localhost?password=sesame", good, "not of the form" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const struct finished_program *daemon =
+            sandbox_run(box, sandbox_built(box, "bin/compiled"), "--remote-cache", cases[i].url,
+                        cases[i].key_file ? "--remote-key-file" : NULL, cases[i].key_file, NULL);
+        assert_int_not_equal(daemon->status, 0);
+        assert_contains(daemon->err, cases[i].complaint);
+        assert_null(strstr(daemon->err, "sesame"));
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        sandbox_test(a_redis_that_refuses_is_used_once_it_is_back),
+        sandbox_test(a_silent_redis_delays_one_job),
+        sandbox_test(an_upload_holds_up_no_result),
+        sandbox_test(no_answer_from_a_server_fails_a_job),
+        sandbox_test(a_full_redis_fails_no_job),
+        sandbox_test(accounts_need_few_rights_and_passwords_stay_hidden),
+        sandbox_test(bad_settings_are_refused_without_repeating_them),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
