@@ -54,8 +54,7 @@ static void stop_once_flushed(uv_timer_t *timer)
 {
     struct supervisor *supervisor = timer->data;
     uint64_t now_us = clock_now_us();
-    bool flushed = server_is_settled(supervisor->server) || now_us > supervisor->flush_until_us;
-    if (flushed && !server_has_errands(supervisor->server))
+    if (server_part(supervisor->server, now_us < supervisor->flush_until_us))
         stop(supervisor);
     else
         loop_arm(timer, stop_once_flushed, now_us + FLUSH_POLL_MS * US_PER_MS);

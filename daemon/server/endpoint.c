@@ -7,12 +7,6 @@
 
 #include "daemon/loop.h"
 #include "proto/message.h"
-#include "proto/protocol.h"
-
-/* nng counts its own header against the limit. */
-enum {
-    HEADER_ALLOWANCE = 64
-};
 
 struct event {
     enum {
@@ -221,7 +215,7 @@ struct endpoint *endpoint_open(uv_loop_t *loop, const char *parent, struct endpo
         .exchanges = g_hash_table_new(NULL, NULL),
     };
     uv_async_init(loop, &endpoint->wakeup, deliver_events);
-    nng_socket_set_size(socket, NNG_OPT_RECVMAXSZ, PROTOCOL_MAX_REQUEST_SIZE + HEADER_ALLOWANCE);
+    nng_socket_set_size(socket, NNG_OPT_RECVMAXSZ, 0); /* the relay enforces the limit */
     nng_pipe_notify(socket, NNG_PIPE_EV_ADD_PRE, on_pipe_event, endpoint);
     nng_pipe_notify(socket, NNG_PIPE_EV_REM_POST, on_pipe_event, endpoint);
     if (!listen_privately(endpoint, parent, err)) {

@@ -2,24 +2,49 @@
 
 #include <glib.h>
 
-void frame_counter_feed(struct frame_counter *counter, const uint8_t *bytes, size_t size)
+#include "proto/framing.h"
+
+/* Takes one byte of the greeting, a header or the start of an id. */
+static bool accept_byte(struct frame_scanner *scanner, uint8_t byte)
 {
-    for (size_t at = 0; at < size;) {
-        if (counter->greeting_seen < GREETING_SIZE) {
-            counter->greeting_seen++;
-            at++;
-        } else if (counter->header_seen < FRAME_HEADER_SIZE) {
-            /* The type byte is shifted out by the eight that follow it. */
-            counter->body_left = counter->body_left << 8 | bytes[at++];
-            counter->header_seen++;
+    size_t at = scanner->seen++;
+    if (!scanner->greeted)
+        return byte == (uint8_t)scanner->greeting[at];
+    if (at == 0)
+        return byte == FRAME_TYPE;
+    if (at == FRAME_HEADER_SIZE)
+        return byte & FRAME_ID_MARK;
+    scanner->length = scanner->length << 8 | byte;
+    return scanner->seen < FRAME_HEADER_SIZE ||
+           (scanner->length >= FRAME_ID_SIZE &&
+            scanner->length - FRAME_ID_SIZE <= scanner->max_payload);
+}
+
+static bool is_at_end(const struct frame_scanner *scanner)
+{
+    if (!scanner->greeted)
+        return scanner->seen == GREETING_SIZE;
+    return scanner->seen > FRAME_HEADER_SIZE &&
+           scanner->seen == FRAME_HEADER_SIZE + scanner->length;
+}
+
+size_t frame_scan(struct frame_scanner *scanner, const uint8_t *bytes, size_t size)
+{
+    size_t whole = 0;
+    for (size_t at = 0; at < size && !scanner->broken;) {
+        if (scanner->seen <= FRAME_HEADER_SIZE) {
+            scanner->broken = !accept_byte(scanner, bytes[at++]);
         } else {
-            size_t skipped = MIN(size - at, counter->body_left);
-            counter->body_left -= skipped;
+            size_t skipped = MIN(size - at, FRAME_HEADER_SIZE + scanner->length - scanner->seen);
+            scanner->seen += skipped;
             at += skipped;
         }
-        if (counter->header_seen == FRAME_HEADER_SIZE && counter->body_left == 0) {
-            counter->header_seen = 0;
-            counter->messages++;
+        if (!scanner->broken && is_at_end(scanner)) {
+            scanner->messages += scanner->greeted;
+            scanner->greeted = true;
+            scanner->seen = scanner->length = 0;
+            whole = at;
         }
     }
+    return whole;
 }

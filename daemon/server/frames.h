@@ -1,20 +1,20 @@
-/* Counts the messages that pass in one direction of an nng ipc stream, without keeping them. The
- * stream is a greeting, and then for each message a type byte, a big-endian length and the body. */
+/* Follows one direction of a connection, to find where its messages end; see proto/framing.h. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-enum {
-    GREETING_SIZE = 8,
-    FRAME_HEADER_SIZE = 9
+struct frame_scanner {
+    const char *greeting;
+    size_t max_payload;
+
+    uint64_t messages; /* whole ones so far */
+    bool greeted;
+    bool broken; /* it met what nng would hang up on, and reads no further */
+    size_t seen; /* of the greeting, or of the current message */
+    uint64_t length;
 };
 
-struct frame_counter {
-    uint64_t messages;      /* whole ones */
-    unsigned greeting_seen; /* bytes of it */
-    unsigned header_seen;
-    uint64_t body_left;
-};
-
-void frame_counter_feed(struct frame_counter *counter, const uint8_t *bytes, size_t size);
+/* Returns how many of these bytes complete the greeting or messages. The rest begin another. */
+size_t frame_scan(struct frame_scanner *scanner, const uint8_t *bytes, size_t size);

@@ -41,6 +41,7 @@ void call_answer(struct call *call, const struct answer *answer);
 /* jobs.c */
 void handle_submit(struct call *call);
 void handle_cancel(struct call *call);
+void handle_cancel_all(struct call *call);
 void client_abandon_jobs(struct client *client, const struct error *reason);
 
 /* reports.c */

@@ -15,6 +15,8 @@ enum {
 
 #define MAX_OPEN_BYTES ((size_t)1 << 30)
 
+static const struct error cancelled = { ERR_CANCELLED, "the job was cancelled" };
+
 struct open_job {
     struct call *call;
     GList link;
@@ -107,10 +109,16 @@ void handle_cancel(struct call *call)
     for (GList *link = call->client->jobs.head; link; link = link->next) {
         struct open_job *job = link->data;
         if (job->call->request->has_ticket && job->call->request->ticket == call->request->ticket) {
-            abandon(job, &(struct error){ ERR_CANCELLED, "the job was cancelled" });
+            abandon(job, &cancelled);
             break;
         }
     }
+    call_succeed(call);
+}
+
+void handle_cancel_all(struct call *call)
+{
+    client_abandon_jobs(call->client, &cancelled);
     call_succeed(call);
 }
 

@@ -56,6 +56,12 @@ static bool adopt_activation(struct listener *listener, int count, struct error 
     return path_check_private(directory, err);
 }
 
+static bool still_has_name(int file)
+{
+    struct stat status;
+    return fstat(file, &status) == 0 && status.st_nlink > 0;
+}
+
 static char *lock_path_of(const char *socket_path)
 {
     return g_strconcat(socket_path, ".lock", NULL);
@@ -70,8 +76,7 @@ static bool try_lock(const char *lock_path, int *lock, struct error *err)
         return error_set_errno(err, "cannot create %s", lock_path);
     if (flock(fd, LOCK_EX | LOCK_NB) < 0)
         return errno == EWOULDBLOCK || error_set_errno(err, "cannot lock %s", lock_path);
-    struct stat status;
-    if (fstat(fd, &status) == 0 && status.st_nlink > 0)
+    if (still_has_name(fd))
         *lock = take_fd(&fd);
     return true;
 }
@@ -107,7 +112,7 @@ static bool prepare_place(const char *path, struct error *err)
 
 enum claim listener_claim(struct listener *listener, const char *path, struct error *err)
 {
-    *listener = (struct listener){ .fd = -1, .lock = -1 };
+    *listener = (struct listener){ .fd = -1, .lock = -1, .file = -1 };
     int passed = sd_listen_fds(1);
     if (passed > 0)
         return adopt_activation(listener, passed, err) ? CLAIM_WON : CLAIM_FAILED;
@@ -142,7 +147,7 @@ bool listener_listen(struct listener *listener, struct error *err)
         listen(fd, SOMAXCONN) < 0)
         return error_set_errno(err, "cannot listen on %s", listener->path);
     listener->fd = take_fd(&fd);
-    listener->bound = true;
+    listener->file = open(listener->path, O_PATH | O_CLOEXEC);
     return true;
 }
 
@@ -155,9 +160,10 @@ void listener_advertise(const struct listener *listener, const char *path)
 
 void listener_release(struct listener *listener)
 {
-    if (listener->bound)
+    /* The service manager may have put its own socket in the place of ours. */
+    if (still_has_name(listener->file))
         unlink(listener->path);
-    listener->bound = false;
+    release_fd(&listener->file);
     release_fd(&listener->fd);
     if (listener->lock >= 0) {
         g_autofree char *lock_path = lock_path_of(listener->path);

@@ -8,7 +8,7 @@ struct listener {
     int fd;         /* -1 until it listens, and once the relay has taken it */
     int lock;       /* -1 if the socket is the service manager's */
     bool activated; /* by the service manager */
-    bool bound;     /* by this daemon, which must unlink it */
+    int file;       /* the socket's file, if this daemon made it and so must unlink it; else -1 */
 };
 
 enum claim {

@@ -1,9 +1,7 @@
 /* Stands between the public socket and nng's private one.
  *
- * nng cannot adopt an activated socket, and a peer that hangs up before its handshake can stop
- * nng's listener for good. So libuv accepts, checks the peer's user and its greeting, and only then
- * passes bytes on. It reads from one side no faster than the other takes, and stops reading from a
- * client that is owed too many replies, so that one which floods or never reads holds up itself. */
+ * nng can neither adopt an activated socket nor be trusted with a peer that hangs up at a bad
+ * moment. So libuv accepts, checks the peer's user, and leaves the rest to connection.h. */
 #pragma once
 
 #include <uv.h>
@@ -21,8 +19,11 @@ struct relay *relay_start(uv_loop_t *loop, int listening, const char *inner_path
                           struct error *err);
 void relay_stop_accepting(struct relay *relay);
 
-/* Whether every request of every connected client has a reply that the client has read. */
-bool relay_is_settled(const struct relay *relay);
+/* Hangs up on the clients that have read all their replies, or on all. Each connection goes once
+ * nng has nothing more to say on it. */
+void relay_hang_up(struct relay *relay, bool settled_only);
 
 size_t relay_connection_count(const struct relay *relay);
+
+/* It must have no connection. */
 void relay_free(struct relay *relay);

@@ -47,7 +47,7 @@ static void (*const handlers[])(struct call *call) = {
     [PB__COMMAND__SHUTDOWN] = handle_shutdown,  [PB__COMMAND__CACHE_STATS] = handle_report,
     [PB__COMMAND__CACHE_LIST] = handle_report,  [PB__COMMAND__CACHE_VERIFY] = handle_report,
     [PB__COMMAND__CACHE_CLEAR] = handle_report, [PB__COMMAND__RECENT] = handle_report,
-    [PB__COMMAND__WHY] = handle_report,
+    [PB__COMMAND__WHY] = handle_report,         [PB__COMMAND__CANCEL_ALL] = handle_cancel_all,
 };
 
 static bool check_call(const struct call *call, struct error *err)
@@ -145,14 +145,10 @@ size_t server_job_count(const struct server *server)
     return server->job_count;
 }
 
-bool server_is_settled(const struct server *server)
+bool server_part(struct server *server, bool patiently)
 {
-    return relay_is_settled(server->relay);
-}
-
-bool server_has_errands(const struct server *server)
-{
-    return server->errand_count > 0;
+    relay_hang_up(server->relay, patiently);
+    return relay_connection_count(server->relay) == 0 && server->errand_count == 0;
 }
 
 void server_rest(struct server *server)

@@ -31,13 +31,11 @@ void server_abandon_jobs(struct server *server);
 
 size_t server_job_count(const struct server *server);
 
-/* Whether every request has been answered, and every answer written to its client. */
-bool server_is_settled(const struct server *server);
-
-/* Whether a request is being served on another thread, or waits for the pool. */
-bool server_has_errands(const struct server *server);
+/* Hangs up on clients; if patiently, only on those that have read all their replies. Call it again
+ * until it returns true: then nothing is left to do. */
+bool server_part(struct server *server, bool patiently);
 
 void server_rest(struct server *server);
 
-/* It must have no job and no errand. */
+/* Only before it has served, or once it has parted. */
 void server_free(struct server *server);

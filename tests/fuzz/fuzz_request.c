@@ -113,7 +113,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (!rig.server)
         start();
-    frame_counter_feed(&(struct frame_counter){ 0 }, data, size);
+    frame_scan(&(struct frame_scanner){ .greeted = true, .max_payload = 100 }, data, size);
 
     nng_msg *message;
     nng_msg_alloc(&message, 0);

@@ -5,15 +5,15 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "daemon/server/frames.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/relay.h"
+#include "proto/framing.h"
 #include "proto/kernel.pb-c.h"
 #include "proto/protocol.h"
 #include "shared/io.h"
 #include "tests/support/jobs.h"
 
-static const char greeting[GREETING_SIZE] = { 0, 'S', 'P', 0, 0, 0x30, 0, 0 };
+static const char greeting[GREETING_SIZE] = REQUEST_GREETING;
 
 static bool exchange_greetings(int fd)
 {
@@ -123,6 +123,33 @@ static void broken_handshakes_do_not_stop_the_listener(void **state)
     assert_hung_up(stranger);
     assert_serves(box);
     WAIT_UNTIL(process_count_descriptors(box->daemon) <= descriptors);
+}
+
+/* Were nng to see these hang-ups, it would soon stop closing pipes, and then never exit. */
+static void hanging_up_in_the_middle_of_traffic_leaks_nothing(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, NULL);
+    assert_serves(box);
+    WAIT_UNTIL(sandbox_status_number(box, "queue.clients") == 1);
+    int descriptors = process_count_descriptors(box->daemon);
+
+    g_autoptr(GByteArray) burst = g_byte_array_new();
+    Pb__Request *request = request_for(box, "refused-at-once");
+    for (int i = 0; i < 100; i++) {
+        g_autoptr(GByteArray) frame = frame_of(request);
+        g_byte_array_append(burst, frame->data, frame->len);
+    }
+    g_autoptr(GRand) random = g_rand_new_with_seed(3);
+    for (int i = 0; i < 500; i++) {
+        AUTO_CLOSE int fd = dial(box);
+        assert_true(io_write_all(fd, burst->data, g_rand_int_range(random, 1, (int)burst->len)));
+        if (i % 3 == 0)
+            send(fd, "\xff\xff\xff", 3, MSG_NOSIGNAL);
+        g_usleep(g_rand_int_range(random, 0, 300));
+    }
+    WAIT_UNTIL(process_count_descriptors(box->daemon) <= descriptors + 8); /* sqlite opens lazily */
+    sandbox_stop(box);
 }
 
 static void bad_requests_get_reasons(void **state)
@@ -252,6 +279,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         sandbox_test(broken_handshakes_do_not_stop_the_listener),
+        sandbox_test(hanging_up_in_the_middle_of_traffic_leaks_nothing),
         sandbox_test(bad_requests_get_reasons),
         sandbox_test(another_mount_namespace_is_refused),
         sandbox_test(an_oversize_message_is_refused_unread),
