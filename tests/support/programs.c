@@ -118,17 +118,23 @@ void sandbox_start(struct sandbox *box, ...)
     WAIT_UNTIL(is_listening(box));
 }
 
-static int end_daemon(struct sandbox *box, int signal_number)
+int sandbox_await_exit(struct sandbox *box)
 {
     pid_t pid = box->daemon;
     assert_true(pid > 0);
     box->daemon = 0;
-    kill(pid, signal_number);
     uint64_t began_us = clock_now_us();
     while (process_is_alive(pid) && wait_a_moment(began_us))
         continue;
     kill(pid, SIGKILL);
     return process_wait(pid);
+}
+
+static int end_daemon(struct sandbox *box, int signal_number)
+{
+    assert_true(box->daemon > 0);
+    kill(box->daemon, signal_number);
+    return sandbox_await_exit(box);
 }
 
 void sandbox_stop(struct sandbox *box)

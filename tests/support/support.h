@@ -97,6 +97,9 @@ void sandbox_start(struct sandbox *box, ...) ENDS_WITH_NULL;
 void sandbox_stop(struct sandbox *box);
 void sandbox_kill(struct sandbox *box);
 
+/* Waits for the daemon to end by itself, and returns its exit status. */
+int sandbox_await_exit(struct sandbox *box);
+
 /* The teardown's first step. False if a daemon did not exit cleanly. */
 bool sandbox_end_daemons(struct sandbox *box);
 
