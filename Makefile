@@ -13,7 +13,9 @@ PKG_CONFIG ?= pkg-config
 CLIENT_PACKAGES := libprotobuf-c jansson nettle
 CLI_PACKAGES := $(CLIENT_PACKAGES) glib-2.0
 DAEMON_PACKAGES := $(CLI_PACKAGES) libuv sqlite3 libzstd libsystemd hiredis
-libraries = $(shell $(PKG_CONFIG) --libs $(1)) -lnng -lm -ldl -pthread
+
+# nng has no pkg-config file, and goes wherever libuv does: into the daemon and the tests.
+libraries = $(shell $(PKG_CONFIG) --libs $(1)) $(if $(filter libuv,$(1)),-lnng) -lm -ldl -pthread
 
 PACKAGE_INCLUDES := $(patsubst -I%,-isystem %,\
     $(shell $(PKG_CONFIG) --cflags-only-I $(DAEMON_PACKAGES) 2>/dev/null))

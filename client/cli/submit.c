@@ -172,6 +172,16 @@ static bool collect_graph(const struct file *file, json_t **hashes, struct error
     return io_replace_file(file->output, data, bytes.len, 0666, err);
 }
 
+static bool write_module(const struct file *file, struct error *err)
+{
+    size_t size;
+    const char *bytes = compiled_job_output(file->job, &size);
+    /* PTX is text, and its closing NUL is only for loading it from memory. */
+    if (file->type->language == COMPILED_CUDA && size > 0 && strnlen(bytes, size) == size - 1)
+        size--;
+    return io_replace_file(file->output, bytes, size, 0666, err);
+}
+
 static bool collect(const struct file *file, json_t **hashes, struct error *err)
 {
     if (!file->job) {
@@ -182,11 +192,7 @@ static bool collect(const struct file *file, json_t **hashes, struct error *err)
         return false;
     if (file->type->is_graph)
         return collect_graph(file, hashes, err);
-    size_t size;
-    const void *bytes = compiled_job_output(file->job, &size);
-    bool is_shared_object = file->output && g_str_has_suffix(file->output, ".so");
-    return !file->output ||
-           io_replace_file(file->output, bytes, size, is_shared_object ? 0777 : 0666, err);
+    return !file->output || write_module(file, err);
 }
 
 /* File names and compilers' messages need not be UTF-8, as JSON must. */

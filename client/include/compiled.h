@@ -6,8 +6,8 @@
  *
  * A function that fails returns NULL or false and fills in `error`, which may be NULL.
  *
- * Once a process has connected, its forked children cannot talk to the daemon until they exec:
- * their calls fail with COMPILED_ERROR_FORKED. Loaded modules keep working there. */
+ * A client and its unfinished jobs belong to the process that made them. In a forked child they
+ * fail with COMPILED_ERROR_FORKED; it connects for itself. Loaded modules keep working there. */
 #ifndef COMPILED_H
 #define COMPILED_H
 
@@ -165,8 +165,13 @@ COMPILED_API const char *compiled_job_diagnostics(const compiled_job *job);
 /* Why the result was not cached; NULL if it was. */
 COMPILED_API const char *compiled_job_uncached_reason(const compiled_job *job);
 
-/* The bytes of the shared object, object, cubin or PTX. */
+/* The bytes of the shared object, object, cubin or PTX. PTX ends with a NUL. */
 COMPILED_API const void *compiled_job_output(const compiled_job *job, size_t *size);
+
+/* The name in that output of a name in the source, such as the mangled form of a CUDA template's
+ * instance. It is `name` itself if the kernel named no entries, and NULL if it is not among them.
+ */
+COMPILED_API const char *compiled_job_symbol(const compiled_job *job, const char *name);
 
 /* Modules */
 

@@ -1,140 +1,110 @@
 #include "client/lib/channel.h"
 
-#include <nng/nng.h>
-#include <nng/protocol/reqrep0/req.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/queue.h>
-#include <sys/un.h>
+#include <sys/socket.h>
 
+#include "client/lib/dial.h"
+#include "client/lib/frame.h"
 #include "client/lib/threads.h"
 #include "proto/protocol.h"
-#include "shared/paths.h"
 
 enum {
-    COMMAND_SEND_TIMEOUT_MS = 1000,
-    COMMAND_REPLY_TIMEOUT_MS = 30000,
+    INBOX_SIZE = 64 << 10,
+    COMMAND_PATIENCE_MS = 30000,
 };
 
-/* Carries one request at a time. The receive is posted together with the send, which therefore
- * needs no callback and wakes no thread. */
-struct slot {
-    struct channel *channel;
-    nng_ctx context;
-    nng_aio *sending, *receiving;
-    void *tag;
-    SLIST_ENTRY(slot) in_all, in_idle;
+struct outgoing {
+    STAILQ_ENTRY(outgoing) in_outbox;
+    size_t size, written;
+    uint8_t bytes[];
+};
+
+struct inbox {
+    uint8_t *bytes;
+    size_t used, capacity;
 };
 
 struct channel {
-    nng_socket socket;
+    int socket, poller;
     const struct channel_events *events;
     void *owner;
-    atomic_bool connected, foreign_peer, lost;
+    pthread_t thread;
+    atomic_bool lost;
 
-    pthread_mutex_t lock; /* for the two lists */
-    SLIST_HEAD(, slot) all, idle;
+    pthread_mutex_t lock; /* guards what follows */
+    STAILQ_HEAD(, outgoing) outbox;
+    bool awaits_room;
+
+    /* By request id. The tag of channel_command's request is the channel itself. */
+    void *tags[PROTOCOL_MAX_OUTSTANDING];
+    uint32_t next_id;
+    size_t outstanding;
+
+    Pb__Reply *command_reply;
+    pthread_cond_t command_ended;
 };
 
-/* nng's state is the process's, so this is too. */
-static atomic_bool forked;
-
-static void note_fork(void)
+static void await_room(struct channel *channel, bool wanted)
 {
-    forked = true;
+    struct epoll_event interest = { .events = wanted ? EPOLLIN | EPOLLOUT : EPOLLIN };
+    if (channel->awaits_room != wanted)
+        epoll_ctl(channel->poller, EPOLL_CTL_MOD, channel->socket, &interest);
+    channel->awaits_room = wanted;
 }
 
-static void prepare_process(void)
+/* A failed write ends the channel through its thread, which first reads what has arrived. */
+static void write_outbox(struct channel *channel)
 {
-    pthread_atfork(NULL, NULL, note_fork);
-}
-
-bool channel_check_process(struct error *err)
-{
-    return !forked || error_set(err, ERR_FORKED,
-                                "this process was forked after connecting to the compile daemon: "
-                                "exec first, or connect only after forking");
-}
-
-static Pb__Reply *take_reply(nng_msg *message)
-{
-    ProtobufCBinaryData bytes = { nng_msg_len(message), nng_msg_body(message) };
-    Pb__Reply *reply = message_unpack(&pb__reply__descriptor, bytes);
-    nng_msg_free(message);
-    if (!reply) {
-        reply = message_new(&pb__reply__descriptor);
-        reply->failure = failure_from_error(
-            &(struct error){ ERR_VERSION, "the reply is not in the compile daemon's protocol" });
+    struct outgoing *first;
+    while ((first = STAILQ_FIRST(&channel->outbox))) {
+        size_t left = first->size - first->written;
+        ssize_t count =
+            send(channel->socket, first->bytes + first->written, left, MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (count < 0 && errno == EAGAIN)
+            break;
+        if (count < 0)
+            shutdown(channel->socket, SHUT_RDWR);
+        first->written += count < 0 ? left : (size_t)count;
+        if (first->written == first->size) {
+            STAILQ_REMOVE_HEAD(&channel->outbox, in_outbox);
+            free(first);
+        }
     }
-    return reply;
+    await_room(channel, first != NULL);
 }
 
-static void on_received(void *argument)
+static uint32_t claim_id(struct channel *channel, void *tag)
 {
-    struct slot *slot = argument;
-    struct channel *channel = slot->channel;
-    bool received = nng_aio_result(slot->receiving) == 0;
-    Pb__Reply *reply = received ? take_reply(nng_aio_get_msg(slot->receiving)) : NULL;
-
-    nng_aio_wait(slot->sending);
-    if (nng_aio_result(slot->sending) != 0)
-        nng_msg_free(nng_aio_get_msg(slot->sending));
-    if (!received)
-        channel->lost = true;
-
-    pthread_mutex_lock(&channel->lock);
-    void *tag = slot->tag;
-    SLIST_INSERT_HEAD(&channel->idle, slot, in_idle);
-    pthread_mutex_unlock(&channel->lock);
-    channel->events->answered(channel->owner, tag, reply);
+    while (channel->tags[channel->next_id])
+        channel->next_id = (channel->next_id + 1) % COUNT_OF(channel->tags);
+    channel->tags[channel->next_id] = tag;
+    channel->outstanding++;
+    return channel->next_id;
 }
 
-static void free_slot(struct slot *slot)
-{
-    nng_aio_free(slot->receiving);
-    nng_aio_free(slot->sending);
-    free(slot);
-}
-
-static int add_slot(struct channel *channel)
-{
-    struct slot *slot = calloc(1, sizeof *slot);
-    slot->channel = channel;
-    int status = nng_aio_alloc(&slot->sending, NULL, NULL);
-    if (status == 0)
-        status = nng_aio_alloc(&slot->receiving, on_received, slot);
-    if (status == 0)
-        status = nng_ctx_open(&slot->context, channel->socket);
-    if (status != 0) {
-        free_slot(slot);
-        return status;
-    }
-    nng_aio_set_timeout(slot->sending, NNG_DURATION_INFINITE);
-    nng_aio_set_timeout(slot->receiving, NNG_DURATION_INFINITE);
-    SLIST_INSERT_HEAD(&channel->all, slot, in_all);
-    SLIST_INSERT_HEAD(&channel->idle, slot, in_idle);
-    return 0;
-}
-
-bool channel_send(struct channel *channel, ProtobufCBinaryData request, void *tag,
-                  struct error *err)
+/* Null if no such request is unanswered. */
+static void *release_id(struct channel *channel, uint32_t id)
 {
     LOCKED(&channel->lock);
-    nng_msg *message;
-    int status = SLIST_EMPTY(&channel->idle) ? add_slot(channel) : 0;
-    if (status == 0)
-        status = nng_msg_alloc(&message, request.len);
-    if (status != 0)
-        return error_set(err, ERR_SYSTEM, "cannot send a request: %s", nng_strerror(status));
-    memcpy(nng_msg_body(message), request.data, request.len);
+    void *tag = id < COUNT_OF(channel->tags) ? TAKE(channel->tags[id]) : NULL;
+    channel->outstanding -= tag != NULL;
+    return tag;
+}
 
-    struct slot *slot = SLIST_FIRST(&channel->idle);
-    SLIST_REMOVE_HEAD(&channel->idle, in_idle);
-    slot->tag = tag;
-    nng_aio_set_msg(slot->sending, message);
-    nng_ctx_send(slot->context, slot->sending);
-    nng_ctx_recv(slot->context, slot->receiving);
+bool channel_send(struct channel *channel, ProtobufCBinaryData request, void *tag)
+{
+    LOCKED(&channel->lock);
+    if (channel->lost || channel->outstanding == COUNT_OF(channel->tags))
+        return false;
+    struct outgoing *outgoing = malloc(sizeof *outgoing + FRAME_PREFIX_SIZE + request.len);
+    *outgoing = (struct outgoing){ .size = FRAME_PREFIX_SIZE + request.len };
+    frame_write(&(struct frame){ claim_id(channel, tag), request }, outgoing->bytes);
+    STAILQ_INSERT_TAIL(&channel->outbox, outgoing, in_outbox);
+    if (!channel->awaits_room)
+        write_outbox(channel);
     return true;
 }
 
@@ -144,97 +114,146 @@ Pb__Reply *channel_command(struct channel *channel, Pb__Command command)
     request.version = PROTOCOL_VERSION;
     MESSAGE_SET(&request, command, command);
     ProtobufCBinaryData bytes = message_pack(&request);
-    nng_msg *message;
-    bool answered = nng_send(channel->socket, bytes.data, bytes.len, 0) == 0 &&
-                    nng_recvmsg(channel->socket, &message, 0) == 0;
+    bool sent = channel_send(channel, bytes, channel);
     free(bytes.data);
-    return answered ? take_reply(message) : NULL;
+
+    uint64_t deadline_us = deadline_in(COMMAND_PATIENCE_MS);
+    LOCKED(&channel->lock);
+    while (sent && !channel->command_reply && !channel->lost &&
+           wait_before(&channel->command_ended, &channel->lock, deadline_us))
+        continue;
+    return TAKE(channel->command_reply);
 }
 
-/* What the peer sends gets loaded and run. Root counts, as systemd may hold the socket. */
-static bool is_trusted_peer(nng_pipe pipe)
+static void report(struct channel *channel, void *tag, Pb__Reply *reply)
 {
-    uint64_t user;
-    return nng_pipe_get_uint64(pipe, NNG_OPT_IPC_PEER_UID, &user) == 0 &&
-           (user == geteuid() || user == 0);
+    if (tag != channel) {
+        channel->events->answered(channel->owner, tag, reply);
+        return;
+    }
+    LOCKED(&channel->lock);
+    message_free(channel->command_reply);
+    channel->command_reply = reply;
+    pthread_cond_signal(&channel->command_ended);
 }
 
-static void on_pipe(nng_pipe pipe, nng_pipe_ev event, void *argument)
+static Pb__Reply *unpack_reply(ProtobufCBinaryData payload)
+{
+    Pb__Reply *reply = message_unpack(&pb__reply__descriptor, payload);
+    if (!reply) {
+        reply = message_new(&pb__reply__descriptor);
+        reply->failure = failure_from_error(
+            &(struct error){ ERR_VERSION, "the reply is not in the compile daemon's protocol" });
+    }
+    return reply;
+}
+
+/* Grows for a large reply, and shrinks again after it. */
+static bool fit_inbox(struct inbox *inbox, size_t frame_size)
+{
+    size_t capacity = frame_size > INBOX_SIZE ? frame_size : INBOX_SIZE;
+    uint8_t *bytes = capacity == inbox->capacity ? inbox->bytes : realloc(inbox->bytes, capacity);
+    if (bytes)
+        *inbox = (struct inbox){ bytes, inbox->used, capacity };
+    return bytes != NULL;
+}
+
+/* Reads once, and reports the replies that are then whole. False if the stream is over. */
+static bool receive(struct channel *channel, struct inbox *inbox)
+{
+    ssize_t count = recv(channel->socket, inbox->bytes + inbox->used, inbox->capacity - inbox->used,
+                         MSG_DONTWAIT);
+    if (count <= 0)
+        return count < 0 && errno == EAGAIN;
+    inbox->used += (size_t)count;
+
+    struct frame frame;
+    size_t at = 0, size;
+    while ((size = frame_read(inbox->bytes + at, inbox->used - at, &frame)) <= inbox->used - at) {
+        void *tag = size > 0 ? release_id(channel, frame.id) : NULL;
+        if (!tag)
+            return false;
+        report(channel, tag, unpack_reply(frame.payload));
+        at += size;
+    }
+    inbox->used -= at;
+    if (at > 0)
+        memmove(inbox->bytes, inbox->bytes + at, inbox->used);
+    return fit_inbox(inbox, size);
+}
+
+static void report_loss(struct channel *channel)
+{
+    shutdown(channel->socket, SHUT_RDWR);
+    pthread_mutex_lock(&channel->lock);
+    channel->lost = true;
+    write_outbox(channel); /* every write fails now, which empties it */
+    pthread_mutex_unlock(&channel->lock);
+
+    for (uint32_t id = 0; id < COUNT_OF(channel->tags); id++) {
+        void *tag = release_id(channel, id);
+        if (tag)
+            report(channel, tag, NULL);
+    }
+    channel->events->lost(channel->owner);
+}
+
+static void *run_channel(void *argument)
 {
     struct channel *channel = argument;
-    if (event == NNG_PIPE_EV_REM_POST) {
-        channel->lost = true;
-        channel->events->lost(channel->owner);
-    } else if (atomic_exchange(&channel->connected, true)) {
-        nng_pipe_close(pipe); /* nng has redialled, and this would be another daemon */
-    } else if (!is_trusted_peer(pipe)) {
-        channel->foreign_peer = true;
-        nng_pipe_close(pipe);
+    struct inbox inbox = { 0 };
+    struct epoll_event ready;
+    bool open = fit_inbox(&inbox, 0);
+    while (open && TEMP_FAILURE_RETRY(epoll_wait(channel->poller, &ready, 1, -1)) == 1) {
+        if (ready.events & EPOLLOUT) {
+            LOCKED(&channel->lock);
+            write_outbox(channel);
+        }
+        open = ready.events == EPOLLOUT || receive(channel, &inbox);
     }
+    free(inbox.bytes);
+    report_loss(channel);
+    return NULL;
 }
 
-static int open_socket(struct channel *channel)
+static void free_channel(struct channel *channel)
 {
-    SIGNALS_BLOCKED; /* the first call starts nng's threads */
-    int status = nng_req0_open(&channel->socket);
-    if (status != 0)
-        return status;
-    /* Resending would duplicate long jobs and hide a dead daemon. */
-    nng_socket_set_ms(channel->socket, NNG_OPT_REQ_RESENDTIME, NNG_DURATION_INFINITE);
-    nng_socket_set_ms(channel->socket, NNG_OPT_SENDTIMEO, COMMAND_SEND_TIMEOUT_MS);
-    nng_socket_set_ms(channel->socket, NNG_OPT_RECVTIMEO, COMMAND_REPLY_TIMEOUT_MS);
-    nng_socket_set_size(channel->socket, NNG_OPT_RECVMAXSZ, PROTOCOL_MAX_REPLY_SIZE);
-    nng_pipe_notify(channel->socket, NNG_PIPE_EV_ADD_PRE, on_pipe, channel);
-    return nng_pipe_notify(channel->socket, NNG_PIPE_EV_REM_POST, on_pipe, channel);
+    release_fd(&channel->poller);
+    release_fd(&channel->socket);
+    message_free(channel->command_reply);
+    pthread_cond_destroy(&channel->command_ended);
+    pthread_mutex_destroy(&channel->lock);
+    free(channel);
 }
 
-static bool report_absent(const char *path, struct error *err)
+static bool start_channel(struct channel *channel, struct error *err)
 {
-    return error_set(err, ERR_NOT_FOUND, "no daemon listens at %s", path);
-}
-
-static bool check_path(const char *path, struct error *err)
-{
-    size_t limit = sizeof(struct sockaddr_un){ 0 }.sun_path - 1;
-    if (strlen(path) > limit)
-        return error_set(err, ERR_USAGE,
-                         "the socket's path is longer than %zu bytes, so set COMPILED_SOCKET to a "
-                         "shorter one: %s",
-                         limit, path);
-    AUTO_FREE char *directory = path_directory(path);
-    if (access(directory, F_OK) < 0 && errno == ENOENT)
-        return report_absent(path, err);
-    return path_check_private(directory, err) || error_prefix(err, "the socket's directory");
-}
-
-static bool dial(struct channel *channel, const char *path, struct error *err)
-{
-    AUTO_FREE char *url = path_printf("ipc://%s", path);
-    int status = open_socket(channel);
-    if (status == 0)
-        status = nng_dial(channel->socket, url, NULL, 0);
-    if (status == NNG_ECONNREFUSED || status == NNG_ENOENT)
-        return report_absent(path, err);
-    if (channel->foreign_peer)
-        return error_set(err, ERR_USAGE, "%s is unsafe: another user listens on it", path);
-    return status == 0 || error_set(err, ERR_UNAVAILABLE, "cannot connect to the daemon at %s: %s",
-                                    path, nng_strerror(status));
+    struct epoll_event interest = { .events = EPOLLIN };
+    channel->poller = epoll_create1(EPOLL_CLOEXEC);
+    if (channel->poller < 0 ||
+        epoll_ctl(channel->poller, EPOLL_CTL_ADD, channel->socket, &interest) < 0)
+        return error_set_errno(err, "cannot watch the connection");
+    return start_thread(&channel->thread, run_channel, channel, err);
 }
 
 struct channel *channel_open(const char *path, const struct channel_events *events, void *owner,
                              struct error *err)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!check_path(path, err))
+    int socket = dial_daemon(path, err);
+    if (socket < 0)
         return NULL;
-    pthread_once(&once, prepare_process);
-
     struct channel *channel = malloc(sizeof *channel);
-    *channel = (struct channel){ .events = events, .owner = owner };
-    pthread_mutex_init(&channel->lock, NULL);
-    if (dial(channel, path, err))
+    *channel = (struct channel){
+        .socket = socket,
+        .events = events,
+        .owner = owner,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .outbox = STAILQ_HEAD_INITIALIZER(channel->outbox),
+        .command_ended = PTHREAD_COND_INITIALIZER,
+    };
+    if (start_channel(channel, err))
         return channel;
-    channel_close(channel);
+    free_channel(channel);
     return NULL;
 }
 
@@ -245,14 +264,7 @@ bool channel_is_lost(const struct channel *channel)
 
 void channel_close(struct channel *channel)
 {
-    channel->lost = true;
-    nng_close(channel->socket);
-    while (!SLIST_EMPTY(&channel->all)) {
-        struct slot *slot = SLIST_FIRST(&channel->all);
-        SLIST_REMOVE_HEAD(&channel->all, in_all);
-        nng_aio_wait(slot->receiving);
-        free_slot(slot);
-    }
-    pthread_mutex_destroy(&channel->lock);
-    free(channel);
+    shutdown(channel->socket, SHUT_RDWR);
+    pthread_join(channel->thread, NULL);
+    free_channel(channel);
 }

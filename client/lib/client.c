@@ -17,6 +17,15 @@ const char *compiled_version(void)
     return COMPILED_VERSION;
 }
 
+/* In a forked child the lock may be held for ever, so nothing of the client is touched there. */
+static bool check_process(const compiled_client *client, struct error *err)
+{
+    return client->process == getpid() ||
+           error_set(err, ERR_FORKED,
+                     "this process was forked from the one that owns the client; call "
+                     "compiled_connect again");
+}
+
 static void free_client(compiled_client *client)
 {
     release_fd(&client->descriptor);
@@ -37,10 +46,9 @@ static void drop_reference_and_unlock(compiled_client *client)
 
 compiled_client *compiled_connect(const compiled_options *options, compiled_error *error)
 {
-    if (!channel_check_process(own_error(error)))
-        return NULL;
     compiled_client *client = malloc(sizeof *client);
     *client = (compiled_client){
+        .process = getpid(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .references = 1,
         .held_commands = TAILQ_HEAD_INITIALIZER(client->held_commands),
@@ -57,10 +65,9 @@ compiled_client *compiled_connect(const compiled_options *options, compiled_erro
     return NULL;
 }
 
-/* Here and below: in a forked child the lock may be held for ever, so nothing is touched. */
 void compiled_disconnect(compiled_client *client)
 {
-    if (!client || !channel_check_process(NULL))
+    if (!client || !check_process(client, NULL))
         return;
     dispatch_close(client);
     pthread_mutex_lock(&client->lock);
@@ -69,11 +76,11 @@ void compiled_disconnect(compiled_client *client)
 
 bool compiled_shutdown(compiled_client *client, compiled_error *error)
 {
-    return channel_check_process(own_error(error)) &&
+    return check_process(client, own_error(error)) &&
            destination_stop_daemon(&client->destination, own_error(error));
 }
 
-/* Checked here because nng drops a message that is too large and reports success. */
+/* The daemon would hang up, without a word, on a message that is too large. */
 static bool check_size(const Pb__Request *request, struct error *err)
 {
     enum {
@@ -88,7 +95,7 @@ static bool check_size(const Pb__Request *request, struct error *err)
 static compiled_job *start_job(compiled_client *client, const Pb__Request *request, bool announced,
                                struct error *err)
 {
-    if (!channel_check_process(err) || !check_size(request, err))
+    if (!check_process(client, err) || !check_size(request, err))
         return NULL;
     compiled_job *job = dispatch_new_job(client, request);
     job->announced = announced;
@@ -111,8 +118,8 @@ compiled_job *client_call(compiled_client *client, const Pb__Request *request, s
 
 static bool await_reply(compiled_job *job, int timeout_ms, struct error *err)
 {
-    if (!channel_check_process(NULL))
-        return job->reply || channel_check_process(err);
+    if (!check_process(job->client, NULL))
+        return job->reply || check_process(job->client, err);
     uint64_t deadline_us = deadline_in(timeout_ms);
     LOCKED(&job->client->lock);
     while (!job->reply && wait_before(&job->finished, &job->client->lock, deadline_us))
@@ -135,7 +142,7 @@ bool compiled_job_wait(compiled_job *job, int timeout_ms, compiled_error *error)
 
 void compiled_job_cancel(compiled_job *job)
 {
-    if (!channel_check_process(NULL))
+    if (!check_process(job->client, NULL))
         return;
     LOCKED(&job->client->lock);
     dispatch_cancel(job);
@@ -143,7 +150,7 @@ void compiled_job_cancel(compiled_job *job)
 
 void compiled_job_free(compiled_job *job)
 {
-    if (!job || !channel_check_process(NULL))
+    if (!job || !check_process(job->client, NULL))
         return;
     compiled_client *client = job->client;
     pthread_mutex_lock(&client->lock);
@@ -155,7 +162,7 @@ void compiled_job_free(compiled_job *job)
 
 int compiled_descriptor(compiled_client *client, compiled_error *error)
 {
-    if (!channel_check_process(own_error(error)))
+    if (!check_process(client, own_error(error)))
         return -1;
     LOCKED(&client->lock);
     if (client->descriptor < 0)
@@ -167,7 +174,7 @@ int compiled_descriptor(compiled_client *client, compiled_error *error)
 
 compiled_job *compiled_next_finished(compiled_client *client, int timeout_ms)
 {
-    if (!channel_check_process(NULL))
+    if (!check_process(client, NULL))
         return NULL;
     uint64_t deadline_us = deadline_in(timeout_ms);
     LOCKED(&client->lock);

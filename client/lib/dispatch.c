@@ -123,19 +123,13 @@ static bool is_open(const struct link *link)
 
 static void send_from(struct job_list *list, struct link *link, size_t max_outstanding)
 {
-    while (!TAILQ_EMPTY(list) && link->outstanding < max_outstanding && is_open(link)) {
-        compiled_job *job = TAILQ_FIRST(list);
-        struct error err;
+    compiled_job *job;
+    while ((job = TAILQ_FIRST(list)) && link->outstanding < max_outstanding && link->channel &&
+           channel_send(link->channel, job->request, job)) {
         dispatch_unlist(job);
-        if (channel_send(link->channel, job->request, job, &err)) {
-            job->link = link;
-            job->sends++;
-            link->outstanding++;
-        } else if (job->disowned) {
-            dispatch_disown(job);
-        } else {
-            fail(job, &err);
-        }
+        job->link = link;
+        job->sends++;
+        link->outstanding++;
     }
 }
 
@@ -151,7 +145,7 @@ static void send_held(compiled_client *client)
     if (link) {
         send_from(&client->held_commands, link, PROTOCOL_MAX_OUTSTANDING);
         send_from(&client->held_work, link, MAX_OUTSTANDING_WORK);
-    } else {
+    } else if (has_held(client)) {
         pthread_cond_signal(&client->keeper_needed);
     }
 }
@@ -325,13 +319,10 @@ bool dispatch_open(compiled_client *client, struct error *err)
     LOCKED(&client->lock);
     if (!open_link(client, false, err))
         return false;
-    SIGNALS_BLOCKED;
-    int status = pthread_create(&client->keeper, NULL, run_keeper, client);
-    if (status == 0)
+    if (start_thread(&client->keeper, run_keeper, client, err))
         return true;
     close_link(LIST_FIRST(&client->links));
-    errno = status;
-    return error_set_errno(err, "cannot start a thread");
+    return false;
 }
 
 void dispatch_close(compiled_client *client)

@@ -4,9 +4,9 @@
  * after that. New jobs go to the newest link while that is usable. A link whose daemon drains
  * stays open until its jobs have been answered.
  *
- * Callers' threads send, nng's threads deliver, and each client's keeper thread does what blocks:
- * closing links and opening new ones. One lock a client guards all of it. Functions here are
- * called with that lock held, unless they say otherwise. */
+ * Callers' threads send, channels' threads deliver, and each client's keeper thread does what
+ * blocks: closing links and opening new ones. One lock a client guards all of it. Functions here
+ * are called with that lock held, unless they say otherwise. */
 #pragma once
 
 #include <pthread.h>
@@ -36,6 +36,7 @@ struct compiled_job {
 };
 
 struct compiled_client {
+    pid_t process; /* which alone has its threads */
     struct destination destination;
     _Atomic uint64_t last_ticket;
 

@@ -196,6 +196,12 @@ static const char *name_in_module(const Pb__Product *names, const char *entry)
     return names->n_symbols == 0 ? entry : NULL;
 }
 
+const char *compiled_job_symbol(const compiled_job *job, const char *name)
+{
+    const Pb__Product *product = client_product(job);
+    return product ? name_in_module(product, name) : NULL;
+}
+
 void *compiled_module_symbol(const compiled_module *module, const char *name, compiled_error *error)
 {
     const char *symbol = name_in_module(module->names, name);

@@ -15,8 +15,8 @@ enum {
     MAX_PAUSE_MS = 100,
     MAX_STARTS = 3,
 
-    /* nng gives a socket that nobody accepts on 10 s a dial. */
-    DIAL_PATIENCE_SECONDS = 25,
+    /* No new dial starts after this. */
+    DIAL_PATIENCE_SECONDS = 10,
 
     /* From closing its connections to the daemon's exit. The bound is for a pid from another pid
      * namespace, which here may name some process that never ends. */

@@ -1,4 +1,4 @@
-/* Locks and signal masks that last to the end of a scope, and waits on the monotonic clock. */
+/* Locks that last to the end of a scope, threads, and waits on the monotonic clock. */
 #pragma once
 
 #include <pthread.h>
@@ -6,14 +6,11 @@
 #include <stdbool.h>
 
 #include "shared/clock.h"
+#include "shared/error.h"
 #include "shared/scope.h"
 
 #define LOCKED(mutex) \
     CLEANUP(release_mutex) __attribute__((unused)) pthread_mutex_t *held = acquire_mutex(mutex)
-
-/* Threads that start in this scope never take the program's signals. */
-#define SIGNALS_BLOCKED \
-    CLEANUP(restore_signals) __attribute__((unused)) sigset_t outer_mask = block_signals()
 
 static inline pthread_mutex_t *acquire_mutex(pthread_mutex_t *mutex)
 {
@@ -26,17 +23,17 @@ static inline void release_mutex(pthread_mutex_t **mutex)
     pthread_mutex_unlock(*mutex);
 }
 
-static inline sigset_t block_signals(void)
+/* The thread never takes the program's signals. */
+static inline bool start_thread(pthread_t *thread, void *(*run)(void *), void *argument,
+                                struct error *err)
 {
     sigset_t all, outer;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &outer);
-    return outer;
-}
-
-static inline void restore_signals(const sigset_t *outer)
-{
-    pthread_sigmask(SIG_SETMASK, outer, NULL);
+    int status = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &outer, NULL);
+    errno = status;
+    return status == 0 || error_set_errno(err, "cannot start a thread");
 }
 
 /* A negative timeout has no deadline. */

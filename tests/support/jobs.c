@@ -55,3 +55,15 @@ void await_all_gone(GArray *pids)
         WAIT_UNTIL(!process_is_alive(g_array_index(pids, pid_t, i)));
     g_array_unref(pids);
 }
+
+void ping_around_idle_exits(struct sandbox *box, int exit_after_ms)
+{
+    for (int gap_ms = exit_after_ms - 6; gap_ms < exit_after_ms + 10; gap_ms++) {
+        compiled_error error;
+        AUTO_CLIENT compiled_client *newcomer = compiled_connect(NULL, &error);
+        assert_ok(newcomer && compiled_ping(newcomer, &error), error);
+        g_usleep(gap_ms * US_PER_MS);
+        assert_ok(compiled_ping(sandbox_client(box), &error), error);
+        g_usleep(gap_ms * US_PER_MS);
+    }
+}

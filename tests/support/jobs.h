@@ -21,3 +21,6 @@ pid_t pid_on_line(struct sandbox *box, const char *name, int line);
 
 /* Waits until every one of the processes is gone, and frees the list. */
 void await_all_gone(GArray *pids);
+
+/* Pings, on a lasting connection and on new ones, at gaps on either side of --exit-after. */
+void ping_around_idle_exits(struct sandbox *box, int exit_after_ms);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "proto/protocol.h"
 #include "tests/support/jobs.h"
 
 static void allow_autostart(void)
@@ -127,6 +128,31 @@ static void a_killed_daemon_is_replaced_and_its_jobs_resent(void **state)
     assert_job_gives(second, 1);
 }
 
+/* Requests and replies are then half moved in both directions. */
+static void a_daemon_killed_in_full_flow_loses_no_job(void **state)
+{
+    enum {
+        KILLS = 20,
+        JOBS = 400
+    };
+    struct sandbox *box = *state;
+    allow_autostart();
+    compiled_job *jobs[JOBS];
+    for (int round = 0; round < KILLS; round++) {
+        pid_t daemon = (pid_t)sandbox_status_number(box, "pid");
+        for (int i = 0; i < JOBS; i++) {
+            jobs[i] = client_submit(sandbox_client(box), JOB_KIND_PING, NULL, NULL, NULL);
+            if (i == JOBS / 2)
+                kill(daemon, SIGKILL);
+        }
+        for (int i = 0; i < JOBS; i++) {
+            compiled_error error;
+            assert_ok(compiled_job_wait(jobs[i], PATIENCE_MS, &error), error);
+            compiled_job_free(jobs[i]);
+        }
+    }
+}
+
 static void a_killed_daemon_is_reported_and_a_restarted_one_found(void **state)
 {
     struct sandbox *box = *state;
@@ -196,14 +222,7 @@ static void clients_that_arrive_as_the_daemon_exits_are_served(void **state)
     struct sandbox *box = *state;
     allow_autostart();
     setenv("COMPILED_EXIT_AFTER", "20ms", 1);
-    for (int gap_ms = 12; gap_ms < 32; gap_ms++) {
-        compiled_error error;
-        AUTO_CLIENT compiled_client *newcomer = compiled_connect(NULL, &error);
-        assert_ok(newcomer && compiled_ping(newcomer, &error), error);
-        g_usleep(gap_ms * US_PER_MS);
-        assert_ok(compiled_ping(sandbox_client(box), &error), error);
-        g_usleep(gap_ms * US_PER_MS);
-    }
+    ping_around_idle_exits(box, 20);
     WAIT_UNTIL(access(box->socket, F_OK) < 0);
 }
 
@@ -229,6 +248,7 @@ int main(void)
         sandbox_test(the_reason_for_not_starting_reaches_the_client),
         sandbox_test(sixty_four_first_clients_share_one_daemon),
         sandbox_test(a_killed_daemon_is_replaced_and_its_jobs_resent),
+        sandbox_test(a_daemon_killed_in_full_flow_loses_no_job),
         sandbox_test(a_killed_daemon_is_reported_and_a_restarted_one_found),
         sandbox_test(a_job_that_kills_every_daemon_is_given_up),
         sandbox_test(a_draining_daemon_finishes_while_its_successor_serves),

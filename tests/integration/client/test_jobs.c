@@ -76,6 +76,28 @@ static void bad_kernels_are_refused_before_they_are_sent(void **state)
     assert_ok(compiled_ping(client, &error), error);
 }
 
+/* Neither fits in the socket's buffer, and small ones are queued on both sides of them. */
+static void a_large_request_and_a_large_reply_arrive_whole(void **state)
+{
+    enum {
+        SIZE = 3 << 20
+    };
+    struct sandbox *box = *state;
+    sandbox_start(box, NULL);
+    g_autofree char *padding = g_strnfill(SIZE, ' ');
+    const char *source = sandbox_printf(
+        box, "%s volatile char table[%d] = { 1, [%d] = 8 }; int value(void) { return table[%d]; }",
+        padding, SIZE, SIZE - 1, SIZE - 1);
+    compiled_client *client = sandbox_client(box);
+    AUTO_JOB compiled_job *before = submit_ping(client);
+    AUTO_JOB compiled_job *large =
+        compiled_submit_kernel(client, &(compiled_kernel){ .source = source }, NULL);
+    AUTO_JOB compiled_job *after = submit_ping(client);
+    assert_job_gives(large, 8);
+    assert_true(compiled_job_wait(before, PATIENCE_MS, NULL));
+    assert_true(compiled_job_wait(after, PATIENCE_MS, NULL));
+}
+
 static void a_job_goes_on_after_a_timeout(void **state)
 {
     struct sandbox *box = *state;
@@ -236,13 +258,25 @@ static bool child_gets_clear_errors(compiled_client *client, compiled_job *unfin
 {
     compiled_error error;
     bool clear = is_forked(compiled_ping(client, &error), &error) &&
-                 is_forked(compiled_connect(NULL, &error), &error) &&
                  is_forked(compiled_job_wait(unfinished, COMPILED_FOREVER, &error), &error) &&
                  is_forked(compiled_shutdown(client, &error), &error) &&
                  !compiled_next_finished(client, COMPILED_FOREVER);
     compiled_job_free(unfinished);
     compiled_disconnect(client);
     return clear && value() == 100;
+}
+
+/* ThreadSanitizer refuses new threads in the child of a threaded process. */
+static bool child_compiles_for_itself(void)
+{
+#ifdef __SANITIZE_THREAD__
+    return true;
+#else
+    struct caller caller = { .client = compiled_connect(NULL, NULL), .number = CALLERS };
+    if (caller.client)
+        call_repeatedly(&caller);
+    return caller.right_answers == CALLS;
+#endif
 }
 
 static void threads_and_forks_never_cross_replies(void **state)
@@ -267,7 +301,7 @@ static void threads_and_forks_never_cross_replies(void **state)
 
     pid_t child = fork();
     if (child == 0)
-        _exit(!child_gets_clear_errors(client, held, value));
+        _exit(!child_gets_clear_errors(client, held, value) || !child_compiles_for_itself());
     assert_int_equal(process_wait(child), 0);
     sandbox_write(box, "go", "");
     assert_job_gives(held, 101);
@@ -279,6 +313,7 @@ int main(void)
         sandbox_test(a_result_tells_where_it_came_from),
         sandbox_test(a_failure_carries_its_diagnostics),
         sandbox_test(bad_kernels_are_refused_before_they_are_sent),
+        sandbox_test(a_large_request_and_a_large_reply_arrive_whole),
         sandbox_test(a_job_goes_on_after_a_timeout),
         sandbox_test(the_descriptor_is_readable_while_a_job_awaits_collection),
         sandbox_test(freeing_a_job_stops_its_compiler),

@@ -1,13 +1,13 @@
-/* What the library does when something other than its own daemon is on the socket. */
+/* The library and the daemon, each facing something other than the other. */
 #include <nng/nng.h>
 #include <nng/protocol/reqrep0/rep.h>
-#include <signal.h>
+#include <nng/protocol/reqrep0/req.h>
 #include <stdatomic.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include "proto/protocol.h"
-#include "tests/support/support.h"
+#include "tests/support/jobs.h"
 
 /* Stands for a daemon of another version, of which it keeps the two promises: it reports the
  * mismatch, and it leaves the socket when told to shut down. */
@@ -102,19 +102,60 @@ static void another_protocol_is_an_error(void **state)
     assert_int_equal(ping_through(&mock, *state), COMPILED_ERROR_VERSION);
 }
 
+static Pb__Reply *ping_with_nng(struct sandbox *box, uint32_t version)
+{
+    Pb__Job job = PB__JOB__INIT;
+    job.kind = JOB_KIND_PING;
+    Pb__Request request = PB__REQUEST__INIT;
+    request.version = version;
+    request.job = &job;
+    ProtobufCBinaryData bytes = message_pack(&request);
+    sandbox_own(box, bytes.data, free);
+
+    nng_socket socket;
+    nng_msg *message;
+    assert_int_equal(nng_req0_open(&socket), 0);
+    assert_int_equal(nng_dial(socket, sandbox_printf(box, "ipc://%s", box->socket), NULL, 0), 0);
+    assert_int_equal(nng_send(socket, bytes.data, bytes.len, 0), 0);
+    assert_int_equal(nng_recvmsg(socket, &message, 0), 0);
+    Pb__Reply *reply = pb__reply__unpack(NULL, nng_msg_len(message), nng_msg_body(message));
+    nng_msg_free(message);
+    nng_close(socket);
+    return sandbox_own(box, reply, message_free);
+}
+
+static void an_nng_client_is_served(void **state)
+{
+    sandbox_start(*state, NULL);
+    const Pb__Reply *reply = ping_with_nng(*state, PROTOCOL_VERSION);
+    assert_null(reply->failure);
+    assert_non_null(reply->result);
+}
+
+static void a_newer_client_is_told_both_versions_and_harms_no_job(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, NULL);
+    compiled_job *job = submit_number(box, NULL, sandbox_compiler(box, "slow", UNTIL_GO), 1);
+    const Pb__Failure *failure = ping_with_nng(box, 99)->failure;
+    assert_int_equal(failure->code, ERR_VERSION);
+    assert_contains(failure->message, "version 99");
+    assert_contains(failure->message, sandbox_printf(box, "version %d", PROTOCOL_VERSION));
+    assert_contains(failure->message, "compilectl shutdown");
+    sandbox_write(box, "go", "");
+    assert_job_gives(job, 1);
+}
+
 /* A socket's peer is whoever called listen. */
 static void listen_as_nobody(int fd, int ready_fd)
 {
     enum {
         NOBODY = 65534
     };
-    static const char reply_greeting[] = { 0, 'S', 'P', 0, 0, 0x31, 0, 0 };
     bool listening = setuid(NOBODY) == 0 && listen(fd, 1) == 0;
     close(ready_fd);
-    int peer = listening ? accept(fd, NULL, NULL) : -1;
-    if (write(peer, reply_greeting, sizeof reply_greeting) > 0)
-        while (read(peer, &(char){ 0 }, 1) > 0)
-            continue;
+    if (listening)
+        accept(fd, NULL, NULL);
     _exit(!listening);
 }
 
@@ -149,6 +190,8 @@ int main(void)
         sandbox_test(an_older_daemon_that_somebody_runs_is_left_alone),
         sandbox_test(a_newer_daemon_is_left_alone),
         sandbox_test(another_protocol_is_an_error),
+        sandbox_test(an_nng_client_is_served),
+        sandbox_test(a_newer_client_is_told_both_versions_and_harms_no_job),
         sandbox_test(another_users_listener_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
