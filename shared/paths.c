@@ -44,6 +44,10 @@ static char *xdg_path(const char *variable, const char *under_home, const char *
 char *path_default_socket(void)
 {
     const char *runtime = absolute_variable("XDG_RUNTIME_DIR");
+    AUTO_FREE char *headless = path_printf("/run/compiled/%u/socket", (unsigned)geteuid());
+    bool usual_runtime = !runtime || strncmp(runtime, "/run/user/", strlen("/run/user/")) == 0;
+    if (usual_runtime && access(headless, F_OK) == 0)
+        return TAKE(headless);
     return runtime ? path_printf("%s/compiled/socket", runtime)
                    : path_printf("/tmp/compiled-%u/socket", (unsigned)geteuid());
 }

@@ -7,7 +7,8 @@
 char *path_printf(const char *format, ...) PRINTF_LIKE(1);
 char *path_directory(const char *path);
 
-/* $XDG_RUNTIME_DIR/compiled/socket, or /tmp/compiled-UID/socket. */
+/* $XDG_RUNTIME_DIR/compiled/socket, or /tmp/compiled-UID/socket. The socket of the unit
+ * compiled@UID comes first if it is there, unless XDG_RUNTIME_DIR has been pointed elsewhere. */
 char *path_default_socket(void);
 
 /* compiled/ under $XDG_CACHE_HOME or ~/.cache. The error names the setting to use instead. */
