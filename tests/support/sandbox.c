@@ -98,16 +98,18 @@ const char *sandbox_script(struct sandbox *box, const char *name, const char *bo
 
 const char *sandbox_compiler(struct sandbox *box, const char *name, const char *prelude)
 {
+    /* Found now, as the test may go on to put this script on PATH as cc. */
+    g_autofree char *real = g_find_program_in_path("cc");
     return sandbox_script(
         box, name,
         sandbox_printf(box,
                        "for word; do case $word in\n"
-                       "  -E | '-###' | --version | -print-* | -dump*) exec cc \"$@\" ;;\n"
+                       "  -E | '-###' | --version | -print-* | -dump*) exec '%s' \"$@\" ;;\n"
                        "esac; done\n"
                        "echo $$ >>\"$BOX/%s.runs\"\n"
                        "%s\n"
-                       "exec cc \"$@\"",
-                       name, prelude ? prelude : ""));
+                       "exec '%s' \"$@\"",
+                       real, name, prelude ? prelude : "", real));
 }
 
 static void isolate_environment(struct sandbox *box)
