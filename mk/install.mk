@@ -18,7 +18,6 @@ FILL_IN = sed -e 's|@VERSION@|$(VERSION)|' -e 's|@DOCDIR@|$(DOCDIR)|' \
     -e 's|@STATIC_LIBS@|$(call libraries,$(CLIENT_PACKAGES))|' \
     -e 's|^ExecStart=/usr/bin/|ExecStart=$(BINDIR)/|'
 
-MANUALS := $(patsubst packaging/%.in,$(BUILD)/man/%,$(wildcard packaging/*.[13].in))
 COMPLETIONS = $(DATADIR)/bash-completion/completions
 
 # The one list of what is installed. Each line calls a function of the verb $(1) with a directory
@@ -33,8 +32,8 @@ $(call $(1)_files,$(INCLUDEDIR),$(wildcard client/include/*.h),644)
 $(call $(1)_filled,$(LIBDIR)/pkgconfig,packaging/compiled.pc.in)
 $(call $(1)_filled,$(USER_UNIT_DIR),systemd/compiled.socket systemd/compiled.service)
 $(call $(1)_filled,$(SYSTEM_UNIT_DIR),systemd/compiled@.socket systemd/compiled@.service)
-$(call $(1)_filled,$(DATADIR)/man/man1,$(filter %.1,$(MANUALS)))
-$(call $(1)_filled,$(DATADIR)/man/man3,$(filter %.3,$(MANUALS)))
+$(call $(1)_filled,$(DATADIR)/man/man1,$(wildcard packaging/*.1.in))
+$(call $(1)_filled,$(DATADIR)/man/man3,$(wildcard packaging/*.3.in))
 $(call $(1)_files,$(COMPLETIONS),packaging/compilectl.bash,644)
 $(call $(1)_link,$(COMPLETIONS)/compiled.bash,compilectl.bash)
 $(call $(1)_files,$(DOCDIR),$(wildcard README.md CHANGELOG.md docs/*.md),644)
@@ -45,7 +44,8 @@ installed_name = '$(DESTDIR)$(1)/$(notdir $(2:.in=))'
 
 install_files = $(if $(2),install -D -m $(3) -t '$(DESTDIR)$(1)' $(2))
 install_filled = $(foreach file,$(2),\
-    $(FILL_IN) $(file) | install -D -m 644 /dev/stdin $(call installed_name,$(1),$(file)) &&) true
+    packaging/expand-help $(file) $(BUILD)/bin | $(FILL_IN) \
+    | install -D -m 644 /dev/stdin $(call installed_name,$(1),$(file)) &&) true
 install_link = ln -sf $(2) '$(DESTDIR)$(1)'
 
 uninstall_files = rm -f $(foreach file,$(2),$(call installed_name,$(1),$(file)))
@@ -56,7 +56,7 @@ UPDATE_LOADER = $(if $(DESTDIR),,$(if $(SYSTEM_PREFIX),[ $$(id -u) != 0 ] || ldc
 
 .PHONY: install uninstall deb test-install
 
-install: all $(MANUALS)
+install: all
 	@$(call installed_files,install)
 	@$(UPDATE_LOADER)
 	@$(if $(DESTDIR),,echo 'Installed under $(PREFIX).')
@@ -67,11 +67,7 @@ uninstall:
 	    '$(DESTDIR)$(PREFIX)/lib/compiled' 2>/dev/null || true
 	@$(UPDATE_LOADER)
 
-$(BUILD)/man/%: packaging/%.in packaging/manual $(BUILD)/bin/compiled $(BUILD)/bin/compilectl
-	@mkdir -p $(@D)
-	@packaging/manual $< $(BUILD)/bin >$@
-
-deb: all $(MANUALS)
+deb: all
 	@MAKE='$(MAKE)' packaging/deb $(BUILD) $(VERSION)
 
 test-install: deb

@@ -9,5 +9,5 @@ packages:
 demo:
 	@tools/packages build
 	@echo "Building..."
-	@$(MAKE) --no-print-directory -s -j$$(nproc) all
+	@$(MAKE) --no-print-directory -s $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc)) all
 	@tools/demo $(BUILD)/bin

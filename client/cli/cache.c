@@ -119,7 +119,7 @@ static bool run_cache(struct cli *cli, struct error *err)
 const struct cli_command cache_command = {
     .name = "cache",
     .usage = "[stats | list | recent | verify | clear]",
-    .summary = "Show, check or empty the cache",
+    .summary = "show, check or empty the cache",
     .details = "  stats   its size and counters (the default)\n"
                "  list    its entries, most recently used first\n"
                "  recent  the latest jobs, and where each result came from\n"

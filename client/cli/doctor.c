@@ -205,7 +205,7 @@ static bool run_doctor(struct cli *cli, struct error *err)
 const struct cli_command doctor_command = {
     .name = "doctor",
     .usage = "",
-    .summary = "Check the socket, the daemon, the cache and the compilers",
+    .summary = "check the socket, the daemon, the cache and the compilers",
     .details = "Builds a small kernel in each language with your environment, and fails if it "
                "finds a problem.\nA note is about something that only some jobs need.",
     .run = run_doctor,

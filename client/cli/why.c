@@ -71,7 +71,7 @@ static bool run_why(struct cli *cli, struct error *err)
 const struct cli_command why_command = {
     .name = "why",
     .usage = "[FILE | LABEL | KEY]",
-    .summary = "Name what made a job miss the cache",
+    .summary = "name what made a job miss the cache",
     .details = "Explains the latest miss of that job, or of any job, with the old and new values "
                "of what changed.\nThe first four characters of a key are enough.",
     .max_arguments = 1,
