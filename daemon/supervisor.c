@@ -168,6 +168,7 @@ static void start_pool(struct supervisor *supervisor)
         .executable = "/proc/self/exe", /* still this build after an upgrade replaces the file */
         .system_root = "",
         .cache_directory = options->cache_dir,
+        .log_level = options->log_level,
         .scratch = scratch_for_pool,
         .state_changed = on_pool_state,
         .noticed = on_pool_notice,

@@ -128,7 +128,8 @@ static struct sighting *sight(struct witness *witness, const char *path)
     struct sighting *parent = parent_path ? sight(witness, parent_path) : NULL;
     sighting = g_new0(struct sighting, 1);
     sighting->path = g_strdup(path);
-    examine(witness, sighting);
+    if (!parent || parent->exists)
+        examine(witness, sighting);
     if (parent) {
         sighting->parent = parent->exists ? parent : parent->parent;
         sighting->covered = !sighting->is_link && (parent->exists || parent->covered);

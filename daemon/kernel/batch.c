@@ -196,7 +196,8 @@ static bool keeps_state_apart(GArray *members, const GArray *symbols)
     for (size_t i = 0; i < symbols->len; i++) {
         const struct module_symbol *symbol = &g_array_index(symbols, struct module_symbol, i);
         if (!symbol->is_state || strstr(symbol->name, MARK_PREFIX) ||
-            STARTS_WITH_ONE_OF(symbol->name, "completed.", "DW.ref.", "_ZStL8__ioinit", "_DYNAMIC", "_GLOBAL_OFFSET_TABLE_"))
+            STARTS_WITH_ONE_OF(symbol->name, "completed.", "DW.ref.", "_ZStL8__ioinit", "_DYNAMIC",
+                               "_GLOBAL_OFFSET_TABLE_"))
             continue;
         apart = false;
         g_autofree char *word = g_strndup(symbol->name, strcspn(symbol->name, "."));

@@ -238,26 +238,38 @@ static bool add_objects(struct command *command, const Pb__KernelSpec *spec, str
     return true;
 }
 
+static void add_variable(struct command *command, const char *name, const char *value)
+{
+    g_ptr_array_add(command->environment, g_strconcat(name, "=", value, NULL));
+}
+
+/* Fewer page faults, and no search for translations into English, win back most of what watching
+ * costs. */
+static void add_economies(struct command *command, const Pb__Context *context)
+{
+    if (!context_variable(context, "GLIBC_TUNABLES"))
+        add_variable(command, "GLIBC_TUNABLES",
+                     "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x800000");
+    const char *locale = context_variable(context, "LANG");
+    if (locale && STARTS_WITH_ONE_OF(locale, "C.", "en_US") &&
+        !context_variable(context, "LC_MESSAGES") && !context_variable(context, "LANGUAGE"))
+        add_variable(command, "LC_MESSAGES", "C");
+}
+
 static void add_environment(struct command *command, const Pb__Context *context)
 {
     for (size_t i = 0; context && i < context->n_environment; i++) {
-        if (!STARTS_WITH_ONE_OF(context->environment[i], "TMPDIR=", "PWD=", "CCACHE_DISABLE="))
-            g_ptr_array_add(command->environment, g_strdup(context->environment[i]));
+        const char *assignment = context->environment[i];
+        if (!STARTS_WITH_ONE_OF(assignment, "PATH=", "PWD=", "TMPDIR=", "CCACHE_DISABLE="))
+            g_ptr_array_add(command->environment, g_strdup(assignment));
     }
-    if (!context_variable(context, "PATH"))
-        g_ptr_array_add(command->environment,
-                        g_strconcat("PATH=", context_search_path(context), NULL));
-    g_ptr_array_add(command->environment, g_strconcat("TMPDIR=", command->directory, NULL));
-    g_ptr_array_add(command->environment, g_strconcat("PWD=", context_directory(context), NULL));
-
-    /* Fewer page faults win back part of what watching costs. */
-    if (!context_variable(context, "GLIBC_TUNABLES"))
-        g_ptr_array_add(
-            command->environment,
-            g_strdup("GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x800000"));
+    add_variable(command, "PATH", context_search_path(context));
+    add_variable(command, "PWD", context_directory(context));
+    add_variable(command, "TMPDIR", command->directory);
 
     /* Where cc is ccache, a hit of its own would hide the files that the compiler looks for. */
-    g_ptr_array_add(command->environment, g_strdup("CCACHE_DISABLE=1"));
+    add_variable(command, "CCACHE_DISABLE", "1");
+    add_economies(command, context);
     g_ptr_array_add(command->environment, NULL);
 }
 

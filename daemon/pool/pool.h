@@ -22,6 +22,7 @@ struct pool_config {
     const char *system_root; /* see capacity.h */
 
     const char *cache_directory;
+    unsigned log_level;
     const char *(*scratch)(void *data); /* where workers are to make their directories now */
     void (*state_changed)(void *data, bool quiesced);
     void (*noticed)(void *data, const char *counter); /* a crash, or a limit that was reached */

@@ -150,6 +150,7 @@ void worker_assign(struct worker *worker)
     order.tasks = tasks;
     order.scratch = worker->scratch;
     order.cache_directory = (char *)config->cache_directory;
+    MESSAGE_SET(&order, log_level, config->log_level);
     conduit_send(worker->conduit, &order);
     enter(worker, WORKER_BUSY);
 }

@@ -9,6 +9,7 @@
 #include "proto/message.h"
 #include "proto/protocol.h"
 #include "shared/clock.h"
+#include "shared/log.h"
 #include "shared/units.h"
 
 /* Leaves room for what a reply adds to a product. */
@@ -73,6 +74,8 @@ static bool answer(int conduit, Pb__Order *taken)
 {
     AUTO_MESSAGE Pb__Order *order = taken;
     memo_locate(order->cache_directory);
+    if (order->has_log_level)
+        log_init(order->log_level);
     struct scratch scratch = { .path = order->scratch };
     AUTO_MESSAGE Pb__Delivery *delivery = run_order(order, &scratch);
     bool sent = conduit_write(conduit, delivery);

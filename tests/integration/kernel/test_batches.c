@@ -18,7 +18,8 @@ struct trial {
     const char *const *flags;
 };
 
-/* Keeps the only worker busy until the test writes "go", so that all jobs wait together. */
+/* Keeps the only worker busy until the test writes "go", so that all jobs wait together. Tests
+ * first build their prelude alone: once it is known to be light, no job leaves to await a stage. */
 static void hold_the_pool(struct sandbox *box)
 {
     sandbox_stop(box);
@@ -28,15 +29,9 @@ static void hold_the_pool(struct sandbox *box)
     WAIT_UNTIL(sandbox_has(box, "gate.runs"));
 }
 
-/* Once a prelude is known to be light, no job leaves the queue to wait for a stage. */
-static void show_the_prelude(struct sandbox *box, compiled_kernel kernel)
-{
-    kernel_compile(box, kernel);
-}
-
 static void release_the_pool(struct sandbox *box, size_t jobs)
 {
-    WAIT_UNTIL(sandbox_status_number(box, "queue.jobs") == (long)jobs + 1);
+    WAIT_UNTIL(sandbox_status_number(box, "queue.waiting") == (long)jobs);
     sandbox_write(box, "go", "");
 }
 
@@ -69,7 +64,7 @@ static void run_trial(struct sandbox *box, struct trial trial, const struct samp
     const char *const *entries = WORDS("value");
     sandbox_write(box, "src/common.h", trial.header);
     sandbox_write(box, "src/first.c", "#include \"common.h\"\n");
-    show_the_prelude(
+    kernel_compile(
         box, (compiled_kernel){ trial.language, .path = "src/first.c", .flags = trial.flags });
     hold_the_pool(box);
     for (size_t i = 0; i < count; i++) {
@@ -220,8 +215,7 @@ static void a_batch_is_one_run_and_each_job_goes_stale_on_its_own(void **state)
     const char *const *entries = WORDS("value");
     const char *compiler = sandbox_compiler(box, "counter", ":");
     sandbox_write(box, "v.h", "#define V 10\n");
-    show_the_prelude(box,
-                     (compiled_kernel){ .source = "#include \"v.h\"\n", .compiler = compiler });
+    kernel_compile(box, (compiled_kernel){ .source = "#include \"v.h\"\n", .compiler = compiler });
     hold_the_pool(box);
     for (int i = 0; i < (int)G_N_ELEMENTS(kernels); i++) {
         kernels[i] = (compiled_kernel){
