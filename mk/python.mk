@@ -3,11 +3,12 @@
 
 PYTHON ?= $(firstword $(wildcard $(PYTHON_ENV)/bin/python) python3)
 PACKAGE ?= $(BUILD)/python/compiled
+WHEELS ?= $(BUILD)/dist
 ZYGOTE_LIBRARY := lib/compiled/zygote.so
 
 BENCHMARKS += bench-dropin
 
-.PHONY: python python-programs lint-python-types bench-dropin
+.PHONY: python python-programs wheel lint-python-types bench-dropin
 
 all: $(BUILD)/$(ZYGOTE_LIBRARY)
 
@@ -35,6 +36,12 @@ python: python-programs
 	@ln -sfr client/python/compiled/*.py $(PACKAGE)
 	@install -D -m 644 -t $(PACKAGE_INFO) client/python/entry_points.txt
 	@printf 'Metadata-Version: 2.1\nName: compiled\nVersion: $(VERSION)\n' >$(PACKAGE_INFO)/METADATA
+
+# A wheel that carries its shared libraries.
+wheel: all
+	@rm -rf $(BUILD)/wheel client/python/build
+	$(PYTHON) -m pip wheel -q --no-deps --no-build-isolation -w $(BUILD)/wheel ./client/python
+	PATH="$(PYTHON_ENV)/bin:$$PATH" auditwheel repair --strip -w $(WHEELS) $(BUILD)/wheel/*.whl
 
 lint-python: lint-python-types
 

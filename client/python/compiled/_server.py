@@ -10,6 +10,7 @@ import gc
 import hashlib
 import os
 import pickle
+import re
 import shlex
 import sys
 import traceback
@@ -30,10 +31,12 @@ def settings() -> dict[str, str]:
 
     Directories differ between ranks, and are read anew by each job. Redis settings hold secrets.
     """
+    tritons = triton_cache.variable_names()
     return {
         name: value
         for name, value in sorted(os.environ.items())
-        if name.startswith(_SETTING_PREFIXES) and not name.endswith("_DIR") and "REDIS" not in name
+        if (name.startswith(_SETTING_PREFIXES) or name in tritons)
+        and not re.search("_DIR$|_HOME$|REDIS", name)
     }
 
 

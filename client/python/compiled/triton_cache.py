@@ -13,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 from triton import knobs
+from triton._C import libtriton
 from triton.runtime.cache import FileCacheManager
 
 from compiled import _client, _native
@@ -31,6 +32,13 @@ def is_debugging() -> bool:
     """Whether Triton must really compile, or may make other files than its hash stands for."""
     settings = knobs.compilation
     return any((settings.override, settings.dump_ir, settings.always_compile, settings.use_ir_loc))
+
+
+def variable_names() -> set[str]:
+    """Of Triton's settings, some of which lack its prefix."""
+    groups = [each for each in vars(knobs).values() if isinstance(each, knobs.base_knobs)]
+    names = {knob.key for group in groups for knob in group.knob_descriptors.values()}
+    return names.union(libtriton.get_cache_invalidating_env_vars())
 
 
 def _pack(groups: dict[str, Group]) -> bytes:

@@ -1,0 +1,182 @@
+"""Triton in the daemon's fork server and cache. None of this needs a GPU."""
+
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import absent_gpu
+import fresh_process
+import pytest
+import torch
+import triton
+import triton.language as tl
+from harness import ctl, private_daemon
+from torch._inductor import async_compile, config
+from torch._inductor.compile_worker.subproc_pool import SubprocException
+from triton.backends.nvidia.compiler import get_ptxas
+
+
+@pytest.fixture(scope="module")
+def assemblies(tmp_path_factory):
+    """Counts the kernels that ptxas has assembled, in any process."""
+    directory = tmp_path_factory.mktemp("ptxas")
+    log, program = directory / "log", directory / "ptxas"
+    log.touch()
+    program.write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] || echo >>{log}\n'
+        f'exec {get_ptxas(absent_gpu.TARGET.arch).path} "$@"\n'
+    )
+    program.chmod(0o700)
+    with pytest.MonkeyPatch.context() as patch, private_daemon(workers=2):
+        patch.setenv("TRITON_PTXAS_PATH", str(program))
+        patch.setenv("TRITON_PTXAS_BLACKWELL_PATH", str(program))
+        yield lambda: log.stat().st_size
+
+
+def generate():
+    def layer(x, weight):
+        return (((x @ weight).softmax(-1) @ weight).relu(),)
+
+    return absent_gpu.generate(layer, torch.empty(300, 300), torch.empty(300, 300))
+
+
+@pytest.fixture(scope="module")
+def kernels(assemblies):
+    return fresh_process.run(generate)
+
+
+def compile_kernels(kernels, rank):
+    """Checks that the results are this rank's own, and returns their cubins."""
+    with config.patch(compile_threads=2):
+        scope = absent_gpu.compile_on_rank(kernels, rank)
+    directory = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"])
+    for kernel in scope.values():
+        assert kernel.device_props.index == rank
+        assert Path(kernel.filename).is_relative_to(directory)
+    assert fresh_process.child_processes() == []
+    cubins = sorted(path.read_bytes() for path in directory.glob(f"triton/{rank}/*/*.cubin"))
+    assert len(cubins) == sum(len(kernel.compile_results) for kernel in scope.values())
+    return cubins
+
+
+def test_ranks_compile_each_kernel_once(assemblies, kernels):
+    before = assemblies()
+    ranks = [fresh_process.start(compile_kernels, kernels, rank) for rank in range(4)]
+    cubins = [rank.result() for rank in ranks]
+    assert all(each == cubins[0] for each in cubins)
+    assert assemblies() - before == len(cubins[0]) >= len(kernels) == 2
+
+    workers = json.loads(ctl("status", "--json"))["workers"]
+    assert 0 < len(workers) <= 2
+    assert len({worker["runtime"] for worker in workers}) == 1
+
+
+def compile_a_bad_kernel(kernels):
+    name, source = kernels[0]
+    with pytest.raises(SubprocException) as caught:
+        compile_kernels([(name, source.replace("tl.load", "tl.no_such_load"))], 0)
+    for text in (f"Name={name}", "Traceback", "no_such_load", "_worker_compile_triton"):
+        assert text in str(caught.value)
+
+
+def test_error_has_the_workers_traceback(kernels):
+    fresh_process.run(compile_a_bad_kernel, kernels)
+
+
+def pool():
+    config.compile_threads = 2
+    return async_compile.AsyncCompile.process_pool()
+
+
+def ask_the_worker(directory, value):
+    os.chdir(directory)
+    if value:
+        os.environ["SOME_VARIABLE"] = value
+    assert pool().submit(os.getcwd).result() == str(directory)
+    return [pool().submit(os.getenv, "SOME_VARIABLE").result() for _ in range(4)]
+
+
+def test_each_call_has_its_clients_setting(assemblies, tmp_path):
+    assert fresh_process.run(ask_the_worker, tmp_path, "first") == ["first"] * 4
+    assert fresh_process.run(ask_the_worker, tmp_path.parent, None) == [None] * 4
+
+
+def call_a_module(directory, value):
+    directory.mkdir()
+    (directory / "users_module.py").write_text(f"def value():\n    return {value}\n")
+    sys.path[0] = str(directory)
+    import users_module
+
+    return [pool().submit(users_module.value).result() for _ in range(4)]
+
+
+def test_users_modules_do_not_outlast_a_call(assemblies, tmp_path):
+    for value in (1, 2):
+        assert fresh_process.run(call_a_module, tmp_path / str(value), value) == [value] * 4
+
+
+@triton.jit
+def scale(pointer, FACTOR: tl.constexpr):
+    offsets = tl.arange(0, 64)
+    tl.store(pointer + offsets, tl.load(pointer + offsets) * FACTOR)
+
+
+def compile_plain(factor):
+    signature = {"pointer": "*fp32", "FACTOR": "constexpr"}
+    source = triton.compiler.ASTSource(scale, signature, {"FACTOR": factor})
+    return triton.compile(source, target=absent_gpu.TARGET).asm["cubin"]
+
+
+def test_plain_triton_shares_the_cache(assemblies, monkeypatch):
+    before = assemblies()
+    first = fresh_process.run(compile_plain, 3)
+    assert fresh_process.run(compile_plain, 3) == first
+    assert assemblies() == before + 1
+    assert fresh_process.run(compile_plain, 5) != first
+
+    # What is compiled while kernels may be overridden is neither taken nor given.
+    with monkeypatch.context() as patch:
+        patch.setenv("TRITON_KERNEL_OVERRIDE", "1")
+        fresh_process.run(compile_plain, 3)
+        fresh_process.run(compile_plain, 7)
+    fresh_process.run(compile_plain, 7)
+    assert assemblies() == before + 5
+
+
+def await_exit(pid):
+    for _ in range(1200):
+        if not Path(f"/proc/{pid}").exists():
+            return
+        time.sleep(0.05)
+    raise AssertionError(f"process {pid} is still there")
+
+
+def kill_a_worker_and_quiesce():
+    worker, server = (pool().submit(ask).result() for ask in (os.getpid, os.getppid))
+    os.kill(worker, signal.SIGKILL)
+    assert pool().submit(os.getppid).result() == server
+
+    ctl("quiesce")
+    await_exit(server)
+
+
+def test_fork_server_survives_a_worker_and_quiesces(assemblies):
+    fresh_process.run(kill_a_worker_and_quiesce)
+
+
+def call_after_the_daemon_has_gone():
+    os.environ["COMPILED_AUTOSTART"] = "0"
+    config.worker_start_method = "fork"  # Inductor's quickest pool
+    ours = pool()
+    ctl("shutdown")
+    assert ours.submit(os.getppid).result() == os.getpid()
+    async_compile.shutdown_compile_workers()
+
+
+def test_lost_daemon_leaves_calls_to_inductors_pool():
+    with private_daemon():
+        ctl("ping")
+        fresh_process.run(call_after_the_daemon_has_gone)
