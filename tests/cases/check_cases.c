@@ -1,5 +1,7 @@
 /* Runs each case in a folder through compilectl. A case is a directory with graph.txt,
  * inputs.safetensors, eager's expected.safetensors, and perhaps annotations.json by node. */
+#include <math.h>
+
 #include "client/run/layout.h"
 #include "tests/support/graphs.h"
 
@@ -13,14 +15,26 @@ static const char *file_of(const struct graph_case *c, const char *name)
     return sandbox_printf(c->box, "%s/%s", c->directory, name);
 }
 
+/* Eager rounds each step of a half-precision graph and fused code does not, so where terms cancel
+ * the two differ by a rounding of the terms, not of the result. */
+static double typical_size(const DLTensor *tensor)
+{
+    double sum = 0;
+    for (int64_t i = 0; tensor->dtype.bits == 16 && i < tensor_count(tensor); i++)
+        sum += isfinite(tensor_at(tensor, i)) ? fabs(tensor_at(tensor, i)) : 0;
+    return sum / MAX(tensor_count(tensor), 1);
+}
+
 static void compare(const char *name, const DLTensor *actual, const DLTensor *expected)
 {
     assert_non_null(actual);
     assert_int_equal(dtype_from_dlpack(actual->dtype), dtype_from_dlpack(expected->dtype));
     assert_string_equal(dimensions_text(actual->shape, actual->ndim).text,
                         dimensions_text(expected->shape, expected->ndim).text);
+    double typical = typical_size(expected);
     for (int64_t i = 0; i < tensor_count(expected); i++) {
-        if (!is_close(tensor_at(actual, i), tensor_at(expected, i), expected->dtype))
+        double away = copysign(typical, tensor_at(expected, i));
+        if (!is_close(tensor_at(actual, i) + away, tensor_at(expected, i) + away, expected->dtype))
             fail_msg("element %ld of output %s is %.9g, not %.9g", (long)i, name,
                      tensor_at(actual, i), tensor_at(expected, i));
     }

@@ -71,7 +71,7 @@ static void test_from_source_to_code_and_back(void **state)
     assert_string_equal(names_in(box, answer), "exp_1 ");
     assert_contains(cli_string(step, "name"), "exp_mul");
 
-    json_t *line = item(item(step, "nodes", 0), "lines", 0);
+    json_t *line = item(item(step, "nodes", 0), "lines", 1); /* the first loads its operand */
     assert_contains(cli_string(line, "text"), "exp");
     const char *place = sandbox_printf(box, "/somewhere/%s:%.0f", cli_string(step, "file"),
                                        cli_number(line, "line"));
@@ -156,8 +156,8 @@ static void test_gdb_shows_kernels_and_their_lines(void **state)
         "layers.txt", "-i", "in", "-o", "out", NULL);
     if (strstr(gdb->err, "ptrace"))
         skip();
-    assert_contains(gdb->out,
-                    sandbox_printf(box, "%s () at %s:", symbol, cli_string(step, "file")));
+    assert_contains(gdb->out, sandbox_printf(box, "#0  %s ()", symbol));
+    assert_contains(gdb->out, sandbox_printf(box, "%s:", cli_string(step, "file")));
     assert_contains(gdb->out, sandbox_printf(box, "int %s(", symbol));
 }
 
