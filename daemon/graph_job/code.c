@@ -12,14 +12,15 @@ enum build {
     BUILD_LINKS = 2,
 };
 
-/* Line tables alone are enough for perf and gdb, and cost next to nothing. Modules that differ only
- * in their labels must not share a build id, by which perf caches them. */
+/* Line tables alone are enough for perf and gdb, and cost next to nothing; in DWARF 5, addr2line
+ * takes their file to be <stdin>. Modules that differ only in their labels must not share a build
+ * id, by which perf caches them. */
 static char **build_flags(const struct target *target, enum build build)
 {
     g_autoptr(GStrvBuilder) flags = g_strv_builder_new();
     if (build & BUILD_COMPILES) {
         g_strv_builder_addv(flags, (const char **)target->compile_flags);
-        g_strv_builder_add(flags, "-g1");
+        g_strv_builder_add_many(flags, "-gdwarf-4", "-g1", NULL);
     }
     if (build & BUILD_LINKS) {
         g_strv_builder_addv(flags, (const char **)target->link_flags);
