@@ -1,0 +1,19 @@
+# The tests against PyTorch. PYTEST='-k word' passes arguments on; SWEEP=N runs N times the cases.
+
+TORCH_TEST_ENV = COMPILED_TEST_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath $(BUILD))/python \
+    COMPILED_TEST_SWEEP=$(or $(SWEEP),1)
+
+.PHONY: test-torch op-manual
+
+$(PYTHON_ENV)/.installed: tests/requirements.txt
+	test -x $(PYTHON_ENV)/bin/python || python3 -m venv $(PYTHON_ENV)
+	$(PYTHON_ENV)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+test-torch: all $(PYTHON_ENV)/.installed $(BUILD)/tests/torch/list_ops
+	@$(MAKE) --no-print-directory -s python
+	@$(TORCH_TEST_ENV) $(PYTHON_ENV)/bin/python -m pytest -q -p no:cacheprovider tests/torch $(PYTEST)
+
+# Rewrites the list in docs/ops.md from the op table.
+op-manual: $(BUILD)/tests/torch/list_ops
+	@$(TORCH_TEST_ENV) python3 tests/torch/op_table.py

@@ -1,0 +1,123 @@
+"""Calls of single ATen ops, taken from what PyTorch's OpInfo samples dispatch.
+
+A sample runs under inference mode, which shows composite ops whole, and with autograd, which shows
+the ops that they are made of and their backward ops.
+"""
+
+import collections
+import contextlib
+import itertools
+import random
+import warnings
+
+import op_table
+import torch
+from cases import Case, twin_of
+from runner import DTYPES
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+MAX_ELEMENTS = 1000
+UNSET_RESULTS = ("empty", "resize")
+
+# Eager reads these from the storage around a tensor, which a graph's input does not bring along.
+STORAGE_OPS = ("as_strided", "resize", "sym_storage_offset")
+
+
+def is_supported(value):
+    if isinstance(value, torch.Tensor):
+        plain = value.layout == torch.strided and not value.is_neg() and not value.is_meta
+        return plain and value.dtype in DTYPES and value.numel() <= MAX_ELEMENTS
+    if isinstance(value, torch.dtype):
+        return value in DTYPES
+    return not isinstance(value, complex | torch.Generator)
+
+
+def fills_storage(tensor):
+    return tensor.storage_offset() == 0 and tensor.nbytes == tensor.untyped_storage().nbytes()
+
+
+def describe(value):
+    if isinstance(value, torch.Tensor):
+        strides = "" if value.is_contiguous() else list(value.stride())
+        return f"{DTYPES[value.dtype][0]}{list(value.shape)}{strides}"
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(describe, value))}]"
+    return repr(value)
+
+
+def case_of(op, args, kwargs):
+    leaves, tree = tree_flatten((args, kwargs))
+    places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+    tensors = [twin_of([leaves[i].detach()])[0] for i in places]
+    others = [None if i in places else leaf for i, leaf in enumerate(leaves)]
+
+    def call(*inputs):
+        given = dict(zip(places, inputs, strict=True))
+        args, kwargs = tree_unflatten([given.get(i, x) for i, x in enumerate(others)], tree)
+        return op(*args, **kwargs)
+
+    words = [*map(describe, args), *(f"{key}={describe(value)}" for key, value in kwargs.items())]
+    unset = any(word in str(op) for word in UNSET_RESULTS)
+    return Case(f"{op}({', '.join(words)})", call, tensors, one_op=True, checks_values=not unset)
+
+
+class Collector(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.cases = collections.defaultdict(dict)
+
+    def __torch_dispatch__(self, op, _types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        return self.collect(op, args, kwargs)
+
+    def collect(self, op, args, kwargs):
+        leaves = tree_leaves((args, kwargs))
+        wanted = str(op) in op_table.rows() and all(map(is_supported, leaves))
+        if wanted and any(word in str(op) for word in STORAGE_OPS):
+            wanted = fills_storage(args[0])
+        with torch.inference_mode(False):
+            case = case_of(op, args, kwargs) if wanted else None
+        result = op(*args, **kwargs)
+        if case and all(map(is_supported, tree_leaves(result))):
+            self.cases[str(op)].setdefault(case.name, case)
+        return result
+
+
+def run_sample(info, sample, collector):
+    def call():
+        return info.op(sample.input, *sample.args, **sample.kwargs)
+
+    with contextlib.suppress(RuntimeError), collector:
+        with torch.inference_mode():
+            call()
+        roots = [x for x in tree_leaves(call()) if getattr(x, "requires_grad", False)]
+        torch.autograd.backward(roots, [torch.randn_like(root) for root in roots])
+
+
+def is_relevant(info, names):
+    own = {info.name.rsplit(".", 1)[-1], info.aten_name, info.name.replace(".", "_")}
+    return bool(own & names) or info.name.startswith(("nn.functional.", "__"))
+
+
+def opinfo_cases(samples_per_op, dtypes_per_op):
+    """Cases by target. Besides float32, each OpInfo is tried in a few of its types."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from torch.testing._internal.common_methods_invocations import op_db
+
+        names = {target.split(".")[1] for target in op_table.rows()}
+        collector, rng = Collector(), random.Random(0)
+        for info in op_db:
+            if not is_relevant(info, names):
+                continue
+            others = [d for d in DTYPES if d in info.dtypes and d != torch.float32]
+            dtypes = [torch.float32] * (torch.float32 in info.dtypes)
+            for dtype in dtypes + rng.sample(others, min(dtypes_per_op, len(others))):
+                torch.manual_seed(0)
+                trains = dtype.is_floating_point and info.supports_autograd
+                samples = info.sample_inputs("cpu", dtype, requires_grad=trains)
+                samples = list(itertools.islice(samples, 20 * samples_per_op))
+                for sample in rng.sample(samples, min(samples_per_op, len(samples))):
+                    run_sample(info, sample, collector)
+    return {target: list(cases.values()) for target, cases in collector.cases.items()}
