@@ -142,6 +142,7 @@ class Trace:
         if joint:
             self.differentiate()
 
+    @torch.autograd.graph.allow_mutation_on_saved_tensors()
     def gradients(self, dtype=None):
         leaves = twin_of(self.case.inputs, dtype)
         wanted = self.case.leaves or [i for i, x in enumerate(leaves) if x.is_floating_point()]
@@ -288,7 +289,9 @@ def check(cases, target="native", joint=False):
     return host_ops
 
 
-def compile_function(function, *inputs, symbolic=False):
-    """The program of what `function` does to these inputs."""
-    trace = Trace(Case("", function, list(inputs), symbolic=symbolic), "node", joint=False)
-    return compile_document(document_of([trace]))
+def compile_function(function, *inputs, types=(), target="native"):
+    """The program of what `function` does to these inputs, whose types may be stated otherwise."""
+    trace = Trace(Case("", function, list(inputs)), "node", joint=False)
+    for placeholder, stated in zip(trace.recorder.placeholders, types, strict=False):
+        placeholder["type"] = stated
+    return compile_document(document_of([trace]), "--target", target)

@@ -121,3 +121,27 @@ def opinfo_cases(samples_per_op, dtypes_per_op):
                 for sample in rng.sample(samples, min(samples_per_op, len(samples))):
                     run_sample(info, sample, collector)
     return {target: list(cases.values()) for target, cases in collector.cases.items()}
+
+
+def is_checked(target):
+    host = op_table.rows()[target]["host"]
+    return host in (None, "matrix products", "nonzero", "sorting")
+
+
+def find_leaves(case):
+    """Notes in the case which inputs autograd differentiates. False if there are none."""
+
+    def differentiates(position):
+        inputs = twin_of(case.inputs)
+        try:
+            results = tree_leaves(case.function(*inputs[:position], inputs[position].requires_grad_(), *inputs[position + 1 :]))
+            roots = [x for x in results if getattr(x, "requires_grad", False)]
+            torch.autograd.backward(roots, [torch.ones_like(root) for root in roots])
+        except (RuntimeError, NotImplementedError):
+            return False
+        return inputs[position].grad is not None
+
+    if any(x.dtype in (torch.float16, torch.bfloat16) for x in case.inputs):
+        return False
+    case.leaves = tuple(filter(differentiates, range(len(case.inputs))))
+    return bool(case.leaves)

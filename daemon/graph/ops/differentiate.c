@@ -185,18 +185,24 @@ static bool gives_floats(const struct type *type)
     return type->kind == TYPE_TUPLE || (type->kind == TYPE_TENSOR && dtype_is_float(type->dtype));
 }
 
-static void copy_forward(struct lowering *lw)
+static void start_forward(struct joint *joint)
 {
-    struct joint *joint = joint_of(lw);
-    const struct node *source = lw->node;
+    const struct node *source = joint->lw.node;
     joint->meta = source->meta;
     joint->meta.backward = false;
     if (source->kind == NODE_CALL && joint->meta.seq_nr == NO_SEQ_NR)
         joint->meta.seq_nr = ++joint->last_seq_nr;
+    require_operands(&joint->lw);
+}
+
+static void copy_forward(struct lowering *lw)
+{
+    struct joint *joint = joint_of(lw);
+    const struct node *source = lw->node;
+    start_forward(joint);
 
     struct op_call call = { 0 };
     if (source->kind == NODE_CALL) {
-        require_operands(lw);
         bool bound = bind_node(lw, &call);
         if (takes_item(lw) ||
             (bound && source->type && gives_floats(source->type) && is_expanded(joint, &call))) {
@@ -331,7 +337,17 @@ static void add_tangents(struct lowering *lw)
 static void postpone_write(struct lowering *lw)
 {
     struct joint *joint = joint_of(lw);
-    struct value *value = lw->values[lw->node->index] = value_of_arg(lw, &lw->node->args[1]);
+    struct op_call call;
+    start_forward(joint);
+    bind_node(lw, &call);
+    struct value *input = call.values[0], *value = call.values[1];
+    if (!is_tensor(value) || value->prim->dtype != as_tensor(lw, input)->dtype ||
+        !shapes_equal(prim_shape(value->prim), prim_shape(input->prim))) {
+        lw->tracer = trace;
+        value = CALL(lw, "copy", input, value);
+        lw->tracer = NULL;
+    }
+    lw->values[lw->node->index] = value;
     joint->map[lw->node->index] = value->node;
 }
 

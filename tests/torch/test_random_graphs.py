@@ -1,0 +1,33 @@
+"""Seeded random programs against eager, and their gradients against autograd."""
+
+import dataclasses
+
+import cases
+import pytest
+import torch
+from random_graphs import random_case
+
+
+def seeds(first, count, sweep):
+    return range(first, first + count * sweep)
+
+
+@pytest.mark.parametrize("target", cases.targets())
+def test_programs_match_eager(target, sweep):
+    programs = [random_case(seed) for seed in seeds(0, 16, sweep)]
+    programs += [random_case(seed, torch.float64) for seed in seeds(10000, 4, sweep)]
+    programs += [random_case(seed, torch.bfloat16, length=6) for seed in seeds(20000, 4, sweep)]
+    assert not cases.check(programs, target)
+
+
+def test_programs_with_symbolic_sizes(sweep):
+    programs = [random_case(seed) for seed in seeds(30000, 10, sweep)]
+    assert not cases.check([dataclasses.replace(case, symbolic=True) for case in programs])
+
+
+def test_gradients_match_autograd(sweep):
+    programs = [
+        random_case(seed, torch.float64, length=14, writes_inputs=False)
+        for seed in seeds(40000, 16, sweep)
+    ]
+    assert not cases.check(programs, joint=True)
