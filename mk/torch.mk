@@ -1,7 +1,7 @@
 # The tests against PyTorch. PYTEST='-k word' passes arguments on; SWEEP=N runs N times the cases.
 
-TORCH_TEST_ENV = COMPILED_TEST_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath $(BUILD))/python \
-    COMPILED_TEST_SWEEP=$(or $(SWEEP),1)
+TORCH_TEST_ENV = PYTHONPATH=$(abspath $(BUILD))/python:$(CURDIR)/tests/bench \
+    COMPILED_TEST_BUILD=$(abspath $(BUILD)) COMPILED_TEST_SWEEP=$(or $(SWEEP),1)
 
 .PHONY: test-torch op-manual
 

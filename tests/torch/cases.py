@@ -51,7 +51,7 @@ def twin_of(tensors, dtype=None):
 
 def type_text(value, symbolic=False):
     if isinstance(value, tuple | list):
-        return "(" + "".join(f"{type_text(item)}, " for item in value) + ")"
+        return f"({', '.join(map(type_text, value))})"
     if not isinstance(value, torch.Tensor):
         return "None" if value is None else type(value).__name__
     name = DTYPES[value.dtype][0]

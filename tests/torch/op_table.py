@@ -2,13 +2,11 @@
 
 import functools
 import json
-import os
 import subprocess
 import textwrap
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("COMPILED_TEST_BUILD", ROOT / "build"))
+from harness import BUILD, ROOT
+
 MANUAL = ROOT / "docs/ops.md"
 LIST_MARK = "<!-- `make op-manual` writes the rest of this page. -->\n"
 
@@ -17,10 +15,6 @@ LIST_MARK = "<!-- `make op-manual` writes the rest of this page. -->\n"
 def rows():
     listed = json.loads(subprocess.check_output([BUILD / "tests/torch/list_ops"]))
     return {row["target"]: row for row in listed}
-
-
-def is_generated(target):
-    return target in rows() and rows()[target]["host"] is None
 
 
 def _paragraph(targets):

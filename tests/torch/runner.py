@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from op_table import BUILD
+from harness import BUILD
 
 NONE, TENSOR, INTEGER, REAL, BOOLEAN, STRING, LIST, DTYPE, DEVICE = range(9)
 GUARD_SIZE = 128

@@ -26,7 +26,7 @@ STORAGE_OPS = ("as_strided", "resize", "sym_storage_offset")
 
 def is_supported(value):
     if isinstance(value, torch.Tensor):
-        plain = value.layout == torch.strided and not value.is_neg() and not value.is_meta
+        plain = value.layout == torch.strided and value.is_cpu and not value._is_zerotensor()
         return plain and value.dtype in DTYPES and value.numel() <= MAX_ELEMENTS
     if isinstance(value, torch.dtype):
         return value in DTYPES
@@ -69,9 +69,6 @@ class Collector(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, _types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        return self.collect(op, args, kwargs)
-
-    def collect(self, op, args, kwargs):
         leaves = tree_leaves((args, kwargs))
         wanted = str(op) in op_table.rows() and all(map(is_supported, leaves))
         if wanted and any(word in str(op) for word in STORAGE_OPS):

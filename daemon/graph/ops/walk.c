@@ -23,8 +23,7 @@ static bool *find_kernel_feeders(struct arena *arena, const struct graph *graph)
         const struct op *op = node->kind == NODE_CALL ? op_find(node->target) : NULL;
         if (!op || op->def->host)
             continue;
-        bool passes_on = op->view || node_calls(node, "operator.getitem") ||
-                         node_calls(node, "aten._unsafe_view.default");
+        bool passes_on = op->view || node_calls(node, "operator.getitem");
         if (passes_on ? feeds[i] : !node->left_to_host)
             mark_operands(node, feeds);
     }

@@ -163,7 +163,7 @@ const struct op_def pointwise_ops[] = {
       "clamp_max(Tensor self, Scalar max); clamp_max.Tensor(Tensor self, Tensor max)",
       PROMOTE_COMMON,
       .formula =
-          "require(min or max, 'it needs a minimum or a maximum');"
+          "require(min != None or max != None, 'it needs a minimum or a maximum');"
           "raised = maximum(self, min) if min else self; minimum(raised, max) if max else raised",
       .gradient = "low = given(min, -inf); high = given(max, inf);"
                   "d_self = where((self >= low) & (self <= high), grad, 0);"

@@ -361,9 +361,9 @@ const struct op_def view_ops[] = {
     { "detach(Tensor(a) self)", .formula = "self", .write_back = WRITE_BACK_SAME, NO_GRADIENT },
 
     { "view(Tensor(a) self, SymInt[] size); reshape(Tensor(a) self, SymInt[] shape); "
-      "_unsafe_view(Tensor self, SymInt[] size); "
+      "_unsafe_view(Tensor(a) self, SymInt[] size); "
       "_reshape_alias(Tensor(a) self, SymInt[] size, SymInt[] stride)",
-      .layout = LAYOUT_OWN, .lower = lower_reshape, RESHAPES },
+      .lower = lower_reshape, RESHAPES },
     { "view.dtype(Tensor(a) self, ScalarType dtype)", .lower = lower_view_dtype, NO_GRADIENT },
     { "view_as(Tensor(a) self, Tensor other); reshape_as(Tensor(a) self, Tensor other)",
       .formula = "reshape(self, other.shape)", RESHAPES },
