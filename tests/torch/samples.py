@@ -71,6 +71,8 @@ class Collector(TorchDispatchMode):
         kwargs = kwargs or {}
         leaves = tree_leaves((args, kwargs))
         wanted = str(op) in op_table.rows() and all(map(is_supported, leaves))
+        # The shape of a graph's input cannot change.
+        wanted = wanted and torch.Tag.inplace_view not in op.tags
         if wanted and any(word in str(op) for word in STORAGE_OPS):
             wanted = fills_storage(args[0])
         with torch.inference_mode(False):

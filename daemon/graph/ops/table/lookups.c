@@ -36,9 +36,9 @@ const struct op_def lookup_ops[] = {
                  "gather(flatten(self), 0, flatten(indices)) if dim == None else "
                  "gather(expand(self, replace(rest, dim, [n])), dim, at)" },
     { "one_hot(Tensor self, int num_classes=-1)",
-      .formula = "num_classes >= 0 or leave_to_host('the number of classes depends on the data');"
-                 "require((self >= 0) & (self < num_classes), 'a class is out of range');"
-                 "cast(unsqueeze(self, -1) == arange(num_classes), int64)" },
+      .formula = "n = item(max(self)) + 1 if num_classes == -1 else num_classes;"
+                 "require((self >= 0) & (self < n), 'a class is out of range');"
+                 "cast(unsqueeze(self, -1) == arange(n), int64)" },
 
     /* An element that is not chosen reads the padding in front of the source. */
     { "masked_scatter(Tensor self, Tensor mask, Tensor source)",

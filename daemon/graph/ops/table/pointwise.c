@@ -12,8 +12,6 @@ static struct value *lower_scalar(struct lowering *lw, const struct op_call *cal
     /* Rounding an integer leaves it as it is. */
     if (def->domain == DOMAIN_FLOAT && !dtype_is_float(call->dtype))
         return tensor_new(lw, operands[0], NULL);
-    if (op == SCALAR_NEXTAFTER && dtype_is_half(call->dtype))
-        decline(lw, "only the host steps through half-precision numbers");
     return tensor_new(lw, prim_scalar(lw->program, op, operands[0], operands[1], operands[2]),
                       NULL);
 }
@@ -141,7 +139,14 @@ const struct op_def pointwise_ops[] = {
     { BINARY("copysign"), PROMOTE_FLOAT, SCALAR(COPYSIGN),
       .gradient =
           "d_self = grad * where(self == 0, 0, result / self); d_other = zeros_like(other)" },
-    { TENSORS("nextafter"), PROMOTE_REAL, SCALAR(NEXTAFTER),
+    { TENSORS("helper::next_wide"), PROMOTE_REAL, SCALAR(NEXTAFTER) },
+    { TENSORS("nextafter"), PROMOTE_REAL,
+      .formula =
+          "origin = where(self == 0, copysign(self, other), self);"
+          "away = (self == 0) | ((other > self) == (self > 0));"
+          "stepped = view(view(origin, int16) + cast(where(away, 1, -1), int16), self.dtype);"
+          "where(isnan(self) | isnan(other), nan, where(self == other, other, stepped)) "
+          "if self.is_half else next_wide(self, other)",
       .gradient = "d_self = where(self != other, grad, 0); d_other = zeros_like(other)" },
 
     { TENSORS("maximum") "; " TENSORS("max.other"), PROMOTE_COMMON, SCALAR(MAX),

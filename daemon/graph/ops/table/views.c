@@ -367,13 +367,14 @@ const struct op_def view_ops[] = {
     { "view.dtype(Tensor(a) self, ScalarType dtype)", .lower = lower_view_dtype, NO_GRADIENT },
     { "view_as(Tensor(a) self, Tensor other); reshape_as(Tensor(a) self, Tensor other)",
       .formula = "reshape(self, other.shape)", RESHAPES },
-    { "flatten.using_ints(Tensor(a) self, int start_dim=0, int end_dim=-1); ravel(Tensor(a) self)",
-      .formula = "first = axis(given(start_dim, 0), self.ndim);"
-                 "end = axis(given(end_dim, -1), self.ndim) + 1;"
+    { "flatten.using_ints(Tensor(a) self, int start_dim=0, int end_dim=-1)",
+      .formula = "first = axis(start_dim, self.ndim);"
+                 "end = axis(end_dim, self.ndim) + 1;"
                  "require(first < end, 'start_dim comes after end_dim');"
                  "reshape(self, part(self.shape, 0, first) + "
                  "[product(part(self.shape, first, end))] + part(self.shape, end))",
       RESHAPES },
+    { "ravel(Tensor(a) self)", .formula = "flatten(contiguous(self))", RESHAPES },
     { "unflatten.int(Tensor(a) self, int dim, SymInt[] sizes)",
       .formula = "view(self, replace(self.shape, dim, sizes))", RESHAPES },
     { "squeeze.dim(Tensor(a) self, int dim); squeeze.dims(Tensor(a) self, int[] dim); "
