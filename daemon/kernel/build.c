@@ -256,15 +256,18 @@ static void add_economies(struct command *command, const Pb__Context *context)
         add_variable(command, "LC_MESSAGES", "C");
 }
 
-static void add_environment(struct command *command, const Pb__Context *context)
+static void add_environment(struct command *command, const struct build *build)
 {
+    const Pb__Context *context = build->context;
     for (size_t i = 0; context && i < context->n_environment; i++) {
         const char *assignment = context->environment[i];
         if (!STARTS_WITH_ONE_OF(assignment, "PATH=", "PWD=", "TMPDIR=", "CCACHE_DISABLE="))
             g_ptr_array_add(command->environment, g_strdup(assignment));
     }
     add_variable(command, "PATH", context_search_path(context));
-    add_variable(command, "PWD", context_directory(context));
+    add_variable(command, "PWD",
+                 flags_summarize(build->spec).hides_directory ? ANONYMOUS_DIRECTORY
+                                                              : context_directory(context));
     add_variable(command, "TMPDIR", command->directory);
 
     /* Where cc is ccache, a hit of its own would hide the files that the compiler looks for. */
@@ -294,7 +297,7 @@ static bool command_prepare(struct command *command, const struct build *build, 
     add_words(command, build->extra_flags);
     add_words(command, WORDS("-o", command->output));
     g_ptr_array_add(command->arguments, NULL);
-    add_environment(command, build->context);
+    add_environment(command, build);
     return true;
 }
 

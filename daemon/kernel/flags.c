@@ -54,6 +54,7 @@ struct flag_summary flags_summarize(const Pb__KernelSpec *spec)
         const char *flag = spec->flags[i];
         enum flag_class class = class_of(flag);
         summary.links &= !IS_ONE_OF(flag, "-c", "-S", "-E");
+        summary.hides_directory |= strcmp(flag, FLAG_HIDING_DIRECTORY) == 0;
         summary.names_output |= STARTS_WITH_ONE_OF(flag, "-o", "--output");
         summary.warns |= class == FLAG_COMPILING && g_str_has_prefix(flag, "-W");
         summary.names_library |= g_str_has_prefix(flag, "-l") && strcmp(flag, "-lm") != 0;

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include "daemon/cache/context.h"
+#include "daemon/kernel/flags.h"
 #include "daemon/kernel/words.h"
 #include "shared/io.h"
 #include "shared/scope.h"
@@ -144,12 +145,19 @@ static void assume_any_option(struct watch *watch)
     witness_directory(watch->witness);
 }
 
+static bool records_directory(const struct watch *watch, const char *argument)
+{
+    return g_str_has_prefix(argument, "-g") && strcmp(argument, "-g0") != 0 &&
+           !(watch->arguments &&
+             g_strv_contains((const char *const *)watch->arguments, FLAG_HIDING_DIRECTORY));
+}
+
 static void note_argument(struct watch *watch, const char *argument)
 {
     if (g_str_has_suffix(argument, "=native") || strstr(argument, "=native+"))
         witness_processor(watch->witness);
-    else if (STARTS_WITH_ONE_OF(argument, "-g", "--coverage", "-fprofile-", "-fcoverage-mapping") &&
-             strcmp(argument, "-g0") != 0)
+    else if (STARTS_WITH_ONE_OF(argument, "--coverage", "-fprofile-", "-fcoverage-mapping") ||
+             records_directory(watch, argument))
         witness_directory(watch->witness);
     else if (*argument == '@')
         assume_any_option(watch);

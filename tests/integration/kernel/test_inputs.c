@@ -219,11 +219,15 @@ static void equal_jobs_in_two_directories_share_an_entry(void **state)
                       i < 2 ? "#define V 1\n" : "#define V 2\n");
     }
     compiled_kernel plain = { .path = "k.c" }, debug = { .path = "k.c", .flags = WORDS("-g") };
+    compiled_kernel mapped = { .path = "k.c",
+                               .flags = WORDS("-g", "-fdebug-prefix-map=/proc/self/cwd=.") };
     assert_return_code(chdir("a"), errno);
+    assert_miss(box, mapped, 1);
     assert_miss(box, plain, 1);
     assert_miss(box, debug, 1);
     assert_return_code(chdir("../b"), errno);
     assert_hit(box, plain, 1);
+    assert_hit(box, mapped, 1);
     assert_miss(box, debug, 1);
     assert_return_code(chdir("../c"), errno);
     assert_miss(box, plain, 2);
