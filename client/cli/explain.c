@@ -198,7 +198,8 @@ static bool explain_subject(struct cli *cli, const struct artifact *artifact, co
     if (json_array_size(json_object_get(result, "steps")) == 0 &&
         json_array_size(json_object_get(result, "without_code")) == 0)
         return error_set(err, ERR_NOT_FOUND,
-                         query.is_place ? "%s is in no kernel; for a line of a helper, give the name of the kernel that it is inlined in"
+                         query.is_place ? "%s is in no kernel; for a line of a helper, give the "
+                                          "name of the kernel that it is inlined in"
                                         : "%s is no kernel, node, source line or annotation of "
                                           "this graph",
                          subject);

@@ -2,6 +2,7 @@
 #include "daemon/graph/canonical.h"
 #include "daemon/graph/compile.h"
 #include "daemon/graph_job/graph_job.h"
+#include "daemon/kernel/flags.h"
 #include "daemon/kernel/kernel.h"
 #include "proto/kernel.pb-c.h"
 #include "proto/message.h"
@@ -20,7 +21,7 @@ static char **build_flags(const struct target *target, enum build build)
     g_autoptr(GStrvBuilder) flags = g_strv_builder_new();
     if (build & BUILD_COMPILES) {
         g_strv_builder_addv(flags, (const char **)target->compile_flags);
-        g_strv_builder_add_many(flags, "-gdwarf-4", "-g1", NULL);
+        g_strv_builder_add_many(flags, "-gdwarf-4", "-g1", FLAG_HIDING_DIRECTORY, NULL);
     }
     if (build & BUILD_LINKS) {
         g_strv_builder_addv(flags, (const char **)target->link_flags);

@@ -83,6 +83,7 @@ static void test_labels_share_code_and_steering_does_not(void **state)
 
     sandbox_stop(box);
     sandbox_start(box, NULL);
+    assert_int_equal(chdir(box->directory), 0);
     assert_string_equal(member(submit(box, scopes), "source"), "cache");
     assert_int_equal(sandbox_status_number(box, "workers"), 0);
     assert_contains(sandbox_ctl(box, "explain", member(first, "metadata_hash"), "sub", NULL)->out,
