@@ -9,11 +9,12 @@ check-cases: all $(BUILD)/tests/cases/check_cases
 	    $(BUILD)/tests/cases/check_cases $(dir $(wildcard $(CASES)/*/graph.txt)),\
 	    @echo "no cases in $(CASES)")
 
-$(BUILD)/examples/run_graph: $(BUILD)/obj/examples/run_graph.o $(BUILD)/lib/libcompiled.a
+$(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(BUILD)/lib/libcompiled.a
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(call libraries,$(CLIENT_PACKAGES))
 
 $(BUILD)/tests/integration/graph/test_graph_jobs: | $(BUILD)/examples/run_graph
+$(BUILD)/tests/integration/graph/test_writes: | $(BUILD)/examples/build_graph
 
 BENCHMARKS += bench-run
 

@@ -29,7 +29,7 @@ static bool is_as_strided(const struct tensor *view)
 /* Such as alias, or a contiguous or a cast that had nothing to do. */
 static bool is_identity(const struct tensor *view)
 {
-    return !is_as_strided(view) &&
+    return view->source->aliases && !is_as_strided(view) &&
            type_same_layout(type_of_tensor(view), type_of_tensor(view->parent));
 }
 
@@ -284,14 +284,24 @@ static struct node *put_by_position(struct aliases *aliases, const GPtrArray *pa
     return EMIT(aliases, "aten.reshape.default", arg_node(flat), sizes_of(aliases, type));
 }
 
-/* Later views count on the old strides, and an op's result may have another element type. */
-static struct node *laid_out_as(struct aliases *aliases, struct node *old, struct node *value)
+/* Ops on an element type that is not generated go to the host, so nothing infers their types. */
+static struct node *typed_as(struct node *node, const struct type *type)
 {
+    if (node && !node->type && type->kind == TYPE_TENSOR && !dtype_is_generated(type->dtype))
+        node->type = type;
+    return node;
+}
+
+/* Later views count on the old strides, and an op's result may have another element type. */
+static struct node *laid_out_as(struct aliases *aliases, const struct tensor *tensor,
+                                struct node *value)
+{
+    struct node *old = tensor->value;
     if (node_calls(value, "aten.copy.default") && value->args[0].node == old)
         return value;
     struct node *copy = EMIT(aliases, "aten.copy.default", arg_node(old), arg_node(value));
     mark_scaffold(aliases, copy, SCAFFOLD_LAYOUT);
-    return copy;
+    return typed_as(copy, type_of_tensor(tensor));
 }
 
 static const struct size *end_in_memory(struct aliases *aliases, const struct tensor *input,
@@ -358,16 +368,17 @@ bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *v
         g_ptr_array_add(path, view);
     }
 
-    struct node *old = tensor_read(aliases, tensor);
-    value = old ? laid_out_as(aliases, old, value) : NULL;
+    value = tensor_read(aliases, tensor) ? laid_out_as(aliases, tensor, value) : NULL;
     if (value && !invertible)
         value = put_by_position(aliases, path, value);
-    for (size_t i = 0; value && invertible && i < path->len; i++)
-        value = invert(aliases, path->pdata[i], value);
+    for (size_t i = 0; value && invertible && i < path->len; i++) {
+        const struct tensor *view = path->pdata[i];
+        value = typed_as(invert(aliases, view, value), type_of_tensor(view->parent));
+    }
     if (!value)
         return false;
 
-    tensor_replace_root(root, laid_out_as(aliases, root->value, value));
+    tensor_replace_root(root, laid_out_as(aliases, root, value));
     root->last_write = aliases->at;
     for (struct tensor *other = root->next_overlap; other != root; other = other->next_overlap)
         tensor_replace_root(other, overlaid(aliases, other, root));

@@ -18,6 +18,7 @@ struct tensor {
     bool uncertain;        /* a view that only the host can make, and may be a copy instead */
     bool reshaped;         /* an op such as t_ has given it another shape, under another name */
 
+    bool resized;                  /* of a root: resize_ has moved its elements to another tensor */
     const struct node *last_write; /* of a root */
     struct tensor *next_overlap;   /* of an input: a ring of those that share memory */
     int64_t offset;                /* in elements, within that memory */

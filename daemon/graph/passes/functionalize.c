@@ -92,7 +92,7 @@ static void refresh_operand(struct node *operand, void *context)
     struct tensor *tensor = pass->tensors[operand->index];
     if (pass->failed)
         return;
-    if (tensor->reshaped)
+    if (tensor->reshaped || tensor->root->resized)
         pass->failed = !node_error(
             pass->aliases.at, pass->aliases.err,
             "an in-place op has changed the shape of %s; use that op's result", operand->name);
@@ -132,6 +132,14 @@ static bool may_be_host_view(const struct node *node, const struct tensor *base)
     return !dtype_is_generated(base->source->type->dtype) || node_calls(node, "aten.view.dtype");
 }
 
+/* Unlike reshape, contiguous and to. */
+static bool is_always_a_view(const struct node *node)
+{
+    const struct op *op = op_find(node->target);
+    return op &&
+           (op->def->write_back != WRITE_BACK_RESHAPE || node_calls(node, "aten.view.default"));
+}
+
 static void track(struct pass *pass, const struct node *node, struct node *value)
 {
     struct tensor *base = tensor_of(pass, node_arg(node, 0, NULL)), *parent = NULL;
@@ -141,7 +149,7 @@ static void track(struct pass *pass, const struct node *node, struct node *value
         parent = base;
 
     struct tensor *tensor = tensor_track(&pass->aliases, node, value, parent);
-    tensor->uncertain = base && parent == base && !node->aliases;
+    tensor->uncertain = base && parent == base && !node->aliases && !is_always_a_view(node);
     pass->tensors[node->index] = tensor;
     if (node->alias_of) {
         struct tensor *other = pass->tensors[node->alias_of->index];
@@ -203,6 +211,23 @@ static bool reshape_in_place(struct pass *pass, const struct node *node, const c
     return true;
 }
 
+/* The result is a new tensor, so nothing else may go on sharing the old one's memory. */
+static bool resize(struct pass *pass, const struct node *node, const char *pure,
+                   struct tensor *self)
+{
+    if (type_same_layout(node->type, self->source->type) && !node_arg(node, 2, "memory_format")) {
+        pass->tensors[node->index] = self;
+        return true;
+    }
+    if (self->parent || node_is_input(self->source))
+        return node_error(node, pass->aliases.err, "it resizes %s, which is an input or a view",
+                          self->source->name);
+    self->resized = true;
+    pass->tensors[node->index] =
+        tensor_track(&pass->aliases, node, call_as(pass, node, pure, node->arg_count), NULL);
+    return true;
+}
+
 /* The host gives a list of new tensors for the list that an op such as _foreach_add_ changes. */
 static bool write_each(struct pass *pass, const struct node *node, const char *pure)
 {
@@ -250,15 +275,17 @@ static bool rewrite_in_place(struct pass *pass, const struct node *node)
     bool known = g_str_has_prefix(node->target, "aten.") ||
                  g_str_has_prefix(node->target, "_c10d_functional.");
     if (!self || !known || g_str_has_prefix(node->target, "aten.set_.") ||
-        g_str_has_prefix(node->target, "aten.resize_"))
+        g_str_has_prefix(node->target, "aten.resize_as_."))
         return refuse_write(pass, node);
+    if (node_calls(node, "aten.resize_.default"))
+        return resize(pass, node, pure, self);
 
     if (!pure) {
         pass->tensors[node->index] = self;
         return true;
     }
     const struct op *op = op_find(pure);
-    if (op && op->view)
+    if (op && op->view && node->type)
         return reshape_in_place(pass, node, pure, self);
     return write_result(pass, node, self, call_as(pass, node, pure, node->arg_count));
 }

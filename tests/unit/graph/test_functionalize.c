@@ -81,6 +81,19 @@ static void a_functional_graph_stays_as_it_is(void **state)
     }
 }
 
+static void writes_to_types_that_only_the_host_knows_are_followed(void **state)
+{
+    // clang-format off
+    static const char text[] = GRAPH("cache: \"f8e4m3fn[2, 2]\", row: \"f8e4m3fn[2]\"",
+        ATEN("t: \"f8e4m3fn[2, 2]\"", "t.default(cache)")
+        ATEN("select: \"f8e4m3fn[2]\"", "select.int(t, 0, 1)")
+        ATEN("copy_: \"f8e4m3fn[2]\"", "copy_.default(select, row)")
+        LINE("return ()"));
+    // clang-format on
+    assert_string_equal(sandbox_annotations(*state, PREPARED(*state, text, .functionalize = true)),
+                        "t {}\nselect {}\ncopy {}\nselect_scatter {}\nt {}\ncopy_ {}\n");
+}
+
 static void writes_that_cannot_be_followed_are_refused(void **state)
 {
     static const char *const cases[][2] = {
@@ -109,6 +122,7 @@ int main(void)
         cmocka_unit_test(its_backward_shares_that_metadata),
         cmocka_unit_test(a_changed_input_is_written_back_last),
         cmocka_unit_test(a_functional_graph_stays_as_it_is),
+        cmocka_unit_test(writes_to_types_that_only_the_host_knows_are_followed),
         cmocka_unit_test(writes_that_cannot_be_followed_are_refused),
     };
     return cmocka_run_group_tests(tests, sandbox_setup, sandbox_teardown);

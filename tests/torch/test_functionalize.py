@@ -1,0 +1,228 @@
+"""Programs of views and writes give eager's outputs, changed inputs and aliasing."""
+
+import math
+import random
+import re
+import subprocess
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+# Name, sizes, strides and offset in one buffer.
+LAYOUTS = [
+    [("a", [4, 6], [6, 1], 0), ("b", [2, 3, 4], [12, 4, 1], 24)],
+    [("a", [4, 6], [1, 4], 0), ("b", [4, 3], [6, 2], 24)],
+    [("a", [4, 6], [6, 1], 0), ("b", [4, 6], [6, 1], 0)],
+    [("a", [4, 4], [4, 1], 3), ("b", [3, 4], [1, 5], 0)],
+]
+
+
+def make_inputs(layout):
+    memory = torch.arange(48.0)
+    inputs = {name: memory.as_strided(*place) for name, *place in layout}
+    if not overlap(layout):
+        inputs["b"] = memory.clone().as_strided(*layout[1][1:])
+    return inputs
+
+
+def overlap(layout):
+    return layout[1][3] < 24
+
+
+def view_call(rng, x):
+    dim = rng.randrange(x.ndim)
+    size = x.shape[dim]
+    start = rng.randrange(size)
+    return rng.choice(
+        [
+            ("slice.Tensor", dim, start - size, None, rng.choice([1, 1, 2])),
+            ("select.int", dim - x.ndim, start),
+            ("narrow.default", dim, start, size - start),
+            ("permute.default", rng.sample(range(-x.ndim, 0), x.ndim)),
+            ("transpose.int", dim, 0),
+            ("movedim.int", dim, 0),
+            ("t.default",),
+            ("view.default", [-1]),
+            ("reshape.default", [2, -1]),
+            ("flatten.using_ints",),
+            ("unsqueeze.default", dim),
+            ("squeeze.default",),
+            ("expand.default", [rng.choice([1, 2]), *x.shape]),
+            ("diagonal.default", rng.choice([-1, 0, 1])),
+            ("unfold.default", dim, 2, 2),
+            ("as_strided.default", [2], [2]),
+            ("contiguous.default",),
+            ("to.dtype", rng.choice([torch.float32, torch.float64])),
+            ("detach.default",),
+            ("split.Tensor", 2, dim),
+            ("chunk.default", 2, dim),
+            ("unbind.int", dim),
+        ]
+    )
+
+
+class Program:
+    """Runs each call eagerly as it writes it down."""
+
+    def __init__(self, seed, layout):
+        self.rng = random.Random(seed)
+        self.values = make_inputs(layout)
+        self.lines = []
+        parameters = [f'{name}: "f32{sizes}{strides}"' for name, sizes, strides, _ in layout]
+        if overlap(layout):
+            self.lines.append(f"assume_alias(b, a, {layout[1][3] - layout[0][3]})")
+        self.strided_inputs = layout != LAYOUTS[0]
+        for _ in range(14):
+            self.step()
+        self.outputs = ["a", "b", *self.rng.sample(self.tensors(), 3)]
+        self.lines.append(f"return ({', '.join(self.outputs)})")
+        body = "".join(f"    {line}\n" for line in self.lines)
+        self.text = f"def forward(self, {', '.join(parameters)}):\n{body}"
+
+    def tensors(self):
+        return [name for name, value in self.values.items() if torch.is_tensor(value)]
+
+    def assign(self, expression):
+        name = f"v{len(self.lines)}"
+        self.values[name] = eval(expression, {"torch": torch}, self.values)
+        self.lines.append(f"{name} = {expression}")
+        if isinstance(self.values[name], list):
+            return self.assign(f"{name}[{self.rng.randrange(len(self.values[name]))}]")
+        return name
+
+    def call(self, target, *arguments):
+        return self.assign(f"torch.ops.aten.{target}({', '.join(map(str, arguments))})")
+
+    def step(self):
+        rng = self.rng
+        name = rng.choice(self.tensors()[-4:] if rng.random() < 0.6 else self.tensors())
+        x = self.values[name]
+        kind = rng.random()
+        if kind < 0.5 and x.ndim and x.numel():
+            target, *arguments = view_call(rng, x)
+            if target != "as_strided.default" or not self.strided_inputs:
+                try:
+                    self.call(target, name, *arguments)
+                except (RuntimeError, IndexError):
+                    pass
+        elif kind < 0.6:
+            self.call("add.Tensor", name, 100)
+        elif all(stride or size == 1 for size, stride in zip(x.shape, x.stride(), strict=True)):
+            self.write(name, x)
+
+    def write(self, name, x):
+        rng = self.rng
+        sources = [
+            other
+            for other in self.tensors()
+            if self.values[other].shape == x.shape and storage(self.values[other]) != storage(x)
+        ]
+        source = rng.choice(sources) if sources else self.call("flip.default", name, [0][: x.ndim])
+        calls = [
+            ("copy_.default", source),
+            ("sub_.Tensor", source),
+            ("add_.Tensor", 7),
+            ("neg_.default",),
+            ("fill_.Scalar", -len(self.lines)),
+            ("clamp_.default", 3, 20),
+            ("gt_.Scalar", 10),
+            ("zero_.default",),
+        ]
+        target, *arguments = rng.choice(calls)
+        self.call(target, name, *arguments)
+
+
+def storage(tensor):
+    return tensor.untyped_storage().data_ptr()
+
+
+def aliasing(tensors):
+    places = [storage(tensor) for tensor in tensors]
+    return [places.index(place) for place in places]
+
+
+@pytest.fixture
+def compilectl(build_dir):
+    def run(*arguments, text):
+        command = [build_dir / "bin/compilectl", *arguments]
+        done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, f"{done.stderr}\n{text}"
+        return done.stdout
+
+    return run
+
+
+def run_eagerly(printed, *inputs):
+    names = {"torch": torch, "inf": math.inf, "device": torch.device}
+    names["assume_alias"] = lambda *_: None
+    exec(printed, names)
+    return names["GraphModule"]().forward(*inputs)
+
+
+def assert_functional(printed):
+    writes = re.findall(r"aten\.(\w*[a-z]_)\.\w+\((\w+)", printed)
+    assert all(op == "copy_" for op, _ in writes), printed
+    assert len(writes) == len(set(writes)), printed
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=["plain", "strided", "twice", "overlapping"])
+def test_the_functional_graph_equals_the_program(compilectl, layout, sweep):
+    for seed in range(100 * sweep):
+        program = Program(seed, layout)
+        printed = compilectl("graph", "-", "--functionalize", text=program.text)
+        assert_functional(printed)
+        inputs = make_inputs(layout)
+        actual = [*run_eagerly(printed, *inputs.values()), *inputs.values()]
+        expected = [program.values[name] for name in [*program.outputs, *inputs]]
+        message = f"{program.text}\n{printed}"
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0, msg=message)
+        assert aliasing(actual) == aliasing(expected), message
+
+
+def test_compiled_programs_give_the_same(compilectl, tmp_path, sweep):
+    inputs, outputs = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
+    save_file({name: x.clone() for name, x in make_inputs(LAYOUTS[0]).items()}, inputs)
+    for seed in range(15 * sweep):
+        program = Program(seed, LAYOUTS[0])
+        compilectl("run", "-", "--inputs", inputs, "--outputs", outputs, text=program.text)
+        expected = {str(i): program.values[name] for i, name in enumerate(program.outputs)}
+        torch.testing.assert_close(load_file(outputs), expected, msg=program.text)
+
+
+class Busy(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
+        self.register_buffer("steps", torch.zeros(2, dtype=torch.int32))
+
+    def forward(self, x, other):
+        y = self.layers(x).detach()
+        y[:, 1].mul_(2)
+        y[1:] += 1
+        y[y > 3] = -math.inf
+        y.chunk(2, 1)[1].pow_(2)
+        y.view(torch.int32)[0].bitwise_xor_(1)
+        y.t_()
+        self.steps += 1
+        self.steps <<= 1
+        torch._foreach_add_([other[0], other[1]], 2.0)
+        torch.add(other[0], 1, out=other[2])
+        with torch.no_grad():
+            other.cumsum_(0)
+        first = (other + 1).resize_(2, 2).mul_(3)
+        return first, y, y.reshape(-1).to(torch.float64)
+
+
+def test_what_export_prints(compilectl):
+    """With a dynamic size, buffers that change, and a nested graph."""
+    inputs = (torch.randn(6, 4), torch.randn(3, 2))
+    shapes = ({0: torch.export.Dim.AUTO}, None)
+    exported = torch.export.export(Busy(), inputs, dynamic_shapes=shapes)
+    printed = compilectl("graph", "-", "--functionalize", text=str(exported))
+    assert_functional(printed)
+
+    state = [*exported.state_dict.values(), *inputs]
+    ours, theirs = ([x.detach().clone() for x in state] for _ in range(2))
+    actual = run_eagerly(printed, *ours)
+    torch.testing.assert_close((actual, ours), (exported.graph_module(*theirs), theirs))
