@@ -1,0 +1,26 @@
+# The code generator's tests on targets that need more than `make check` has, and its benchmarks.
+
+CODEGEN_TESTS := $(addprefix $(BUILD)/tests/unit/graph/codegen/,test_numerics test_random_kernels)
+
+.PHONY: check-neon check-clang-kernels bench-regions bench-compile
+
+check-neon: $(CODEGEN_TESTS)
+	@tools/packages emulate
+	@COMPILED_TEST_NEON=1 tests/run $(CODEGEN_TESTS)
+
+check-clang-kernels: $(CODEGEN_TESTS)
+	@tools/packages develop
+	@COMPILED_TEST_CC=clang tests/run $(CODEGEN_TESTS)
+
+$(BUILD)/tests/bench/regions_client.so: $(BUILD)/obj/tests/bench/regions_client.o \
+    $(BUILD)/lib/libcompiled.so
+	@mkdir -p $(@D)
+	$(LINK) -shared -o $@ $< -L$(BUILD)/lib -Wl,-rpath,$(abspath $(BUILD)/lib) -lcompiled
+
+BENCHMARKS += bench-regions bench-compile
+
+bench-regions: all $(BUILD)/tests/bench/regions_client.so
+	@$(BENCH_PYTHON) tests/bench/regions.py
+
+bench-compile: all
+	@$(BENCH_PYTHON) tests/bench/compile.py
