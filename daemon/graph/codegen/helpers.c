@@ -228,7 +228,10 @@ static void define_helper(struct library *library, const char *start, size_t len
     expand((struct expansion){ .library = library, .helper = &helper }, template->text,
            template->text + strlen(template->text), text);
     define_helpers_of(library, text->str);
-    g_string_append_printf(library->unit, strchr(text->str, '\n') ? "\n%s\n\n" : "%s\n", text->str);
+    bool long_one = strchr(text->str, '\n');
+    bool spaced = g_str_has_suffix(library->unit->str + MAX(library->unit->len, 2) - 2, "\n\n");
+    g_string_append_printf(library->unit, "%s%s\n%s", long_one && !spaced ? "\n" : "", text->str,
+                           long_one ? "\n" : "");
 }
 
 static void define_helpers_of(struct library *library, const char *code)

@@ -175,6 +175,8 @@ void prim_check(struct program *program, const struct size *condition, const cha
 
 void prim_require(struct program *program, struct prim *condition, const char *message)
 {
+    if (condition->kind == PRIM_CONSTANT && condition->integer)
+        return;
     struct prim draft = draft_like(PRIM_REQUIRE, condition, &condition, 1);
     draft.message = arena_printf(program->graph->arena, "%s", message);
     program_append(program, &draft);

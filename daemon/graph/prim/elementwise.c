@@ -1,4 +1,5 @@
 /* Constants, scalar ops and casts, with the rewrites that keep every result as it is. */
+#include <float.h>
 #include <math.h>
 
 #include "daemon/graph/prim/intern.h"
@@ -224,8 +225,23 @@ static struct prim *expand_power(struct program *program, enum scalar_op op, str
     return binary(program, SCALAR_DIV, constant_like(program, base, 1), power);
 }
 
+static struct prim *compute_half_in_f32(struct program *program, enum scalar_op op,
+                                        struct prim *const *x)
+{
+    const struct scalar_def *def = scalar_def(op);
+    enum dtype half = x[def->arity - 1]->dtype;
+    if (!dtype_is_half(half))
+        return NULL;
+    struct prim *wide[3] = { x[0] };
+    for (size_t i = op == SCALAR_SELECT; i < def->arity; i++)
+        wide[i] = (def->jumps ? prim_cast : prim_soft_cast)(program, x[i], DTYPE_F32);
+    struct prim *result = prim_scalar(program, op, wide[0], wide[1], wide[2]);
+    return def->gives_bool ? result : prim_soft_cast(program, result, half);
+}
+
 static rewrite *const rewrites[] = {
-    use_logic_for_bool, drop_identity, decide_select, multiply_by_reciprocal, expand_power,
+    compute_half_in_f32, use_logic_for_bool,     drop_identity,
+    decide_select,       multiply_by_reciprocal, expand_power,
 };
 
 struct prim *prim_scalar(struct program *program, enum scalar_op op, struct prim *a, struct prim *b,
@@ -261,13 +277,38 @@ static struct prim *convert_constant(struct program *program, const struct prim 
     return prim_integer(program, dtype, prim_shape(constant), constant->integer);
 }
 
+/* To the nearest, and from halfway to even. */
+static double round_to(enum dtype dtype, double value)
+{
+    if (!dtype_is_half(dtype) || !isfinite(value))
+        return value;
+    int digits = dtype == DTYPE_F16 ? 11 : 8;
+    int lowest_exponent = dtype == DTYPE_F16 ? -13 : FLT_MIN_EXP;
+    int exponent;
+    frexp(value, &exponent);
+    double step = ldexp(1, MAX(exponent, lowest_exponent) - digits);
+    double nearest = rint(value / step) * step;
+    return fabs(nearest) < ldexp(1, 3 - lowest_exponent) ? nearest : copysign(INFINITY, value);
+}
+
+static struct prim *round_constant(struct program *program, struct prim *constant)
+{
+    if (!dtype_is_half(constant->dtype))
+        return constant;
+    return constant_like(program, constant, round_to(constant->dtype, constant->real));
+}
+
 struct prim *prim_cast(struct program *program, struct prim *value, enum dtype dtype)
 {
+    if (value->kind == PRIM_CONSTANT)
+        return round_constant(program,
+                              convert_constant(program, round_constant(program, value), dtype));
     bool rounds = dtype_is_half(value->dtype) || dtype_is_half(dtype);
-    if (value->dtype == dtype && (!rounds || prim_is_memory(value->layout.base)))
+    const struct prim *base = value->layout.base;
+    bool unrounded = prim_is_uniform(base) ||
+                     (base->kind == PRIM_SOFT_CAST && base->maker == program->origin->index);
+    if (value->dtype == dtype && !(rounds && unrounded))
         return program_reuse(program, value);
-    if (value->kind == PRIM_CONSTANT && !rounds)
-        return convert_constant(program, value, dtype);
     return convert(program, PRIM_CAST, value, dtype);
 }
 
@@ -285,6 +326,11 @@ struct prim *prim_soft_cast(struct program *program, struct prim *value, enum dt
         return prim_cast(program, value, dtype);
     if (value->kind == PRIM_CONSTANT)
         return convert_constant(program, value, dtype);
+
+    const struct prim *source = value->kind == PRIM_EXPAND ? value->operands[0] : value;
+    if (dtype == DTYPE_F32 && source->kind == PRIM_SOFT_CAST &&
+        source->maker == program->origin->index)
+        return prim_expand(program, source->operands[0], prim_shape(value));
     return convert(program, PRIM_SOFT_CAST, value, dtype);
 }
 

@@ -225,6 +225,15 @@ bool layout_has_strides(const struct prim *prim, const struct size *const *strid
     return true;
 }
 
+bool layout_is_contiguous(const struct prim *prim)
+{
+    const struct size *stride = size_constant(prim->layout.offset->pool, 1);
+    for (size_t d = prim->rank; d-- > 0; stride = size_mul(stride, prim->shape[d]))
+        if (prim->layout.strides[d] != stride && !size_is(prim->shape[d], 1))
+            return false;
+    return true;
+}
+
 size_t layout_innermost(const struct prim *prim)
 {
     size_t best = prim->rank;

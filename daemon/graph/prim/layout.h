@@ -24,5 +24,7 @@ void layout_assign(struct program *program, struct prim *prim);
 /* Whether the strides agree in every dimension where they matter. */
 bool layout_has_strides(const struct prim *prim, const struct size *const *strides);
 
+bool layout_is_contiguous(const struct prim *prim);
+
 /* The dimension that is contiguous in memory, or the nearest to it; the rank if there is none. */
 size_t layout_innermost(const struct prim *prim);

@@ -8,8 +8,9 @@
  * the same region if there is one; values that nothing needs are dropped later. Effects run in the
  * order in which they were made.
  *
- * Arithmetic on f16 and bf16 runs in f32 and is rounded only by prim_cast(), before an op that
- * jumps (comparisons, floor, ...) and in memory. Constants are used as given, so round one first
+ * Arithmetic on f16 and bf16 runs in f32, and is rounded where eager rounds: when the result of one
+ * node is used by another. Within a node it is rounded only by prim_cast(), by a view, and before
+ * an op that jumps (comparisons, floor, ...). Constants are used as given, so round one first
  * where eager does. Types with no arithmetic (float8, complex64) can only be moved.
  */
 #pragma once
@@ -122,6 +123,7 @@ struct prim {
     uint32_t id; /* dense, and above its operands' */
     uint32_t region;
     const struct origin *origins;
+    uint32_t maker; /* the latest node to have asked for it */
 
     enum dtype dtype;
     size_t rank;
@@ -226,7 +228,7 @@ struct prim *prim_scalar(struct program *program, enum scalar_op op, struct prim
 /* Rounds both what it takes and what it gives. */
 struct prim *prim_cast(struct program *program, struct prim *value, enum dtype dtype);
 
-/* The same, but between f32 and a half type it need not round. */
+/* The same, but a node that goes from f32 to a half type and back loses nothing. */
 struct prim *prim_soft_cast(struct program *program, struct prim *value, enum dtype dtype);
 
 /* To a type of the same size. */

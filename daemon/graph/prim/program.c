@@ -124,6 +124,7 @@ struct prim *program_append(struct program *program, const struct prim *draft)
     prim->id = program->prims->len;
     prim->region = program->origin->region;
     prim->origins = NULL;
+    prim->maker = program->origin->index;
     prim->shape = copy_pointers(arena, draft->shape, draft->rank);
     prim->operands = copy_pointers(arena, draft->operands, draft->operand_count);
     add_origin(program, prim, program->origin->index);
@@ -159,6 +160,7 @@ struct prim *program_intern(struct program *program, const struct prim *draft)
         g_hash_table_add(program->interned, prim);
         return prim;
     }
+    prim->maker = program->origin->index;
     if (!is_incidental(prim))
         return program_reuse(program, prim);
     if (prim->origins && prim->origins->node != program->origin->index)

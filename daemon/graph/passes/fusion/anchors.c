@@ -10,14 +10,16 @@ enum {
     MAX_INLINE_PIECES = 4, /* of a concatenation that is computed by selecting a piece... */
     MAX_INLINE_COST = 40,  /* ...which costs as much as all of them together */
     ROUNDING_COST = 4,
+    SHORT_ROW = 32,
 };
 
 /* How a prim is used, and what it takes to compute one element from anchors and inputs. */
 struct usage {
     uint32_t users;
-    double visits; /* how often each element would be computed, broadcasts aside */
-    bool broadcast;
-    bool claimed; /* its memory already serves a store, or belongs to the caller */
+    double visits;           /* how often each element would be computed, broadcasts aside */
+    double cost_limit;       /* up to which its broadcasts may compute it again */
+    const struct prim *copy; /* a reshape of it that is stored */
+    bool claimed;            /* its memory already serves a store, or belongs to the caller */
     size_t cost;
     size_t weight;
     size_t bytes;
@@ -30,12 +32,19 @@ struct analysis {
     struct usage *usage;
 };
 
+bool is_read(const struct fact *facts, const struct prim *prim)
+{
+    const struct fact *fact = &facts[prim->id];
+    if (fact->adopted)
+        return fact->adopted != prim->operands[0]->layout.base;
+    return prim_is_memory(prim) || prim->kind == PRIM_STRIDED ||
+           (fact->anchor && !prim_is_leaf(prim));
+}
+
 const struct prim *base_in_memory(const struct fact *facts, const struct prim *prim)
 {
     prim = prim->layout.base;
-    while (facts[prim->id].adopted)
-        prim = prim->operands[0]->layout.base;
-    return prim;
+    return facts[prim->id].adopted ? facts[prim->id].adopted : prim;
 }
 
 static void require_memory(struct analysis *analysis, const struct prim *value)
@@ -84,6 +93,39 @@ static void separate_regions(struct analysis *analysis, const struct prim *user,
         analysis->facts[operand->id].anchor = true;
 }
 
+static bool is_cast(const struct prim *prim)
+{
+    return prim->kind == PRIM_CAST || prim->kind == PRIM_SOFT_CAST;
+}
+
+/* Rather than one of these, it is its operand that is kept. */
+static bool is_transparent(const struct prim *prim)
+{
+    return prim_is_view(prim) || (is_cast(prim) && dtype_def(prim->dtype)->size >
+                                                       dtype_def(prim->operands[0]->dtype)->size);
+}
+
+/* A value that is broadcast along a row is computed once for the whole row. */
+static double cost_limit_under(const struct prim *expand)
+{
+    const struct prim *value = expand->operands[0];
+    double row = 1;
+    for (size_t d = 1; d <= expand->rank; d++) {
+        if (d <= value->rank && !size_is(value->shape[value->rank - d], 1))
+            break;
+        row *= size_estimate(expand->shape[expand->rank - d]);
+    }
+    return CHEAP_COST * fmax(row / SHORT_ROW, 1);
+}
+
+static bool has_unbacked_size(const struct prim *prim)
+{
+    for (size_t d = 0; d < prim->rank; d++)
+        if (prim->shape[d]->unbacked)
+            return true;
+    return false;
+}
+
 static void count_use(struct analysis *analysis, const struct prim *user, size_t i)
 {
     const struct prim *operand = user->operands[i];
@@ -101,11 +143,16 @@ static void count_use(struct analysis *analysis, const struct prim *user, size_t
     }
     separate_regions(analysis, user, operand);
 
-    bool transparent = prim_is_view(user) && !analysis->facts[user->id].anchor;
+    bool transparent = is_transparent(user) && !analysis->facts[user->id].anchor;
     bool samples = user->kind == PRIM_SLICE || (user->kind == PRIM_GATHER && i == 0);
     usage->visits += (transparent ? from->visits : 1) *
                      (samples ? fraction(analysis->program, user, operand) : 1);
-    usage->broadcast |= user->kind == PRIM_EXPAND || (transparent && from->broadcast);
+    if (transparent)
+        usage->cost_limit = fmin(usage->cost_limit, from->cost_limit);
+    if (user->kind == PRIM_EXPAND)
+        usage->cost_limit = fmin(usage->cost_limit, cost_limit_under(user));
+    if (user->kind == PRIM_RESHAPE && analysis->facts[user->id].anchor && !has_unbacked_size(user))
+        usage->copy = user;
 }
 
 static void count_uses(struct analysis *analysis)
@@ -163,29 +210,37 @@ static bool covers_base(const struct prim *value)
     return value->layout.base == value;
 }
 
-static void place_store(struct analysis *analysis, const struct prim *store)
+/* A value that is stored, or could be, with the elements of the store in the same places. */
+static const struct prim *twin_of(const struct analysis *analysis, const struct prim *store)
 {
     const struct prim *value = store->operands[0];
-    const struct prim *base = value->layout.base;
+    if (covers_base(value) && layout_has_strides(value, store->layout.strides))
+        return value->layout.base;
+    const struct prim *copy = analysis->usage[value->id].copy;
+    return copy && copy->region == store->region && layout_is_contiguous(store) ? copy : NULL;
+}
+
+static void place_store(struct analysis *analysis, const struct prim *store)
+{
+    const struct prim *twin = twin_of(analysis, store);
     struct fact *fact = &analysis->facts[store->id];
-    fact->adopted = base->kind != PRIM_INPUT && base->kind != PRIM_STORE && !prim_is_leaf(base) &&
-                    !analysis->usage[base->id].claimed && covers_base(value) &&
-                    layout_has_strides(value, store->layout.strides);
-    fact->anchor = !fact->adopted;
-    if (!fact->adopted)
+    fact->anchor = !twin || twin->kind == PRIM_INPUT || twin->kind == PRIM_STORE ||
+                   prim_is_leaf(twin) || analysis->usage[twin->id].claimed;
+    if (fact->anchor)
         return;
-    analysis->usage[base->id].claimed = true;
-    analysis->facts[base->id].anchor |= !prim_is_memory(base);
-    analysis->facts[base->id].stored |= fact->stored;
+    fact->adopted = twin;
+    analysis->usage[twin->id].claimed = true;
+    analysis->facts[twin->id].anchor |= !prim_is_memory(twin);
+    analysis->facts[twin->id].stored |= fact->stored;
 }
 
 static size_t own_cost(const struct prim *prim)
 {
     if (prim->kind == PRIM_SCALAR)
         return scalar_def(prim->op)->cost;
-    if (prim->kind == PRIM_CAST && dtype_is_half(prim->dtype))
+    if (is_cast(prim) && dtype_is_half(prim->dtype))
         return ROUNDING_COST;
-    return !prim_is_view(prim) && !prim_is_leaf(prim) && prim->kind != PRIM_SOFT_CAST;
+    return !is_transparent(prim) && !prim_is_leaf(prim);
 }
 
 static void measure(struct analysis *analysis, const struct prim *prim)
@@ -214,10 +269,10 @@ static bool is_worth_keeping(const struct prim *prim, const struct usage *usage)
     bool shared = usage->visits > 1.01;
     if (usage->weight > MAX_TREE)
         return true;
-    if (prim_is_view(prim) || prim_is_leaf(prim))
+    if (is_transparent(prim) || prim_is_leaf(prim))
         return false;
-    return ((shared || usage->broadcast) && usage->cost > CHEAP_COST) ||
-           (shared && usage->bytes > dtype_def(prim->dtype)->size);
+    return (double)usage->cost > usage->cost_limit ||
+           (shared && (usage->cost > CHEAP_COST || usage->bytes > dtype_def(prim->dtype)->size));
 }
 
 static bool has_filler(const struct prim *concat)
@@ -252,6 +307,8 @@ struct fact *find_anchors(const struct program *program)
     g_autofree struct usage *usage = g_new0(struct usage, count);
     struct analysis analysis = { program, (struct prim *const *)program->prims->pdata,
                                  ARENA_NEW(program->graph->arena, struct fact, count), usage };
+    for (size_t id = 0; id < count; id++)
+        usage[id].cost_limit = INFINITY;
     count_uses(&analysis);
     for (size_t id = 0; id < count; id++)
         if (analysis.prims[id]->kind == PRIM_WRITE_BACK)

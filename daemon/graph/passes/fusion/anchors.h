@@ -12,10 +12,10 @@ struct fact {
     bool live;
     bool anchor;
     bool piecewise; /* a concatenation whose operands are stored one by one */
-    bool adopted;   /* a store whose value already lies in memory as wanted */
     bool in_place;  /* a scatter into its base's memory, or the write-back that this makes idle */
     bool stored;    /* an anchor that something reads from memory */
-    const struct prim *memory; /* whose buffer holds it, if it is stored */
+    const struct prim *adopted; /* for a store: a value that lies in memory just as it would */
+    const struct prim *memory;  /* whose buffer holds it, if it is stored */
 };
 
 /* One for each prim, in the arena of the program's graph. */
@@ -23,11 +23,7 @@ struct fact *find_anchors(const struct program *program);
 
 /* Whether a kernel that uses the value reads it, rather than computes it. A constant is stored only
  * for the host. */
-static inline bool is_read(const struct fact *facts, const struct prim *prim)
-{
-    return (facts[prim->id].anchor && !prim_is_leaf(prim)) || prim->kind == PRIM_INPUT ||
-           prim->kind == PRIM_RESULT;
-}
+bool is_read(const struct fact *facts, const struct prim *prim);
 
 /* The input, host result or anchor in whose memory a value with a layout lies. */
 const struct prim *base_in_memory(const struct fact *facts, const struct prim *prim);

@@ -229,8 +229,6 @@ static struct expr *evaluate_scalar(struct builder *builder, const struct prim *
                 x[i] = x[earlier];
         if (!x[i])
             x[i] = evaluate(builder, prim->operands[i], point, guard);
-        if (def->jumps)
-            x[i] = expr_narrow(body, x[i], prim->operands[i]->dtype);
     }
     if (dtype_is_float(prim->dtype))
         return expr_scalar(body, prim->op, x[0], x[1], x[2]);
@@ -256,11 +254,8 @@ static struct expr *evaluate_unary(struct builder *builder, const struct prim *p
     struct expr *value = evaluate(builder, operand, point, guard);
     if (prim->kind == PRIM_BOUND)
         return evaluate_bound(builder, prim, value, guard);
-    if (prim->kind == PRIM_SOFT_CAST || prim->kind == PRIM_STORE)
-        return value;
-
     value = expr_narrow(body, value, operand->dtype);
-    if (prim->kind == PRIM_CAST)
+    if (prim->kind != PRIM_BITCAST)
         return cast(body, value, prim->dtype);
     if (element_type(prim->dtype) == element_type(operand->dtype))
         return value;
@@ -292,8 +287,6 @@ static struct expr *compute(struct builder *builder, const struct prim *prim,
 {
     if (prim_is_leaf(prim))
         return evaluate_leaf(builder, prim, point);
-    if (prim->kind == PRIM_STRIDED)
-        return read_value(builder, prim, point, guard);
     if (prim_is_view(prim))
         return evaluate_view(builder, prim, point, guard);
     if (prim->kind == PRIM_SCALAR)

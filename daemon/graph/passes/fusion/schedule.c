@@ -14,6 +14,7 @@ struct placement {
     struct step *writer; /* the last, if there are several */
     struct step *reader; /* the latest to be placed that reads most of it */
     size_t visit;
+    bool placed;
     const struct prim *first_store, *next_store; /* stores that follow their value at once */
 };
 
@@ -63,7 +64,7 @@ static void collect_reads(struct scheduler *scheduler, const struct prim *prim)
 {
     scheduler->weight++;
     if (is_read(scheduler->facts, prim)) {
-        add_read(scheduler, prim);
+        add_read(scheduler, base_in_memory(scheduler->facts, prim));
     } else if (!prim_is_leaf(prim)) {
         collect_operands(scheduler, prim, 0);
     }
@@ -333,8 +334,11 @@ static bool follows_its_value(const struct prim *prim)
 static void place_prim(struct scheduler *scheduler, const struct prim *prim)
 {
     struct placement *placement = &scheduler->placements[prim->id];
-    if (!scheduler->facts[prim->id].live)
+    if (!scheduler->facts[prim->id].live || placement->placed)
         return;
+    placement->placed = true;
+    if (scheduler->facts[prim->id].adopted)
+        place_prim(scheduler, scheduler->facts[prim->id].adopted);
     if (prim->kind == PRIM_RESULT)
         placement->writer = writer_of(scheduler, prim->operands[0]);
     else if (prim->kind == PRIM_REQUIRE)
