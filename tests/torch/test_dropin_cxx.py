@@ -5,13 +5,12 @@ import os
 import subprocess
 import sys
 
+import compiled
 import fresh_process
 import pytest
 import torch
 from harness import ctl, private_daemon
 from torch._inductor import async_compile, config, cpu_vec_isa, exc
-
-import compiled
 
 # Needs none of PyTorch's headers, so that Inductor's own build is quick.
 PLAIN_KERNEL = """

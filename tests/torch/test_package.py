@@ -5,10 +5,9 @@ import re
 import subprocess
 import sys
 
+import compiled
 import pytest
 from harness import ROOT, private_daemon
-
-import compiled
 
 
 def python(code, **variables):

@@ -61,13 +61,6 @@ def wait(job: _native.Job, timeout: float | None = None) -> _native.Job:
     return job
 
 
-def is_finished(job: _native.Job) -> bool:
-    try:
-        return _native.wait(job, 0)
-    except Error:
-        return True
-
-
 def verdict(job: _native.Job, error: Error) -> str | None:
     """Why the job itself failed, in full. None if the daemon did, so that another try may work."""
     if error.code not in (Code.INPUT, Code.LIMIT):

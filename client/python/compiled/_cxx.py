@@ -5,8 +5,11 @@ Where the daemon cannot do one, each function returns None or False, and Inducto
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import hashlib
 import os
+import shutil
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -39,11 +42,28 @@ _ARGUMENTS = {
 }
 
 
+@functools.cache
+def _adjusted(command: _torch.Command) -> _torch.Command:
+    """Generates the same code, sooner."""
+    # Inductor discards warnings, and ATen's headers draw many, which would rule out a batch.
+    flags = [*command, "-w"]
+
+    # Line tables would otherwise tie each build to the working directory.
+    if any(flag.startswith("-g") for flag in flags):
+        flags.append("-fdebug-prefix-map=/proc/self/cwd=.")
+
+    # The default linker takes 0.3 s over libtorch's symbols, and gold a third of that.
+    compiler = shutil.which(command[0])
+    has_gold = compiler and Path(compiler).with_name("ld.gold").exists()
+    if has_gold and not any(flag.startswith(("-fuse-ld", "-flto", "-Wl,")) for flag in flags):
+        flags.append("-fuse-ld=gold")
+    return tuple(flags)
+
+
 def _submit(label: str, source: str, command: _torch.Command, entry: str | None) -> _native.Job:
     # Named by content, so that Inductor's cache directory stays out of the key.
     name = hashlib.sha256(source.encode()).hexdigest()[:16] + ".cpp"
-    # Inductor discards warnings, and ATen's headers draw many, which would rule out a batch.
-    compiler, *flags = map(os.fsencode, (*command, "-w"))
+    compiler, *flags = map(os.fsencode, _adjusted(command))
     return _native.submit_cxx(_client.shared(), label, name, source, compiler, tuple(flags), entry)
 
 
@@ -73,8 +93,10 @@ def _describe(types: Sequence[str], source: str) -> _Kernel | None:
 class _HeadStart:
     """Builds kernels while Inductor is still generating the rest of the graph.
 
-    One batch runs at a time: more would be small, and would take the generator's CPU.
+    A batch costs as much to start as several kernels do to build, so small ones are held back.
     """
+
+    LEAST_BATCH = 8
 
     def __init__(self) -> None:
         self.reset()
@@ -87,8 +109,12 @@ class _HeadStart:
     def add(self, kernel: _Kernel, label: str) -> None:
         with self._lock:
             self._held[kernel] = label
-            if all(map(_client.is_finished, self._sent.values())):
+            if len(self._held) >= self.LEAST_BATCH:
                 self._send_held()
+
+    def flush(self) -> None:
+        with self._lock:
+            self._send_held()
 
     def claim(self, kernel: _Kernel) -> _native.Job:
         with self._lock:
@@ -107,12 +133,14 @@ os.register_at_fork(after_in_child=_head_start.reset)
 
 
 def expect_kernel(label: str, types: Sequence[str], source: str) -> None:
-    kernel = _describe(types, source)
-    try:
-        if kernel:
+    with contextlib.suppress(Error):  # `load_kernel` will meet it again
+        if kernel := _describe(types, source):
             _head_start.add(kernel, label)
-    except Error as error:
-        _client.warn_of_fallback(error)
+
+
+def expect_no_more() -> None:
+    with contextlib.suppress(Error):
+        _head_start.flush()
 
 
 def load_kernel(types: Sequence[str], source: str) -> _torch.PendingKernel | None:

@@ -26,6 +26,7 @@ def enable() -> bool:
     _torch.hook_inductor(
         reachable=_lazy("_client", "reachable"),
         expect_kernel=_lazy("_cxx", "expect_kernel"),
+        expect_no_more=_lazy("_cxx", "expect_no_more"),
         load_kernel=_lazy("_cxx", "load_kernel"),
         build=_lazy("_cxx", "build"),
         probe=_lazy("_cxx", "probe"),

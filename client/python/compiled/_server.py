@@ -49,7 +49,7 @@ def _identity() -> str:
 
 def command() -> str:
     """The same for all the processes of an environment, whatever their script and rank."""
-    roots = [Path(sys.modules[name].__path__[0]).parent for name in _PACKAGES]
+    roots = [os.path.dirname(sys.modules[name].__path__[0]) for name in _PACKAGES]
     search = dict.fromkeys(os.path.abspath(entry) for entry in (*sys.path[1:], *roots))
     variables = {
         **{name: value for name, value in os.environ.items() if name.startswith(_LOADER_PREFIXES)},

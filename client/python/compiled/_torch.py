@@ -43,6 +43,7 @@ def hook_inductor(
     *,
     reachable: Callable[[], bool],
     expect_kernel: Callable[[str, Sequence[str], str], None],
+    expect_no_more: Callable[[], None],
     load_kernel: Callable[[Sequence[str], str], PendingKernel | None],
     build: Callable[[Path, Command, Path], bool],
     probe: Callable[[str, Command], bool | None],
@@ -75,10 +76,15 @@ def hook_inductor(
             pools[os.getpid()] = make_pool(own)
         return pools[os.getpid()]
 
+    def generate(own: Callable[[], Any], *args: object, **kwargs: object) -> Any:
+        expect_no_more()
+        return own()
+
     bind = functools.partial
     hook("async_compile", "AsyncCompile.process_pool", process_pool)
     hook("async_compile", "AsyncCompile.cpp_pybinding", bind(_cpp_pybinding, load_kernel))
     hook("codegen.wrapper", "PythonWrapperCodegen.define_kernel", bind(_define, expect_kernel))
+    hook("codegen.wrapper", "PythonWrapperCodegen.generate", generate)
     hook("codecache", "_precompile_header", _precompile_header)
     hook("cpp_builder", "CppBuilder.build", bind(_build, build))
     hook("cpu_vec_isa", "VecISA.check_build", bind(_check_build, probe))
@@ -98,12 +104,15 @@ def _cpp_pybinding(
         return own()
     async_compile.kernel_code_log.info("CPP+Bindings Kernel:\n%s", source_code)
 
-    class Kernel(codecache.CodeCacheFuture):  # type: ignore[misc]
-        def result(self, timeout: float | None = None) -> Any:
-            kernel = pending(timeout) or own()
-            return kernel.result() if isinstance(kernel, codecache.CodeCacheFuture) else kernel
+    def finish(timeout: float | None = None) -> Any:
+        kernel = pending(timeout) or own()
+        return kernel.result() if isinstance(kernel, codecache.CodeCacheFuture) else kernel
 
-    return Kernel() if async_compile.get_compile_threads() > 1 else Kernel().result()
+    if async_compile.get_compile_threads() <= 1:
+        return finish()  # as Inductor then waits for nothing
+    future = codecache.CodeCacheFuture()
+    future.result = finish
+    return future
 
 
 def _define(
