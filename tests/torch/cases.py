@@ -192,8 +192,9 @@ class Trace:
 
     def exact_output(self, index):
         with torch.inference_mode():
-            results = tree_leaves(self.case.function(*twin_of(self.case.inputs, torch.float64)))
-        return results[index].double()
+            inputs = twin_of(self.case.inputs, torch.float64)
+            results = tree_leaves(self.case.function(*inputs))
+        return (results + inputs)[index].double()
 
     def check(self, outputs, gradients):
         if self.joint:
@@ -205,8 +206,9 @@ class Trace:
                 assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
                 if self.case.checks_strides:
                     assert layout(actual) == layout(expected), (actual.stride(), expected.stride())
-        for actual, expected in zip(self.inputs, self.after, strict=False):
-            torch.testing.assert_close(actual, expected, equal_nan=True)
+        for index, expected in enumerate(self.after):
+            exact = functools.partial(self.exact_output, len(outputs) + index)
+            self.check_values(self.inputs[index], expected, exact)
         if self.case.checks_strides:
             ours = aliasing(self.inputs[: len(self.after)] + outputs)
             assert ours == aliasing(self.after + self.expected), "the aliasing differs"

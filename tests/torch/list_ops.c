@@ -9,9 +9,9 @@ static json_t *describe(const struct op *op)
     json_t *parameters = op->any_arguments ? NULL : json_array();
     for (size_t i = 0; i < op->parameter_count; i++) {
         const struct op_parameter *parameter = &op->parameters[i];
-        json_array_append_new(parameters, json_pack("[s, b, b]", parameter->name,
-                                                    parameter->default_value != NULL,
-                                                    parameter->keyword_only));
+        json_array_append_new(parameters,
+                              json_pack("[s, b, b]", parameter->name,
+                                        parameter->default_value != NULL, parameter->keyword_only));
     }
     return json_pack("{s:s, s:s?, s:b, s:o?}", "target", op->target, "host", op->def->host, "twin",
                      op->twin, "parameters", parameters);

@@ -59,7 +59,9 @@ def case_of(op, args, kwargs):
 
     words = [*map(describe, args), *(f"{key}={describe(value)}" for key, value in kwargs.items())]
     unset = any(word in str(op) for word in UNSET_RESULTS)
-    return Case(f"{op}({', '.join(words)})", call, tensors, one_op=True, checks_values=not unset)
+    case = Case(f"{op}({', '.join(words)})", call, tensors, one_op=True, checks_values=not unset)
+    case.checks_strides = op != torch.ops.aten.view.dtype  # which is compiled as a copy
+    return case
 
 
 class Collector(TorchDispatchMode):
@@ -78,7 +80,7 @@ class Collector(TorchDispatchMode):
         with torch.inference_mode(False):
             case = case_of(op, args, kwargs) if wanted else None
         result = op(*args, **kwargs)
-        if case and all(map(is_supported, tree_leaves(result))):
+        if case and is_defined(case) and all(map(is_supported, tree_leaves(result))):
             self.cases[str(op)].setdefault(case.name, case)
         return result
 
@@ -127,20 +129,31 @@ def is_checked(target):
     return host in (None, "matrix products", "nonzero", "sorting")
 
 
+def is_defined(case):
+    """Whether eager's result is fixed by the arguments."""
+    negative_unsigned = case.name.startswith("aten.arange") and "-" in case.name
+    random_mask = case.name.startswith("aten.dropout") and case.name.endswith("True)")
+    return not (random_mask or negative_unsigned and "uint8" in case.name)
+
+
 def find_leaves(case):
     """Notes in the case which inputs autograd differentiates. False if there are none."""
 
     def differentiates(position):
         inputs = twin_of(case.inputs)
         try:
-            results = tree_leaves(case.function(*inputs[:position], inputs[position].requires_grad_(), *inputs[position + 1 :]))
+            inputs[position].requires_grad_()
+            results = tree_leaves(case.function(*inputs))
             roots = [x for x in results if getattr(x, "requires_grad", False)]
             torch.autograd.backward(roots, [torch.ones_like(root) for root in roots])
         except (RuntimeError, NotImplementedError):
             return False
         return inputs[position].grad is not None
 
-    if any(x.dtype in (torch.float16, torch.bfloat16) for x in case.inputs):
+    # Autograd gives as_strided_scatter's `self` the gradient of the places that were overwritten.
+    name = case.name.split(".")[1]
+    is_half = any(x.dtype in (torch.float16, torch.bfloat16) for x in case.inputs)
+    if is_half or name.endswith("_") or name == "as_strided_scatter":
         return False
     case.leaves = tuple(filter(differentiates, range(len(case.inputs))))
     return bool(case.leaves)

@@ -24,7 +24,9 @@ def overload(target):
 def core_targets():
     for schema in torch._C._jit_get_all_schemas():
         if schema.name.startswith("aten::"):
-            target = f"aten.{schema.name.removeprefix('aten::')}.{schema.overload_name or 'default'}"
+            target = (
+                f"aten.{schema.name.removeprefix('aten::')}.{schema.overload_name or 'default'}"
+            )
             if torch.Tag.core in overload(target).tags:
                 yield target
 

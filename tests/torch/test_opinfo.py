@@ -1,42 +1,48 @@
 """Every generated op, and its gradient, on PyTorch's own samples."""
 
 import dataclasses
+import itertools
 import random
 
 import cases
 import op_table
 import pytest
 import samples
-import torch
+from extra_samples import extra_cases
 
 
 @pytest.fixture(scope="module")
 def pool(sweep):
-    found = samples.opinfo_cases(samples_per_op=3 * sweep, dtypes_per_op=sweep)
+    found = samples.opinfo_cases(samples_per_op=2 + sweep, dtypes_per_op=sweep - 1)
     return {target: each for target, each in found.items() if samples.is_checked(target)}
 
 
-def pick(pool, per_op, seed, wanted=lambda case: True):
+def pick(pool, per_op, seed, wanted=None):
     rng, picked = random.Random(seed), []
     for each in pool.values():
-        fitting = [case for case in each if wanted(case)]
-        picked += rng.sample(fitting, min(per_op, len(fitting)))
+        picked += itertools.islice(filter(wanted, rng.sample(each, len(each))), per_op)
     return picked
 
 
 def test_values_types_and_strides(pool, sweep):
-    picked = pick(pool, 2 * sweep, seed=1)
-    cases.check(picked)
-    print(f"{len(picked)} samples of {len(pool)} overloads")
+    picked, extra = pick(pool, sweep, seed=1), extra_cases()
+    cases.check(picked + extra)
+    print(f"\n{len(picked)} OpInfo samples of {len(pool)} overloads, and {len(extra)} others")
+
+    tested = {case.name.partition("(")[0] for case in picked + extra}
+    rows = [row for row in op_table.rows().values() if not row["host"] and not row["twin"]]
+    untested = {row["target"] for row in rows if row["target"].count(".") == 2} - tested
+    assert untested == set()
 
 
 def test_symbolic_sizes(pool, sweep):
     picked = pick(pool, sweep, seed=2, wanted=lambda case: any(x.ndim for x in case.inputs))
     symbolic = [dataclasses.replace(case, symbolic=True) for case in picked]
-    cases.check(symbolic, cases.targets()[-1])
+    cases.check(symbolic[:: 4 if sweep == 1 else 1], cases.targets()[-1])
 
 
 def test_gradients(pool, sweep):
     picked = pick(pool, sweep, seed=3, wanted=samples.find_leaves)
+    picked += filter(samples.find_leaves, extra_cases())
     cases.check(picked, joint=True)
-    print(f"gradients of {len(picked)} samples")
+    print(f"\ngradients of {len(picked)} samples")

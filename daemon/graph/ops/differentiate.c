@@ -122,6 +122,8 @@ static struct value *remember(struct joint *joint, const struct op_call *call,
 {
     bool varying = !joint->meta.backward && is_differentiated(joint, call);
     struct value *result = attach(joint, value, node, varying);
+    for (size_t i = 1; call->op && call->op->def->saves_statistics && i < result->count; i++)
+        fact_of(joint, result->items[i]->node)->varies = false;
     if (varies(joint, result)) {
         struct tape_entry entry = { joint->lw.node, *call, result };
         g_array_append_val(joint->tape, entry);
@@ -261,24 +263,38 @@ static void pass_back(struct joint *joint, struct value *value, struct value *gr
     accumulate(joint, value, convert(lw, gradient, value->prim->dtype));
 }
 
-/* Null if none has arrived. Items of a tuple that none has reached get zeros. */
-static struct value *gradient_of(struct joint *joint, struct value *result)
+static struct value *gradient_of(struct joint *joint, const struct value *value)
+{
+    return value->node ? fact_of(joint, value->node)->gradient : NULL;
+}
+
+static bool is_reached(struct joint *joint, const struct value *result)
+{
+    for (size_t i = 0; result->kind == VALUE_LIST && i < result->count; i++) {
+        if (gradient_of(joint, result->items[i]))
+            return true;
+    }
+    return gradient_of(joint, result) != NULL;
+}
+
+static void add_gradients(struct joint *joint, struct scope *scope, const struct value *result)
 {
     struct lowering *lw = &joint->lw;
-    if (result->kind != VALUE_LIST)
-        return result->node ? fact_of(joint, result->node)->gradient : NULL;
-
-    struct value *gradients = value_list(lw, result->count);
-    bool arrived = false;
-    for (size_t i = 0; i < result->count; i++)
-        arrived |= (gradients->items[i] = gradient_of(joint, result->items[i])) != NULL;
-    for (size_t i = 0; arrived && i < result->count; i++) {
-        if (!gradients->items[i])
-            gradients->items[i] = is_floating(result->items[i])
-                                      ? CALL(lw, "zeros_like", result->items[i])
-                                      : value_none(lw);
+    if (result->kind != VALUE_LIST) {
+        scope_add(scope, "grad", gradient_of(joint, result));
+        return;
     }
-    return arrived ? gradients : NULL;
+    struct value *gradients = value_list(lw, result->count);
+    struct value *reached = value_list(lw, result->count);
+    for (size_t i = 0; i < result->count; i++) {
+        struct value *item = result->items[i], *gradient = gradient_of(joint, item);
+        reached->items[i] = value_bool(lw, gradient != NULL);
+        if (!gradient)
+            gradient = is_floating(item) ? CALL(lw, "zeros_like", item) : value_none(lw);
+        gradients->items[i] = gradient;
+    }
+    scope_add(scope, "grad", gradients);
+    scope_add(scope, "reached", reached);
 }
 
 static void differentiate_entry(struct lowering *lw)
@@ -288,14 +304,13 @@ static void differentiate_entry(struct lowering *lw)
     joint->meta = joint->entry->result->node->meta;
     joint->meta.backward = true;
     joint->meta.regenerated = false;
-    struct value *gradient = gradient_of(joint, joint->entry->result);
-    if (!gradient)
+    if (!is_reached(joint, joint->entry->result))
         return;
     if (!call->op || !call->op->gradient)
         fail(lw, "no gradient is known for this op");
 
     struct scope *scope = scope_new(lw, call->op->gradient, call);
-    scope_add(scope, "grad", gradient);
+    add_gradients(joint, scope, joint->entry->result);
     scope_add(scope, "result", joint->entry->result);
     scope_run(scope);
     for (size_t i = 0; i < call->op->parameter_count; i++) {

@@ -7,7 +7,7 @@
 
 enum {
     MAX_STATEMENTS = 24,
-    MAX_ADDED_NAMES = 2,
+    MAX_ADDED_NAMES = 3,
 };
 
 struct statement {

@@ -75,9 +75,11 @@ struct op_def {
 
     /*
      * Assigns the gradient of each differentiable argument NAME to d_NAME, given `grad` and
-     * `result`. Without one, a formula is differentiated through the ops that it calls.
+     * `result`; of several results, `reached` tells those whose gradient is not just zeros. Without
+     * one, a formula is differentiated through the ops that it calls.
      */
     const char *gradient;
+    bool saves_statistics; /* its results after the first are not differentiated */
 
     enum write_back write_back;
     const char *scatter; /* a target */

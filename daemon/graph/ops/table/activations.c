@@ -84,7 +84,8 @@ const struct op_def activation_ops[] = {
     { UNARY("log_sigmoid"), PROMOTE_REAL, .formula = "minimum(self, 0) - log1p(exp(-abs(self)))",
       .gradient = "d_self = grad * sigmoid(-self)" },
     { UNARY("log_sigmoid_forward"), .formula = "[log_sigmoid(self), exp(-abs(self))]",
-      .gradient = "d_self = log_sigmoid_backward(grad[0], self, result[1])" },
+      .gradient = "d_self = log_sigmoid_backward(grad[0], self, result[1])",
+      .saves_statistics = true },
     { "log_sigmoid_backward(Tensor grad_output, Tensor self, Tensor buffer)", .layout = LAYOUT_OWN,
       .formula = "grad_output * sigmoid(-self)" },
 

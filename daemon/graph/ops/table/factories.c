@@ -94,7 +94,7 @@ const struct op_def factory_ops[] = {
       FILLS(0) },
     { "ones(" SIZED "); new_ones(Tensor self, " SIZED ")", FILLS(1) },
     { "empty_like(" LIKE "); zeros_like(" LIKE "); "
-      "full_like(Tensor self, Scalar fill_value, *, " OPTIONS ", " FORMAT "); " UNARY("zero"),
+      "full_like(Tensor self, Scalar fill_value, *, " OPTIONS ", " FORMAT ")",
       .layout = LAYOUT_PRESERVED, FILLS(0) },
     { "ones_like(" LIKE ")", .layout = LAYOUT_PRESERVED, FILLS(1) },
     { "empty_strided(SymInt[] size, SymInt[] stride, *, " OPTIONS "); "
@@ -141,6 +141,7 @@ const struct op_def factory_ops[] = {
       .lower = lower_to_copy, .gradient = "d_a = grad" },
     { "copy(Tensor self, Tensor src, bool non_blocking=False)", .layout = LAYOUT_PRESERVED,
       .lower = lower_copy, .gradient = "d_self = zeros_like(self); d_src = grad" },
+    { UNARY("zero"), .layout = LAYOUT_PRESERVED, .formula = "fill(self, 0)" },
     { "fill.Scalar(Tensor self, Scalar value); fill.Tensor(Tensor self, Tensor value)",
       .layout = LAYOUT_PRESERVED, .lower = lower_copy,
       .gradient = "d_self = zeros_like(self); d_value = grad" },

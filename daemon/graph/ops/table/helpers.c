@@ -27,6 +27,12 @@ static struct value *lower_require_functionalized(struct lowering *lw, const str
     return value_none(lw);
 }
 
+static struct value *lower_tracing(struct lowering *lw, const struct op_call *call)
+{
+    (void)call;
+    return value_bool(lw, lw->tracer != NULL);
+}
+
 static struct value *lower_equals(struct lowering *lw, const struct op_call *call)
 {
     return value_bool(lw, values_equal(call->values[0], call->values[1]));
@@ -159,6 +165,8 @@ const struct op_def helper_ops[] = {
     { "helper::require_sizes(Tensor self, SymInt[] size, str name)", .lower = lower_same_sizes },
     { "helper::require_functionalized()", .lower = lower_require_functionalized },
     { "helper::leave_to_host(str reason)", .lower = lower_decline },
+    /* Whether the formula is being expanded into nodes, to be differentiated. */
+    { "helper::tracing()", .lower = lower_tracing },
 
     /* False, unlike ==, where only the run would tell. */
     { "helper::equals(Any a, Any b)", .lower = lower_equals },

@@ -92,9 +92,10 @@ const struct op_def lookup_ops[] = {
           "pooled = total if mode == 0 else total / unsqueeze(clamp(sizes, 1), 1) if mode == 1 "
           "else "
           "gather(constant_pad_nd(rows, [0, 0, 0, 1]), 0, first);"
+          "told = zeros_like(sizes) if mode == 0 else sizes;"
           "plain = mode == 0 and padding_idx < 0 and weight.dtype != float64;"
-          "[soften(pooled, weight.dtype), slice(bag_of, 0, 0, 0) if plain else bag_of, sizes, "
+          "[soften(pooled, weight.dtype), slice(bag_of, 0, 0, 0) if plain else bag_of, told, "
           "cast(index(constant_pad_nd(indices, [0, 1]), [first]), offsets.dtype) if mode == 2 else "
-          "sizes]" },
+          "told]" },
     { 0 },
 };

@@ -8,7 +8,7 @@
 #define NLL_TERMS                                                                 \
     "dim = 1 if self.ndim > 1 else 0; slim = replace(self.shape, dim, [1]);"      \
     "labels = reshape(cast(target, int64), slim); used = labels != ignore_index;" \
-    "safe = where(used, labels, 0); gain = weight and pick(widen(weight), [safe]);"
+    "safe = where(used, labels, 0); gain = weight and index(widen(weight), [safe]);"
 #define NLL_GRADIENT(backward) \
     "d_self = " backward "(grad[0], self, target, weight, reduction, ignore_index, result[1])"
 #define NLL_FORWARD                                                                          \
@@ -31,9 +31,9 @@ const struct op_def loss_ops[] = {
                  "dtype)" },
 
     { "nll_loss_forward(" NLL_ARGUMENTS ")", .formula = NLL_FORWARD,
-      .gradient = NLL_GRADIENT("nll_loss_backward") },
+      .gradient = NLL_GRADIENT("nll_loss_backward"), .saves_statistics = true },
     { "nll_loss2d_forward(" NLL_ARGUMENTS ")", .formula = NLL_FORWARD,
-      .gradient = NLL_GRADIENT("nll_loss2d_backward") },
+      .gradient = NLL_GRADIENT("nll_loss2d_backward"), .saves_statistics = true },
     { "nll_loss(" NLL_DEFAULTS "); nll_loss2d(" NLL_DEFAULTS "); nll_loss_nd(" NLL_DEFAULTS ")",
       .formula = "nll_loss_forward(self, target, weight, reduction, ignore_index)[0]" },
     { "nll_loss_backward(Tensor grad_output, " NLL_ARGUMENTS ", Tensor total_weight); "
@@ -51,7 +51,7 @@ const struct op_def loss_ops[] = {
           "hard = nll_loss_forward(logs, target, weight, reduction, ignore_index);"
           "spread = where(target != ignore_index, -sum(weighted, dim), 0) / classes;"
           "smooth = spread if reduction == 0 else sum(spread) if reduction == 2 else "
-          "sum(spread) / detach(hard[1]);"
+          "sum(spread) / hard[1];"
           "reduce_loss(-sum(weighted * soft, dim), reduction, self.dtype) if target.is_float "
           "else hard[0] if equals(label_smoothing, 0) else "
           "hard[0] * (1 - label_smoothing) + smooth * label_smoothing" },

@@ -53,6 +53,13 @@ const struct op_def norm_ops[] = {
     /* Back through (x - mean) * rstd, given its result and the gradient of that. */
     { "helper::standardise_backward(Tensor g, Tensor unit, Tensor rstd, int[] dims)",
       .formula = "rstd * (g - mean(g, dims, True) - unit * mean(g * unit, dims, True))" },
+    /* The saved mean and rstd. For a second derivative they depend on x again. */
+    { "helper::statistics(Tensor x, int[] dims, Tensor saved_mean, Tensor saved_rstd)",
+      .formula =
+          "m = unreduce(widen(saved_mean), x, dims); r = unreduce(widen(saved_rstd), x, dims);"
+          "now = moments(x, dims);"
+          "[detach(m) + (now[0] - detach(now[0])), "
+          "rsqrt(detach(r) ** -2 + (now[1] - detach(now[1])))] if tracing() else [m, r]" },
 
     { "native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, "
       "float eps)",
@@ -62,6 +69,7 @@ const struct op_def norm_ops[] = {
                           "kept = given(weight, given(bias, input));"
                           "[soften(affine((x - m[0]) * rstd, weight, bias), input.dtype), "
                           "soften(m[0], kept.dtype), soften(rstd, kept.dtype)]",
+      .saves_statistics = true,
       .gradient = "all = native_layer_norm_backward(grad[0], input, normalized_shape, result[1], "
                   "result[2], weight, bias, [True, weight != None, bias != None]);"
                   "d_input = all[0]; d_weight = all[1]; d_bias = all[2]" },
@@ -70,8 +78,8 @@ const struct op_def norm_ops[] = {
       .formula = "native_layer_norm(input, normalized_shape, weight, bias, eps)[0]" },
     { "native_layer_norm_backward(Tensor grad_out, Tensor input, SymInt[] normalized_shape, "
       "Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, bool[3] output_mask)",
-      .formula = TRAILING "g = widen(grad_out); r = unreduce(widen(rstd), x, dims);"
-                          "unit = (x - unreduce(widen(mean), x, dims)) * r;"
+      .formula = TRAILING "g = widen(grad_out); saved = statistics(x, dims, mean, rstd);"
+                          "r = saved[1]; unit = (x - saved[0]) * r;"
                           "[soften(standardise_backward(affine(g, weight, None), unit, r, dims), "
                           "input.dtype) if output_mask[0] else None, "
                           "soften(sum_to(g * unit, normalized_shape), weight.dtype) "
@@ -108,7 +116,12 @@ const struct op_def norm_ops[] = {
                          "soften(view(rstd, [N, group]), kept.dtype)]",
       .gradient = "all = native_group_norm_backward(grad[0], input, result[1], result[2], weight, "
                   "N, C, HxW, group, [True, weight != None, bias != None]);"
-                  "d_input = all[0]; d_weight = all[1]; d_bias = all[2]" },
+                  "x = reshape(input, [N, group, -1]); m = unsqueeze(result[1], 2);"
+                  "r = unsqueeze(result[2], 2);"
+                  "extra = unsqueeze(grad[1], 2) - unsqueeze(grad[2], 2) * r ** 3 * (x - m);"
+                  "d_input = all[0] + reshape(extra / x.shape[2], input.shape) "
+                  "if reached[1] or reached[2] else all[0];"
+                  "d_weight = all[1]; d_bias = all[2]" },
     { "group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, "
       "float eps=1e-05, bool cudnn_enabled=True)",
       .layout = LAYOUT_OWN,
@@ -146,7 +159,7 @@ const struct op_def norm_ops[] = {
       "momentum)] "
       "if training else [running_mean, running_var];"
       "[soften(y, input.dtype)] + saved + (updated if running_mean and training != None else [])",
-      .gradient = BATCH_GRADIENT },
+      .gradient = BATCH_GRADIENT, .saves_statistics = true },
     { "helper::blend(Tensor running, Tensor latest, float momentum)",
       .formula = "soften(momentum * view(latest, [-1]) + (1 - momentum) * widen(running), "
                  "running.dtype)" },
@@ -164,16 +177,17 @@ const struct op_def norm_ops[] = {
     { "batch_norm(" BATCH_ARGUMENTS "Tensor? running_mean, Tensor? running_var, bool training, "
       "float momentum, float eps, bool cudnn_enabled)",
       .layout = LAYOUT_OWN,
-      .formula = "native_batch_norm(input, weight, bias, running_mean, running_var, training, "
-                 "momentum, eps)[0]" },
+      .formula = "input if equals(input.numel, 0) else native_batch_norm(input, weight, bias, "
+                 "running_mean, running_var, training, momentum, eps)[0]" },
     { "native_batch_norm_backward(Tensor grad_out, Tensor input, Tensor? weight, "
       "Tensor? running_mean, Tensor? running_var, Tensor? save_mean, Tensor? save_invstd, "
       "bool train, float eps, bool[3] output_mask)",
       .layout = LAYOUT_SUGGESTED,
       .formula = CHANNELS
       "g = widen(grad_out); kept = given(weight, input);"
-      "r = along(widen(save_invstd) if train else rsqrt(widen(running_var) + eps), x, 1);"
-      "unit = (x - along(widen(save_mean if train else running_mean), x, 1)) * r;"
+      "saved = statistics(x, dims, save_mean, save_invstd) if train else "
+      "[along(widen(running_mean), x, 1), along(rsqrt(widen(running_var) + eps), x, 1)];"
+      "r = saved[1]; unit = (x - saved[0]) * r;"
       "gain = affine(r, along(weight, x, 1), None);"
       "dx = standardise_backward(g, unit, gain, dims) if train else g * gain;"
       "[soften(dx, input.dtype) if output_mask[0] else None, "

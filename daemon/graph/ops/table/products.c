@@ -26,9 +26,10 @@ const struct op_def product_ops[] = {
 
     /* With beta 0 the addend is not read, so its NaNs stay out. */
     { "helper::add_product(Tensor self, Tensor product, Scalar beta, Scalar alpha)",
-      .formula =
-          "soften(scaled(product, alpha) if equals(beta, 0) else "
-          "scaled(product, alpha) + scaled(expand(self, product.shape), beta), product.dtype)" },
+      .formula = "a = alpha if product.is_float else math.trunc(alpha);"
+                 "b = beta if product.is_float else math.trunc(beta);"
+                 "scaled(product, a) if equals(b, 0) else "
+                 "scaled(product, a) + scaled(expand(self, product.shape), b)" },
 
     { "mm(Tensor self, Tensor mat2)", MATRIX_PRODUCT,
       .formula = "require(self.ndim == 2, 'it takes matrices');" WITHOUT_BLAS,

@@ -102,7 +102,8 @@ const struct op_def reduction_ops[] = {
     { "sum.dim_IntList(" DIMS "); sum(Tensor self, *, ScalarType? dtype=None)",
       .lower = lower_reduce, .variant = COMBINE_SUM,
       .gradient = "d_self = expand(unreduce(grad, self, dim), self.shape)" },
-    { "sum_to_size(Tensor(a) self, SymInt[] size)", .formula = "sum_to(self, size)" },
+    { "sum_to_size(Tensor(a) self, SymInt[] size)",
+      .formula = "sum_to(self, size) if size else sum(self)" },
     { "nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None)",
       .formula = "sum(where(isnan(self), False, self), dim, keepdim, dtype=dtype)" },
     { "count_nonzero(Tensor self, int? dim=None); count_nonzero.dim_IntList(Tensor self, int[] "

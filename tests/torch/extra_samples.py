@@ -1,0 +1,100 @@
+"""Samples for the overloads that no OpInfo reaches, and for arguments that none tries."""
+
+import torch
+from samples import case_of
+
+aten, prims = torch.ops.aten, torch.ops.prims
+
+
+def calls():
+    x, y, wide = torch.randn(3, 5), torch.randn(3, 5), torch.randn(2, 5, 3, 4)
+    n, m = torch.randint(-9, 9, (3, 5)), torch.randint(1, 5, (3, 5), dtype=torch.int32)
+    rows, mask = torch.tensor([2, 0]), x > 0
+    gain, spread = torch.randn(5), torch.rand(5) + 0.5
+    last = wide.contiguous(memory_format=torch.channels_last)
+
+    for name in ("multiply", "true_divide", "floor_divide", "fmod"):
+        yield getattr(aten, name).Scalar, (x, -0.3)
+        yield getattr(aten, name).Scalar, (n, 2)
+    for name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
+        yield getattr(aten, name).Scalar, (n, 6)
+        yield getattr(aten, name).Scalar_Tensor, (6, m)
+    for name in ("__and__", "__or__", "__xor__", "__lshift__", "__rshift__"):
+        yield getattr(aten, name).Tensor, (n, m)
+        yield getattr(aten, name).Scalar, (n, 3)
+    for op in (aten.bitwise_left_shift, aten.bitwise_right_shift):
+        yield op.Tensor_Scalar, (n, 2)
+        yield op.Scalar_Tensor, (-77, m)
+    for mode in (None, "floor", "trunc"):
+        yield aten.div.Scalar_mode, (n, -2), {"rounding_mode": mode}
+    for training in (True, False):
+        statistics = (gain + 1, spread, training, 0.1, 1e-5)
+        yield aten._native_batch_norm_legit_functional.default, (last, gain, -gain, *statistics)
+
+    yield from [
+        (aten.multiply.Tensor, (x, n)),
+        (aten.remainder.Scalar_Tensor, (2.5, x)),
+        (aten.pow.Scalar, (2, x)),
+        (aten.negative.default, (x,)),
+        (aten.clamp.default, (n, -2.5)),
+        (aten.clamp.default, (x, None, 0.5)),
+        (aten.clip.default, (x, -0.5, 0.5)),
+        (aten.clamp_max.default, (x, 0.5)),
+        (aten.where.ScalarOther, (mask, x, 2)),
+        (aten.where.ScalarSelf, (mask, 0.5, n)),
+        (aten.where.Scalar, (mask, 1, 0.5)),
+        (aten.xlogy.Scalar_Self, (2, spread)),
+        (aten.xlogy.Scalar_Other, (x, 3)),
+        (aten._cdist_forward.default, (x, y, 3.0, None)),
+        (aten._fused_rms_norm.default, (x, [5], gain, None)),
+        (aten._native_batch_norm_legit_no_training.default, (x, gain, None, -gain, spread, 0, 0.1)),
+        (aten.nll_loss.default, (x, m[:, 0].long())),
+        (aten.nll_loss2d.default, (wide, torch.randint(5, (2, 3, 4)), spread)),
+        (aten._reshape_alias.default, (x, [15], [1])),
+        (aten.view.dtype, (x, torch.int32)),
+        (aten.movedim.int, (wide, 1, -1)),
+        (aten.swapdims.default, (wide, 0, 2)),
+        (aten.numpy_T.default, (x,)),
+        (aten.split.sizes, (x, [1, 4], 1)),
+        (aten.unsafe_split_with_sizes.default, (x, [1, 2])),
+        (aten.contiguous.default, (last,)),
+        (aten.to.other, (x, n)),
+        (aten.to.dtype_layout, (x,), {"dtype": torch.float64}),
+        (aten.type_as.default, (n, x)),
+        (aten.concat.default, ([x, n],)),
+        (aten.concatenate.default, ([last, last], 1)),
+        (aten.slice_scatter.default, (x, y[:, :2].clone(), 1, -4, None, 2)),
+        (aten.slice_scatter.default, (x.t(), y.t()[:3], 0, 1, -1)),
+        (aten.resize.default, (x, [2, 4])),
+        (aten.zero.default, (last,)),
+        (aten.copy.default, (x.t(), m[:, 0].clone())),
+        (aten.copy.default, (x, gain)),
+        (aten.fill.Tensor, (x, torch.tensor(2.0))),
+        (aten.index.Tensor, (wide, [rows - 1, None, rows])),
+        (aten.index.Tensor, (wide, [None, None, mask[:, :4].clone()])),
+        (aten.index_put.default, (x, [mask], torch.tensor(7.0))),
+        (aten.index_put.default, (x, [mask], y[mask], True)),
+        (aten._unsafe_index.Tensor, (x, [None, rows])),
+        (aten._unsafe_index_put.default, (x, [rows], gain, True)),
+        (aten._index_put_impl.default, (x, [rows], gain)),
+        (aten.native_layer_norm.default, (x.bfloat16(), [5], gain, gain, 1e-5)),
+        (aten.sym_size.int, (x, -1)),
+        (aten.sym_stride.int, (last, 2)),
+        (aten.sym_numel.default, (x,)),
+        (aten.sym_storage_offset.default, (x,)),
+        (aten.sym_is_contiguous.default, (last, torch.channels_last)),
+        (aten._assert_scalar.default, (True, "it holds")),
+        (aten._assert_async.default, (torch.tensor(True),)),
+        (aten._assert_async.msg, (torch.tensor(2), "it holds")),
+        (aten._assert_tensor_metadata.default, (x, [3, 5], None, torch.float32)),
+        (aten.sym_constrain_range.default, (4,), {"min": 4}),
+        (aten.sym_constrain_range_for_size.default, (4,), {"max": 9}),
+        (prims.convert_element_type.default, (x, torch.float16)),
+    ]
+    options = {"dtype": torch.int32, "device": torch.device("cpu"), "requires_grad": False}
+    yield prims.iota.default, (5,), {"start": 3, "step": -2, **options}
+
+
+def extra_cases():
+    torch.manual_seed(0)
+    return [case_of(op, args, *rest or [{}]) for op, args, *rest in calls()]
