@@ -4,4 +4,4 @@ BENCHMARKS += bench-kernels
 
 # PARTS=hits, misses or inductor runs only those.
 bench-kernels: all
-	@$(BENCH_PYTHON) tests/bench/kernels.py $(PARTS)
+	@$(BENCH_PYTHON) tests/bench/kernel_builds.py $(PARTS)

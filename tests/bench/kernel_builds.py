@@ -1,6 +1,6 @@
 """C and C++ kernels beside ccache, the plain compiler and Inductor's own commands.
 
-Usage: kernels.py [hits] [misses] [inductor]. INDUCTOR_CAPTURE names a directory in which the
+Usage: kernel_builds.py [hits] [misses] [inductor]. INDUCTOR_CAPTURE names a directory in which the
 captured kernels are kept between runs.
 """
 
