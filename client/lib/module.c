@@ -135,7 +135,7 @@ static struct image *acquire_image(ProtobufCBinaryData bytes, struct error *err)
     if (image)
         return image;
 
-    const char *directory = getenv("COMPILED_DEBUG_DIR");
+    const char *directory = secure_getenv("COMPILED_DEBUG_DIR");
     fresh->handle = directory && directory[0]
                         ? open_from_directory(directory, &fresh->digest, bytes, err)
                         : open_from_memory(bytes, err);

@@ -25,7 +25,7 @@ enum {
 
 static const char *setting(const char *option, const char *variable)
 {
-    const char *value = option ? option : getenv(variable);
+    const char *value = option ? option : secure_getenv(variable);
     return value && value[0] ? value : NULL;
 }
 

@@ -23,16 +23,24 @@ TIMES = {
 }
 
 
+def read(file: Path) -> str:
+    """A file of /proc, whose process may have just gone."""
+    try:
+        return file.read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
 def family(pid: int) -> list[int]:
     lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for file in lists for child in file.read_text().split()]
+    children = [int(child) for file in lists for child in read(file).split()]
     return [pid, *(member for child in children for member in family(child))]
 
 
 def total(pid: int, pattern: str, field: str) -> int:
     """Sums a field of /proc over a process and its descendants."""
     files = [file for member in family(pid) for file in Path(f"/proc/{member}").glob(pattern)]
-    return sum(int(n) for file in files for n in re.findall(rf"{field}:\s+(\d+)", file.read_text()))
+    return sum(int(n) for file in files for n in re.findall(rf"{field}:\s+(\d+)", read(file)))
 
 
 def watch_idle(pid: int) -> dict[str, float]:
