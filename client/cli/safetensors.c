@@ -184,7 +184,7 @@ bool safetensors_write(const char *path, const struct named_tensor *tensors, siz
     if (!bytes)
         return error_set_errno(err, "%s", path);
     memcpy(bytes, &length, sizeof length);
-    memcpy(memset(bytes + sizeof length, ' ', padded), text, text_size);
+    memset(mempcpy(bytes + sizeof length, text, text_size), ' ', padded - text_size);
     for (size_t i = 0; i < count; i++)
         layout_copy(bytes + sizeof length + padded + placed[i].offset, &placed[i].stored,
                     tensor_first_element(&tensors[i].tensor), &placed[i].given);

@@ -67,7 +67,7 @@ static bool find_graph(struct augmenter *a, const char *hash, const struct artif
                        struct error *err)
 {
     json_t *index = json_object_get(a->graph_by_hash, hash);
-    if (index) {
+    if (index && a->graphs) {
         *graph = a->graphs[json_integer_value(index)];
         return true;
     }

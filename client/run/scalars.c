@@ -4,11 +4,6 @@
 
 #define OP(name) PB__SCALAR__OP__##name
 
-int scalar_operand_count(Pb__Scalar__Op op)
-{
-    return op <= OP(REAL_SYMBOL) ? 0 : op <= OP(OR) ? 2 : 1;
-}
-
 static bool has_real_operand(const Pb__Scalar *scalar, const bool *is_real)
 {
     int count = scalar_operand_count(scalar->op);

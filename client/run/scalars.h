@@ -16,7 +16,10 @@ struct scalars {
     bool *known;
 };
 
-int scalar_operand_count(Pb__Scalar__Op op);
+static inline int scalar_operand_count(Pb__Scalar__Op op)
+{
+    return op <= PB__SCALAR__OP__REAL_SYMBOL ? 0 : op <= PB__SCALAR__OP__OR ? 2 : 1;
+}
 
 static inline bool scalar_is_symbol(const Pb__Scalar *scalar)
 {

@@ -21,6 +21,10 @@ def product(a, b):
     return (a @ b,)
 
 
+def batched(a, b):
+    return (torch.bmm(a, b),)
+
+
 def layers(x, w):
     for _ in range(8):
         x = torch.relu(x @ w)
@@ -36,6 +40,7 @@ CASES = [
     ("one kernel, 16M elements", scale, [torch.randn(1 << 24)]),
     ("8 layers of 4 x 16", layers, matrices(4, 16)),
     ("8 layers of 512 x 512", layers, matrices(512, 512)),
+    ("256 products of 64 x 64", batched, [torch.randn(256, 64, 64), torch.randn(256, 64, 64)]),
     ("f32 product, 1024 square", product, matrices(1024, 1024)),
     ("bf16 product, 1024 square", product, matrices(1024, 1024, torch.bfloat16)),
 ]
