@@ -154,7 +154,7 @@ static const struct cli_option options[] = {
     { "profile", 0, NULL, "run again, and total time and bytes by kernel and by annotation" },
     { "repeat", 0, "N", "run N more times after the outputs are written" },
     { "region", 0, "N", "run only this region; `explain GRAPH` lists them" },
-    { "threads", 0, "N", "run kernels on at most N threads" },
+    { "threads", 0, "N", "use at most N threads" },
     GRAPH_OPTIONS,
     TARGET_OPTION,
     { 0 },

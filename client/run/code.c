@@ -41,7 +41,6 @@ static bool load_kernels(struct code *code, struct error *err)
         if (!code->kernels[i])
             return false;
     }
-    code->openmp = openmp_find();
     return true;
 }
 
@@ -53,6 +52,7 @@ struct code *code_load(struct artifact *artifact, struct error *err)
         .references = 1,
         .artifact = artifact,
         .products = calloc(plan->n_steps + 1, sizeof *code->products),
+        .openmp = openmp_find(),
         .pool = compiled_pool_new(),
     };
     for (size_t i = 0; i < plan->n_steps; i++) {

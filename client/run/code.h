@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "client/run/artifact.h"
+#include "client/run/blas.h"
 #include "client/run/matmul.h"
 #include "client/run/openmp.h"
 

@@ -47,18 +47,7 @@ static bool prepare_launch(struct frame *frame, const Pb__Step__Call *call, stru
         (call->has_scratch && !scalars_get(&frame->scalars, call->scratch, &scratch_size, err)))
         return false;
     openmp_divide(&frame->program->code->openmp, launch, work, frame->host->threads);
-    if (scratch_size <= 0 || launch->items <= 0)
-        return true;
-
-    size_t total;
-    launch->scratch_size =
-        ((size_t)scratch_size + STORAGE_ALIGNMENT - 1) & -(size_t)STORAGE_ALIGNMENT;
-    if (__builtin_mul_overflow(launch->scratch_size, launch->workers, &total))
-        total = SIZE_MAX;
-    if (!(*scratch = storage_allocate(frame->pool, total, err)))
-        return false;
-    launch->scratch = (*scratch)->data;
-    return true;
+    return frame_scratch(frame, launch, scratch_size, scratch, err);
 }
 
 static bool call_kernel(struct frame *frame, const Pb__Step *step, struct error *err)

@@ -147,6 +147,21 @@ void frame_drop(struct frame *frame, uint32_t buffer)
     frame->slots[buffer] = (struct slot){ 0 };
 }
 
+bool frame_scratch(struct frame *frame, struct launch *launch, int64_t size,
+                   struct storage **scratch, struct error *err)
+{
+    if (size <= 0 || launch->items <= 0)
+        return true;
+    size_t total;
+    launch->scratch_size = ((size_t)size + STORAGE_ALIGNMENT - 1) & -(size_t)STORAGE_ALIGNMENT;
+    if (__builtin_mul_overflow(launch->scratch_size, launch->workers, &total))
+        total = SIZE_MAX;
+    if (!(*scratch = storage_allocate(frame->pool, total, err)))
+        return false;
+    launch->scratch = (*scratch)->data;
+    return true;
+}
+
 bool frame_address(struct frame *frame, uint32_t tensor, void **address, struct error *err)
 {
     const Pb__Tensor *planned = frame->plan->tensors[tensor];

@@ -42,6 +42,10 @@ bool frame_place(struct frame *frame, const Pb__Tensor *tensor, struct placement
 bool frame_allocate(struct frame *frame, uint32_t buffer, struct error *err);
 void frame_drop(struct frame *frame, uint32_t buffer);
 
+/* Gives each of a launch's workers that many bytes, which last as long as `*scratch`. */
+bool frame_scratch(struct frame *frame, struct launch *launch, int64_t size,
+                   struct storage **scratch, struct error *err);
+
 /* These two allocate the tensor's buffer if this is its first use. The value borrows the
  * placement's arrays and the buffer's storage. */
 bool frame_address(struct frame *frame, uint32_t tensor, void **address, struct error *err);

@@ -207,10 +207,9 @@ static bool take_results(struct host_call *hc, struct error *err)
 static bool dispatch(struct host_call *hc, struct error *err)
 {
     const compiled_host *host = hc->frame->host;
-    struct code *code = hc->frame->program->code;
-    const struct product_form *form = code->products[hc->step];
+    const struct product_form *form = hc->frame->program->code->products[hc->step];
     if (form && !(host->call && host->calls_products))
-        return matmul_run(form, &code->blas, hc->frame->pool, &hc->call, err);
+        return matmul_run(form, hc->frame, &hc->call, err);
     if (!host->call)
         return error_set(err, ERR_INPUT,
                          "it is a host op, and no callback is registered to run it");

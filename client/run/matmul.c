@@ -1,27 +1,15 @@
 #include "client/run/matmul.h"
 
-#include <dlfcn.h>
 #include <limits.h>
 #include <string.h>
 
-#include "client/lib/client.h"
 #include "client/run/element.h"
-#include "client/run/layout.h"
-#include "client/run/storage.h"
+#include "client/run/frame.h"
 
-/* From cblas.h, so that building needs no BLAS. */
+/* CBLAS does about this many in the time that a kernel takes for a unit of work. */
 enum {
-    CBLAS_ROW_MAJOR = 101,
-    CBLAS_NO_TRANSPOSE = 111,
-    CBLAS_TRANSPOSE = 112,
+    MULTIPLICATIONS_PER_WORK = 8
 };
-
-typedef void sgemm_function(int order, int transpose_a, int transpose_b, int m, int n, int k,
-                            float alpha, const void *a, int lda, const void *b, int ldb, float beta,
-                            void *c, int ldc);
-typedef void dgemm_function(int order, int transpose_a, int transpose_b, int m, int n, int k,
-                            double alpha, const void *a, int lda, const void *b, int ldb,
-                            double beta, void *c, int ldc);
 
 struct product_form {
     const char *target;
@@ -44,12 +32,14 @@ struct matrix {
     int64_t batch_step, row_step, column_step;
 };
 
-/* out = alpha * a @ b + beta * bias, in the type `wide` */
+/* out = alpha * a @ b + beta * bias, in the type `wide`. Each matrix of the batch is cut into
+ * row_parts * column_parts tiles, and each tile is a work item. */
 struct product {
-    struct blas *blas;
+    const struct blas *blas;
     enum dtype wide;
     struct matrix a, b, bias, out;
     compiled_value alpha, beta;
+    int64_t batches, row_parts, column_parts;
 };
 
 static bool operands_fit(const struct product_form *form, const Pb__Plan *plan,
@@ -85,21 +75,6 @@ const struct product_form *matmul_form(const Pb__Plan *plan, const Pb__Step__Hos
     return NULL;
 }
 
-/* The library is never closed, because its threads outlive every program. */
-static bool load_blas(struct blas *blas, struct error *err)
-{
-    static const char *const names[] = { "libopenblas.so.0", "libcblas.so.3", "libblas.so.3" };
-    for (size_t i = 0; i < COUNT_OF(names) && !blas->sgemm; i++) {
-        void *library = dlopen(names[i], RTLD_NOW);
-        if (library) {
-            blas->dgemm = dlsym(library, "cblas_dgemm");
-            blas->sgemm = dlsym(library, "cblas_sgemm");
-        }
-    }
-    return blas->sgemm ||
-           error_set(err, ERR_NOT_FOUND, "matrix products need CBLAS: install OpenBLAS");
-}
-
 static int64_t size_from_end(const DLTensor *tensor, int position)
 {
     return position <= tensor->ndim ? tensor->shape[tensor->ndim - position] : 1;
@@ -130,9 +105,10 @@ static struct matrix transposed(struct matrix m)
     };
 }
 
-static char *row_of(const struct matrix *m, int64_t batch, int64_t row)
+static char *element_of(const struct matrix *m, int64_t batch, int64_t row, int64_t column)
 {
-    return m->data + (batch * m->batch_step + row * m->row_step) * dtype_def(m->dtype)->size;
+    int64_t offset = batch * m->batch_step + row * m->row_step + column * m->column_step;
+    return m->data + offset * dtype_def(m->dtype)->size;
 }
 
 /* The leading dimension if the rows are dense and apart, or else 0. */
@@ -148,44 +124,47 @@ static bool prefers_columns(struct matrix m)
     return !row_major_lead(m) && row_major_lead(transposed(m));
 }
 
-/* One matrix of the batch as CBLAS can take it: `m` itself, or a dense one in `*storage`. */
-static bool stage(struct matrix m, enum dtype wide, compiled_pool *pool, struct matrix *staged,
-                  struct storage **storage, struct error *err)
+static bool suits_blas(struct matrix m, enum dtype wide)
 {
-    *staged = m;
-    if (m.dtype == wide && (row_major_lead(m) || prefers_columns(m)))
-        return true;
-    *storage = storage_allocate(pool, m.rows * m.columns * dtype_def(wide)->size, err);
-    if (!*storage)
-        return false;
-    bool by_columns = prefers_columns(m);
-    *staged = (struct matrix){
-        .data = (*storage)->data,
-        .dtype = wide,
-        .rows = m.rows,
-        .columns = m.columns,
-        .row_step = by_columns ? 1 : m.columns,
-        .column_step = by_columns ? m.rows : 1,
-    };
-    return true;
+    return m.dtype == wide && (row_major_lead(m) || prefers_columns(m));
 }
 
-static void widen(struct matrix staged, struct matrix m, int64_t batch)
+static struct blas_matrix for_blas(struct matrix m)
 {
-    if (prefers_columns(staged)) {
-        staged = transposed(staged);
-        m = transposed(m);
-    }
-    for (int64_t row = 0; row < staged.rows; row++)
-        element_widen(row_of(&staged, batch, row), m.dtype, row_of(&m, batch, row), m.column_step,
-                      staged.columns);
+    bool flip = prefers_columns(m);
+    return (struct blas_matrix){ m.data, row_major_lead(flip ? transposed(m) : m), flip };
 }
 
-static void narrow(struct matrix staged, struct matrix m, int64_t batch)
+/* Takes a dense matrix of that shape from the front of the scratch memory. */
+static struct matrix carve(char **scratch, enum dtype dtype, int64_t rows, int64_t columns)
+{
+    struct matrix m = { *scratch, dtype, rows, columns, .row_step = columns, .column_step = 1 };
+    *scratch += rows * columns * dtype_def(dtype)->size;
+    return m;
+}
+
+static void widen(struct matrix wide, struct matrix m)
+{
+    for (int64_t row = 0; row < wide.rows; row++)
+        element_widen(element_of(&wide, 0, row, 0), m.dtype, element_of(&m, 0, row, 0),
+                      m.column_step, wide.columns);
+}
+
+static void narrow(struct matrix wide, struct matrix m)
 {
     for (int64_t row = 0; row < m.rows; row++)
-        element_narrow(row_of(&staged, batch, row), m.dtype, row_of(&m, batch, row), m.column_step,
-                       m.columns);
+        element_narrow(element_of(&wide, 0, row, 0), m.dtype, element_of(&m, 0, row, 0),
+                       m.column_step, m.columns);
+}
+
+/* The copy keeps the order that the elements have in memory. */
+static struct matrix wide_copy(struct matrix m, enum dtype wide, char **scratch)
+{
+    if (prefers_columns(m))
+        return transposed(wide_copy(transposed(m), wide, scratch));
+    struct matrix copy = carve(scratch, wide, m.rows, m.columns);
+    widen(copy, m);
+    return copy;
 }
 
 static double real_of(compiled_value number)
@@ -198,67 +177,138 @@ static uint64_t integer_of(compiled_value number)
     return number.kind == COMPILED_REAL ? (int64_t)number.real : number.integer;
 }
 
-static void multiply_integers(const struct product *p, int64_t batch)
+static void multiply_integers(const struct product *p, struct matrix a, struct matrix b,
+                              struct matrix out)
 {
-    const uint64_t *b = (uint64_t *)row_of(&p->b, batch, 0);
+    const uint64_t *left = (uint64_t *)a.data, *right = (uint64_t *)b.data;
     uint64_t alpha = integer_of(p->alpha), beta = integer_of(p->beta);
-    for (int64_t i = 0; i < p->out.rows; i++) {
-        const uint64_t *a = (uint64_t *)row_of(&p->a, batch, i);
-        uint64_t *out = (uint64_t *)row_of(&p->out, batch, i);
-        for (int64_t j = 0; j < p->out.columns; j++) {
+    for (int64_t i = 0; i < out.rows; i++) {
+        uint64_t *row = (uint64_t *)element_of(&out, 0, i, 0);
+        for (int64_t j = 0; j < out.columns; j++) {
             uint64_t sum = 0;
-            for (int64_t k = 0; k < p->a.columns; k++)
-                sum += a[k * p->a.column_step] * b[k * p->b.row_step + j * p->b.column_step];
-            out[j] = alpha * sum + (beta != 0 ? beta * out[j] : 0);
+            for (int64_t k = 0; k < a.columns; k++)
+                sum += left[i * a.row_step + k * a.column_step] *
+                       right[k * b.row_step + j * b.column_step];
+            row[j] = alpha * sum + (beta != 0 ? beta * row[j] : 0);
         }
     }
 }
 
-static void multiply(const struct product *p, int64_t batch)
+static void multiply(const struct product *p, struct matrix a, struct matrix b, struct matrix out)
 {
     if (p->wide == DTYPE_I64) {
-        multiply_integers(p, batch);
+        multiply_integers(p, a, b, out);
         return;
     }
-    bool flip_a = prefers_columns(p->a), flip_b = prefers_columns(p->b);
-    int op_a = flip_a ? CBLAS_TRANSPOSE : CBLAS_NO_TRANSPOSE;
-    int op_b = flip_b ? CBLAS_TRANSPOSE : CBLAS_NO_TRANSPOSE;
-    int lda = row_major_lead(flip_a ? transposed(p->a) : p->a);
-    int ldb = row_major_lead(flip_b ? transposed(p->b) : p->b);
-    int m = p->out.rows, n = p->out.columns, k = p->a.columns, ldc = row_major_lead(p->out);
-    double alpha = real_of(p->alpha), beta = real_of(p->beta);
-    const char *a = row_of(&p->a, batch, 0), *b = row_of(&p->b, batch, 0);
-    char *c = row_of(&p->out, batch, 0);
-    if (p->wide == DTYPE_F32)
-        ((sgemm_function *)p->blas->sgemm)(CBLAS_ROW_MAJOR, op_a, op_b, m, n, k, alpha, a, lda, b,
-                                           ldb, beta, c, ldc);
-    else
-        ((dgemm_function *)p->blas->dgemm)(CBLAS_ROW_MAJOR, op_a, op_b, m, n, k, alpha, a, lda, b,
-                                           ldb, beta, c, ldc);
+    blas_multiply(p->blas,
+                  &(struct gemm){ p->wide, out.rows, out.columns, a.columns, real_of(p->alpha),
+                                  real_of(p->beta), for_blas(a), for_blas(b), for_blas(out) });
 }
 
-static bool compute(const struct product *p, int64_t batches, compiled_pool *pool,
-                    struct error *err)
+struct range {
+    int64_t begin, count;
+};
+
+static struct range part_of(int64_t size, int64_t part, int64_t parts)
 {
-    AUTO_STORAGE struct storage *a = NULL;
-    AUTO_STORAGE struct storage *b = NULL;
-    AUTO_STORAGE struct storage *out = NULL;
-    struct product staged = *p;
-    if (!stage(p->a, p->wide, pool, &staged.a, &a, err) ||
-        !stage(p->b, p->wide, pool, &staged.b, &b, err) ||
-        !stage(p->out, p->wide, pool, &staged.out, &out, err))
-        return false;
-    for (int64_t batch = 0; batch < batches; batch++) {
-        if (a && (batch == 0 || p->a.batch_step != 0))
-            widen(staged.a, p->a, batch);
-        if (b && (batch == 0 || p->b.batch_step != 0))
-            widen(staged.b, p->b, batch);
-        if (real_of(p->beta) != 0)
-            widen(staged.out, p->bias, batch);
-        multiply(&staged, batch);
-        if (out)
-            narrow(staged.out, p->out, batch);
+    int64_t begin = size * part / parts;
+    return (struct range){ begin, size * (part + 1) / parts - begin };
+}
+
+static struct matrix tile_of(struct matrix m, int64_t batch, struct range rows,
+                             struct range columns)
+{
+    m.data = element_of(&m, batch, rows.begin, columns.begin);
+    m.rows = rows.count;
+    m.columns = columns.count;
+    return m;
+}
+
+static void multiply_tile(const struct product *p, int64_t item, char *scratch)
+{
+    int64_t batch = item / (p->row_parts * p->column_parts);
+    struct range rows = part_of(p->out.rows, item / p->column_parts % p->row_parts, p->row_parts);
+    struct range columns = part_of(p->out.columns, item % p->column_parts, p->column_parts);
+    struct range inner = { 0, p->a.columns };
+    if (rows.count == 0 || columns.count == 0)
+        return;
+
+    struct matrix a = tile_of(p->a, batch, rows, inner), b = tile_of(p->b, batch, inner, columns);
+    struct matrix out = tile_of(p->out, batch, rows, columns), sums = out;
+    if (!suits_blas(p->a, p->wide))
+        a = wide_copy(a, p->wide, &scratch);
+    if (!suits_blas(p->b, p->wide))
+        b = wide_copy(b, p->wide, &scratch);
+    if (!suits_blas(p->out, p->wide))
+        sums = carve(&scratch, p->wide, rows.count, columns.count);
+    if (real_of(p->beta) != 0)
+        widen(sums, tile_of(p->bias, batch, rows, columns));
+    multiply(p, a, b, sums);
+    if (sums.data != out.data)
+        narrow(sums, out);
+}
+
+static int product_kernel(void *const *data, const int64_t *scalars, int64_t begin, int64_t end,
+                          void *scratch)
+{
+    (void)scalars;
+    for (int64_t item = begin; item < end; item++)
+        multiply_tile(data[0], item, scratch);
+    return 0;
+}
+
+/* As few tiles as the workers can share evenly, and as square as can be, because each tile reads
+ * all of its rows of `a` and its columns of `b`. */
+static void cut_into_tiles(struct product *p, int workers)
+{
+    enum {
+        BATCHES_THAT_EVEN_OUT = 8
+    };
+    int64_t parts = 1;
+    while (p->batches < BATCHES_THAT_EVEN_OUT * workers && p->batches * parts % workers != 0)
+        parts++;
+    int64_t least = INT64_MAX;
+    for (int64_t row_parts = 1; row_parts <= parts; row_parts++) {
+        int64_t reads = p->out.rows * (parts / row_parts) + p->out.columns * row_parts;
+        if (parts % row_parts == 0 && reads <= least) {
+            least = reads;
+            p->row_parts = row_parts;
+            p->column_parts = parts / row_parts;
+        }
     }
+}
+
+static int64_t saturated(double number)
+{
+    return number < 0x1p62 ? (int64_t)number : INT64_C(1) << 62;
+}
+
+static int64_t scratch_size(const struct product *p)
+{
+    int64_t rows = (p->out.rows + p->row_parts - 1) / p->row_parts;
+    int64_t columns = (p->out.columns + p->column_parts - 1) / p->column_parts;
+    double elements = (suits_blas(p->a, p->wide) ? 0 : (double)rows * p->a.columns) +
+                      (suits_blas(p->b, p->wide) ? 0 : (double)columns * p->a.columns) +
+                      (suits_blas(p->out, p->wide) ? 0 : (double)rows * columns);
+    return saturated(elements * dtype_def(p->wide)->size);
+}
+
+static bool compute(struct product *p, struct frame *frame, struct error *err)
+{
+    const struct openmp *openmp = &frame->program->code->openmp;
+    double multiplications = (double)p->batches * p->out.rows * p->out.columns * p->a.columns;
+    struct launch launch = { .kernel = product_kernel, .data = (void *[]){ p }, .items = INT_MAX };
+    openmp_divide(openmp, &launch, saturated(multiplications / MULTIPLICATIONS_PER_WORK),
+                  frame->host->threads);
+    cut_into_tiles(p, launch.workers);
+    launch.items = p->batches * p->row_parts * p->column_parts;
+
+    AUTO_STORAGE struct storage *scratch = NULL;
+    if (!frame_scratch(frame, &launch, scratch_size(p), &scratch, err))
+        return false;
+    int held = blas_hold_threads(p->blas);
+    openmp_run(openmp, &launch);
+    blas_free_threads(p->blas, held);
     return true;
 }
 
@@ -316,8 +366,8 @@ static void normalise(struct product *p)
     }
 }
 
-bool matmul_run(const struct product_form *form, struct blas *blas, compiled_pool *pool,
-                compiled_call *call, struct error *err)
+bool matmul_run(const struct product_form *form, struct frame *frame, compiled_call *call,
+                struct error *err)
 {
     const DLTensor *bias = form->has_bias ? &call->arguments[0].tensor : NULL;
     const DLTensor *a = &call->arguments[form->has_bias].tensor;
@@ -331,8 +381,12 @@ bool matmul_run(const struct product_form *form, struct blas *blas, compiled_poo
         return true;
 
     enum dtype dtype = dtype_from_dlpack(out->dtype);
+    struct blas *blas = &frame->program->code->blas;
     struct product p = {
         .blas = blas,
+        .batches = shape[0],
+        .row_parts = 1,
+        .column_parts = 1,
         .wide = element_wide_type(dtype),
         .a = matrix_of(a, dtype),
         .b = matrix_of(b, dtype),
@@ -344,5 +398,5 @@ bool matmul_run(const struct product_form *form, struct blas *blas, compiled_poo
         p.beta = keyword_number(call, "beta");
     }
     normalise(&p);
-    return (p.wide == DTYPE_I64 || load_blas(blas, err)) && compute(&p, shape[0], pool, err);
+    return (p.wide == DTYPE_I64 || blas_load(blas, err)) && compute(&p, frame, err);
 }

@@ -39,6 +39,17 @@ static double dot(const DLTensor *a, const DLTensor *b, int64_t batch, int64_t i
     return sum;
 }
 
+static void check_product(struct sandbox *box, const compiled_program *program,
+                          const compiled_host *host, const compiled_value *inputs)
+{
+    const DLTensor *a = &inputs[0].tensor, *b = &inputs[1].tensor;
+    int64_t m = a->shape[1], n = b->shape[2], count = a->shape[0] * m * n;
+    g_autofree double *expected = g_new(double, count);
+    for (int64_t e = 0; e < count; e++)
+        expected[e] = dot(a, b, e / (m * n), e / n % m, e % n);
+    assert_elements_are(&sandbox_outputs(box, program, host, inputs)[0].tensor, expected, count);
+}
+
 static void check_batched_products(struct sandbox *box, enum dtype dtype)
 {
     const char *type = dtype_def(dtype)->name;
@@ -63,12 +74,7 @@ static void check_batched_products(struct sandbox *box, enum dtype dtype)
                 whole_numbers(box, dtype, 3, (int64_t[]){ 2, k, n },
                               strides[pair % COUNT_OF(strides)]),
             };
-            double expected[2 * 3 * 5];
-            for (int64_t e = 0; e < 2 * m * n; e++)
-                expected[e] =
-                    dot(&inputs[0].tensor, &inputs[1].tensor, e / (m * n), e / n % m, e % n);
-            assert_elements_are(&sandbox_outputs(box, program, NULL, inputs)[0].tensor, expected,
-                                2 * m * n);
+            check_product(box, program, NULL, inputs);
         }
     }
 }
@@ -78,6 +84,37 @@ static void test_products_of_every_type_and_layout(void **state)
     static const enum dtype dtypes[] = { DTYPE_F32, DTYPE_F64, DTYPE_BF16, DTYPE_F16, DTYPE_I32 };
     for (size_t i = 0; i < COUNT_OF(dtypes); i++)
         check_batched_products(*state, dtypes[i]);
+}
+
+static void test_large_products_are_tiled(void **state)
+{
+    enum {
+        ROOM = 220000
+    };
+    static const int64_t sizes[][4] = { { 1, 97, 400, 61 },
+                                        { 5, 1, 700, 300 },
+                                        { 5, 30, 200, 50 } };
+    static const enum dtype dtypes[] = { DTYPE_F32, DTYPE_BF16 };
+    float *numbers = sandbox_own(*state, g_new(float, ROOM), g_free);
+    char *data = sandbox_own(*state, g_new(float, ROOM), g_free);
+    for (int i = 0; i < ROOM; i++)
+        numbers[i] = i % 101 % 3 - 1;
+    for (size_t t = 0; t < COUNT_OF(dtypes); t++) {
+        const char *type = dtype_def(dtypes[t])->name;
+        element_narrow(numbers, dtypes[t], data, 1, ROOM);
+        compiled_program *program = sandbox_program(
+            *state, sandbox_printf(*state,
+                                   GRAPH("a: \"%s[s0, s1, s2]\", b: \"%s[s0, s2, s3][s4, 1, s2]\"",
+                                         ATEN("bmm", "bmm.default(a, b)") LINE("return (bmm,)")),
+                                   type, type));
+        for (size_t s = 0; s < COUNT_OF(sizes); s++) {
+            const int64_t *size = sizes[s];
+            compiled_value inputs[] = { TENSOR(dtypes[t], data, size[0], size[1], size[2]),
+                                        TENSOR(dtypes[t], data + 4, size[0], size[2], size[3]) };
+            inputs[1].tensor.strides = (int64_t[]){ 7, 1, size[2] };
+            check_product(*state, program, &(compiled_host){ .threads = 6 }, inputs);
+        }
+    }
 }
 
 static void test_addmm_scales_and_broadcasts(void **state)
@@ -280,6 +317,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_products_of_every_type_and_layout),
+        cmocka_unit_test(test_large_products_are_tiled),
         cmocka_unit_test(test_addmm_scales_and_broadcasts),
         cmocka_unit_test(test_collectives_run_in_order_with_sizes_found_mid_run),
         cmocka_unit_test(test_results_of_the_host),
