@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <glib.h>
+#include <pthread.h>
 #include <stdio.h>
 
 #include "daemon/cache/memo.h"
@@ -105,7 +106,9 @@ static bool describes_processor(const char *line)
     return false;
 }
 
-static struct digest_text read_processor(void)
+static struct digest_text processor;
+
+static void read_processor(void)
 {
     struct hasher hasher;
     hasher_init(&hasher);
@@ -121,16 +124,12 @@ static struct digest_text read_processor(void)
     else
         hasher_add_string(&hasher, g_get_host_name());
     struct digest digest = hasher_finish(&hasher);
-    return digest_text(&digest);
+    processor = digest_text(&digest);
 }
 
 struct digest_text fingerprint_processor(void)
 {
-    static struct digest_text text;
-    static gsize known;
-    if (g_once_init_enter(&known)) {
-        text = read_processor();
-        g_once_init_leave(&known, 1);
-    }
-    return text;
+    static pthread_once_t known = PTHREAD_ONCE_INIT;
+    pthread_once(&known, read_processor);
+    return processor;
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <glib.h>
+#include <pthread.h>
 #include <unistd.h>
 
 enum {
@@ -15,6 +16,7 @@ struct slot {
 
 /* Process-wide, like the log: evidence is checked from every thread and every worker. */
 static char *memo_path;
+static int memo_fd = -1;
 
 void memo_locate(const char *cache_directory)
 {
@@ -22,17 +24,17 @@ void memo_locate(const char *cache_directory)
         memo_path = g_build_filename(cache_directory, "memo", NULL);
 }
 
+static void memo_open(void)
+{
+    memo_fd = open(memo_path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+}
+
 static int memo_descriptor(void)
 {
-    static int fd;
-    static gsize opened;
-    if (!memo_path)
-        return -1;
-    if (g_once_init_enter(&opened)) {
-        fd = open(memo_path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-        g_once_init_leave(&opened, 1);
-    }
-    return fd;
+    static pthread_once_t opened = PTHREAD_ONCE_INIT;
+    if (memo_path)
+        pthread_once(&opened, memo_open);
+    return memo_fd;
 }
 
 static off_t slot_offset(enum memo_class class, const struct digest *key)

@@ -248,7 +248,7 @@ static void note_script(struct watch *watch, const char *path)
 
 static bool is_binary(const char *path)
 {
-    return ENDS_WITH_ONE_OF(path, ".so", ".a", ".o") || strstr(path, ".so.");
+    return ENDS_WITH_ONE_OF(path, ".so", ".a", ".o", ".cache") || strstr(path, ".so.");
 }
 
 /* The C library loads the time zone when a program first converts a time, which a compiler does

@@ -12,10 +12,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (size >= sizeof start)
         memcpy(bytes, start, sizeof start);
     ProtobufCBinaryData module = { size, bytes };
-    g_autoptr(GArray) exported = module_dynamic_symbols(module);
-    g_autoptr(GArray) all = module_all_symbols(module);
-    for (size_t i = 0; all && i < all->len; i++)
-        g_assert(strlen(g_array_index(all, struct module_symbol, i).name) < size);
+    for (int all = 0; all <= 1; all++) {
+        g_autoptr(GArray) symbols = (all ? module_all_symbols : module_dynamic_symbols)(module);
+        for (size_t i = 0; symbols && i < symbols->len; i++)
+            g_assert(strlen(g_array_index(symbols, struct module_symbol, i).name) < size);
+    }
     module_count_initializers(module);
     module_data_holds(module, "mark");
     return 0;

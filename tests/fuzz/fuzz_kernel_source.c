@@ -22,8 +22,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     g_assert(count_lines(source->body->str, source->body->len) ==
              count_lines((const char *)data, size));
-    g_autoptr(Outline) as_c = outline_new(source, &spec);
-    spec.language = PB__KERNEL_SPEC__LANGUAGE__CXX;
-    g_autoptr(Outline) as_cxx = outline_new(source, &spec);
+    for (int is_cxx = 0; is_cxx <= 1; is_cxx++) {
+        spec.language = is_cxx ? PB__KERNEL_SPEC__LANGUAGE__CXX : PB__KERNEL_SPEC__LANGUAGE__C;
+        g_autoptr(Outline) outline = outline_new(source, &spec);
+        g_assert(!outline || outline->unmangled->len <= outline->names->len);
+    }
     return 0;
 }
