@@ -205,7 +205,8 @@ class Busy(torch.nn.Module):
         y.view(torch.int32)[0].bitwise_xor_(1)
         y.t_()
         self.steps += 1
-        self.steps <<= 1
+        self.steps <<= 2
+        self.steps.floor_divide_(self.steps - 2)
         torch._foreach_add_([other[0], other[1]], 2.0)
         torch.add(other[0], 1, out=other[2])
         with torch.no_grad():

@@ -23,7 +23,7 @@ static struct arg strides_of(struct aliases *aliases, const struct type *type)
 
 static bool is_as_strided(const struct tensor *view)
 {
-    return node_calls(view->first, "aten.as_strided.default");
+    return node_calls(view->recipe, "aten.as_strided.default");
 }
 
 /* Such as alias, or a contiguous or a cast that had nothing to do. */
@@ -56,6 +56,57 @@ void mark_scaffold(struct aliases *aliases, struct node *node, enum scaffold sca
     g_hash_table_insert(aliases->scaffolds, node, GUINT_TO_POINTER(scaffold));
 }
 
+/* The dimension that an op such as split or unbind cuts, or -1 if that is not a literal. */
+static int64_t cut_dimension(const struct tensor *pieces, const struct op *op)
+{
+    int position = op_parameter_index(op, "dim");
+    const struct arg *dim = position < 0 ? NULL : node_arg(pieces->first, position, "dim");
+    if (position < 0 || (dim && dim->kind != ARG_INT))
+        return -1;
+    int64_t index = dim ? dim->integer : 0;
+    return index < 0 ? index + (int64_t)type_of_tensor(pieces->parent)->rank : index;
+}
+
+/* False unless the pieces cover their base once. */
+static bool find_edges(struct graph *graph, struct tensor *pieces, size_t dim)
+{
+    const struct type *tuple = type_of_tensor(pieces);
+    if (!pieces->edges) {
+        pieces->edges = ARENA_NEW(graph->arena, const struct size *, tuple->count + 1);
+        pieces->edges[0] = size_constant(graph->sizes, 0);
+        for (size_t i = 0; i < tuple->count; i++)
+            pieces->edges[i + 1] = size_add(pieces->edges[i], tuple->items[i]->sizes[dim]);
+    }
+    return pieces->edges[tuple->count] == type_of_tensor(pieces->parent)->sizes[dim];
+}
+
+/* Takes one result of a split for a slice of the base, so that a write to it does not cost as much
+ * as all the results. */
+static void bypass_tuple(struct graph *graph, struct tensor *piece)
+{
+    struct tensor *pieces = piece->parent;
+    const struct op *op = pieces->source->aliases ? op_find(pieces->first->target) : NULL;
+    int64_t dim = op ? cut_dimension(pieces, op) : -1, index = piece->first->args[1].integer;
+    if (dim < 0)
+        return;
+    struct node recipe = { .kind = NODE_CALL, .meta = pieces->first->meta };
+    struct arg args[] = { arg_none(), arg_int(dim), arg_int(index), arg_none() };
+    if (op->def->write_back == WRITE_BACK_UNBIND) {
+        recipe.target = "aten.select.int";
+        recipe.arg_count = 3;
+    } else if (op->def->write_back == WRITE_BACK_PIECES && find_edges(graph, pieces, dim)) {
+        recipe.target = "aten.slice.Tensor";
+        recipe.arg_count = 4;
+        args[2] = arg_size(pieces->edges[index]);
+        args[3] = arg_size(pieces->edges[index + 1]);
+    } else {
+        return;
+    }
+    recipe.args = arena_copy(graph->arena, args, sizeof args);
+    piece->recipe = arena_copy(graph->arena, &recipe, sizeof recipe);
+    piece->parent = pieces->parent;
+}
+
 struct tensor *tensor_track(struct aliases *aliases, const struct node *source, struct node *value,
                             struct tensor *parent)
 {
@@ -63,10 +114,13 @@ struct tensor *tensor_track(struct aliases *aliases, const struct node *source, 
     *tensor = (struct tensor){ .source = source,
                                .first = value,
                                .value = value,
+                               .recipe = value,
                                .version = parent ? parent->root->version : 0,
                                .root = parent ? parent->root : tensor,
                                .parent = parent,
                                .next_overlap = tensor };
+    if (parent && node_calls(value, "operator.getitem"))
+        bypass_tuple(aliases->graph, tensor);
     return tensor;
 }
 
@@ -81,11 +135,11 @@ static struct node *call_like(struct aliases *aliases, const struct tensor *view
                               const char *target, struct node *first, struct node *second,
                               const struct metadata *meta)
 {
-    size_t leading = second ? 2 : 1, rest = view->first->arg_count - 1;
+    size_t leading = second ? 2 : 1, rest = view->recipe->arg_count - 1;
     g_autofree struct arg *args = g_new(struct arg, 2 + rest);
     args[0] = arg_node(first);
     args[1] = arg_node(second);
-    memcpy(args + leading, view->first->args + 1, rest * sizeof *args);
+    memcpy(args + leading, view->recipe->args + 1, rest * sizeof *args);
     return graph_add(aliases->graph, NODE_CALL, NULL, target, args, leading + rest, NULL, meta);
 }
 
@@ -114,43 +168,15 @@ struct node *tensor_read(struct aliases *aliases, struct tensor *tensor)
         struct tensor *view = stale->pdata[i];
         if (!check_view(aliases, view))
             return NULL;
-        struct metadata meta = view->source->meta;
+        struct metadata meta = view->recipe->meta;
         meta.regenerated = true;
         view->value =
-            call_like(aliases, view, view->first->target, view->parent->value, NULL, &meta);
-        view->value->type = view->first->type;
+            call_like(aliases, view, view->recipe->target, view->parent->value, NULL, &meta);
+        view->value->type = view->source->type;
         view->version = view->root->version;
         mark_scaffold(aliases, view->value, SCAFFOLD_IF_UNUSED);
     }
     return tensor->value;
-}
-
-static bool is_piece(const struct tensor *view)
-{
-    return node_calls(view->first, "operator.getitem");
-}
-
-/* None if the op has no such parameter. */
-static struct arg dim_of(const struct tensor *pieces)
-{
-    int position = op_parameter_index(op_find(pieces->first->target), "dim");
-    const struct arg *dim = position < 0 ? NULL : node_arg(pieces->first, position, "dim");
-    return dim ? *dim : position < 0 ? arg_none() : arg_int(0);
-}
-
-static size_t split_dim(const struct tensor *pieces)
-{
-    int64_t index = dim_of(pieces).integer;
-    return index < 0 ? index + type_of_tensor(pieces->parent)->rank : (size_t)index;
-}
-
-static const struct size *piece_start(const struct tensor *pieces, size_t index)
-{
-    size_t dim = split_dim(pieces);
-    const struct size *start = size_constant(type_of_tensor(pieces->parent)->sizes[dim]->pool, 0);
-    for (size_t i = 0; i < index; i++)
-        start = size_add(start, type_of_tensor(pieces)->items[i]->sizes[dim]);
-    return start;
 }
 
 static bool are_literal_integers(const struct arg *list)
@@ -164,20 +190,16 @@ static bool are_literal_integers(const struct arg *list)
 /* Whether the op table's way back applies to this call of the view. */
 static bool has_inverse(const struct tensor *view)
 {
-    const struct op *op = op_find(view->first->target);
-    if (is_piece(view) || is_identity(view) || node_calls(view->first, "aten.view.dtype"))
+    const struct op *op = op_find(view->recipe->target);
+    if (is_identity(view) || node_calls(view->recipe, "aten.view.dtype"))
         return true;
     switch (op ? op->def->write_back : WRITE_BACK_NONE) {
     case WRITE_BACK_NONE:
+    case WRITE_BACK_PIECES:
+    case WRITE_BACK_UNBIND:
         return false;
     case WRITE_BACK_PERMUTE:
-        return are_literal_integers(node_arg(view->first, 1, "dims"));
-    case WRITE_BACK_PIECES:
-        return dim_of(view).kind == ARG_INT &&
-               piece_start(view, type_of_tensor(view)->count) ==
-                   type_of_tensor(view->parent)->sizes[split_dim(view)];
-    case WRITE_BACK_UNBIND:
-        return dim_of(view).kind == ARG_INT;
+        return are_literal_integers(node_arg(view->recipe, 1, "dims"));
     default:
         /* It counts in the memory of the root, and may reach outside its own base. */
         return !is_as_strided(view) || view->parent == view->root;
@@ -187,7 +209,7 @@ static bool has_inverse(const struct tensor *view)
 static struct node *unpermute(struct aliases *aliases, const struct tensor *view,
                               struct node *value)
 {
-    const struct arg *dims = node_arg(view->first, 1, "dims");
+    const struct arg *dims = node_arg(view->recipe, 1, "dims");
     struct arg inverse[GRAPH_MAX_RANK];
     for (int64_t i = 0; i < dims->count; i++)
         inverse[(dims->items[i].integer + dims->count) % dims->count] = arg_int(i);
@@ -195,48 +217,28 @@ static struct node *unpermute(struct aliases *aliases, const struct tensor *view
                 arg_list(aliases->graph, inverse, dims->count));
 }
 
-static struct node *put_piece(struct aliases *aliases, const struct tensor *piece,
-                              struct node *value)
-{
-    const struct tensor *pieces = piece->parent;
-    int64_t index = piece->first->args[1].integer;
-    struct arg dim = arg_int(split_dim(pieces));
-    struct node *base = tensor_read(aliases, pieces->parent);
-    if (!base)
-        return NULL;
-    if (op_find(pieces->first->target)->def->write_back == WRITE_BACK_UNBIND)
-        return EMIT(aliases, "aten.select_scatter.default", arg_node(base), arg_node(value), dim,
-                    arg_int(index));
-    return EMIT(aliases, "aten.slice_scatter.default", arg_node(base), arg_node(value), dim,
-                arg_size(piece_start(pieces, index)), arg_size(piece_start(pieces, index + 1)));
-}
-
 /* The value of the view's base once the view holds `value`. */
 static struct node *invert(struct aliases *aliases, const struct tensor *view, struct node *value)
 {
     const struct type *base_type = type_of_tensor(view->parent);
     const struct metadata *meta = &aliases->at->meta;
-    if (is_piece(view))
-        return put_piece(aliases, view, value);
     if (is_identity(view))
         return value;
-    if (node_calls(view->first, "aten.view.dtype"))
+    if (node_calls(view->recipe, "aten.view.dtype"))
         return EMIT(aliases, "aten.view.dtype", arg_node(value), arg_dtype(base_type->dtype));
 
-    const struct op_def *def = op_find(view->first->target)->def;
+    const struct op_def *def = op_find(view->recipe->target)->def;
     switch (def->write_back) {
     case WRITE_BACK_SAME:
-        return call_like(aliases, view, view->first->target, value, NULL, meta);
+        return call_like(aliases, view, view->recipe->target, value, NULL, meta);
     case WRITE_BACK_RESHAPE:
         return EMIT(aliases, "aten.reshape.default", arg_node(value), sizes_of(aliases, base_type));
     case WRITE_BACK_PERMUTE:
         return unpermute(aliases, view, value);
-    case WRITE_BACK_SCATTER: {
+    default: {
         struct node *base = tensor_read(aliases, view->parent);
         return base ? call_like(aliases, view, def->scatter, base, value, meta) : NULL;
     }
-    default:
-        return value; /* the tuple of a piece, which has been put in the base already */
     }
 }
 
@@ -265,8 +267,8 @@ static struct node *put_by_position(struct aliases *aliases, const GPtrArray *pa
     }
     for (size_t i = path->len; i-- > 0;) {
         const struct tensor *view = path->pdata[i];
-        if (type_of_tensor(view)->kind == TYPE_TENSOR &&
-            type_of_tensor(view)->dtype != type->dtype) {
+        const struct type *viewed = type_of_tensor(view);
+        if (viewed->kind == TYPE_TENSOR && viewed->dtype != type->dtype) {
             node_error(aliases->at, aliases->err,
                        "a write cannot be followed through %s, which "
                        "changes the element type",
@@ -275,7 +277,7 @@ static struct node *put_by_position(struct aliases *aliases, const GPtrArray *pa
         }
         if (!is_identity(view))
             positions =
-                call_like(aliases, view, view->first->target, positions, NULL, &aliases->at->meta);
+                call_like(aliases, view, view->recipe->target, positions, NULL, &aliases->at->meta);
     }
 
     struct arg indices = arg_list(aliases->graph, (struct arg[]){ arg_node(positions) }, 1);

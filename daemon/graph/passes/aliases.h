@@ -8,10 +8,12 @@
 
 /* A tensor as the user's program sees it, or the tuple of views that an op such as split gives. */
 struct tensor {
-    const struct node *source; /* that made it: it has the type and the metadata */
+    const struct node *source; /* that made it: it has the type */
     struct node *first;        /* its first value in the new graph */
     struct node *value;        /* its latest */
     unsigned version;
+    const struct node *recipe; /* of a view: the call that makes it again, but for its base */
+    const struct size **edges; /* of a tuple of slices: where each starts, and the last ends */
 
     struct tensor *root;   /* itself, for a root */
     struct tensor *parent; /* of a view */

@@ -1,19 +1,10 @@
 #include "daemon/graph/passes/functionalize.h"
 
-#include <string.h>
-
-#include "daemon/graph/format/target.h"
 #include "daemon/graph/ops/lower.h"
 #include "daemon/graph/ops/op.h"
 #include "daemon/graph/passes/aliases.h"
+#include "daemon/graph/passes/effects.h"
 #include "shared/scope.h"
-
-/* The positions that the forms of batch_norm and instance_norm share. */
-enum {
-    NORM_RUNNING_MEAN = 3,
-    NORM_TRAINING = 5,
-    NORM_ARGUMENTS = 8,
-};
 
 struct pass {
     struct aliases aliases;
@@ -22,65 +13,10 @@ struct pass {
     bool failed;
 };
 
-/* In-place ops whose pure twin is not simply their name without the underscore. Null for none. */
-static const struct {
-    const char *in_place;
-    const char *pure;
-} irregular_twins[] = {
-    { "aten.normal_.default", "aten.normal_functional.default" },
-    { "aten.bernoulli_.float", "aten.bernoulli.p" },
-    { "aten.pow_.Scalar", "aten.pow.Tensor_Scalar" },
-    { "aten.pow_.Tensor", "aten.pow.Tensor_Tensor" },
-    { "aten.transpose_.default", "aten.transpose.int" },
-    { "aten.requires_grad_.default", NULL },
-};
-
-/* Views that the op table cannot describe, since only the host knows their element types. */
-static const char *const host_views[] = {
-    "aten.view_as_real.default", "aten.view_as_complex.default",
-    "aten.real.default",         "aten.imag.default",
-    "aten.conj.default",         "aten._conj.default",
-    "aten._neg_view.default",    NULL,
-};
-
-static bool is_in_place(const struct node *node)
-{
-    const char *overload = strrchr(node->target, '.');
-    if (!target_is_op(node->target) || overload[-1] != '_')
-        return false;
-    return overload[-2] != '_' || (g_str_has_prefix(node->target, "aten.__i") &&
-                                   !g_str_has_prefix(node->target, "aten.__invert"));
-}
-
-static bool has_out_argument(const struct node *node)
-{
-    const char *overload = strrchr(node->target, '.');
-    return g_str_has_prefix(node->target, "aten.") &&
-           (strcmp(overload, ".out") == 0 || g_str_has_suffix(overload, "_out"));
-}
-
-/* The schemas of most of these do not say that they write. */
-static bool updates_running_statistics(const struct node *node)
-{
-    static const char *const norms[] = { "aten.batch_norm.default",
-                                         "aten.native_batch_norm.default",
-                                         "aten._native_batch_norm_legit.default",
-                                         "aten.instance_norm.default", NULL };
-    return node->arg_count >= NORM_ARGUMENTS && g_strv_contains(norms, node->target) &&
-           node->args[NORM_RUNNING_MEAN].kind == ARG_NODE &&
-           node->args[NORM_RUNNING_MEAN + 1].kind == ARG_NODE && node->args[NORM_TRAINING].integer;
-}
-
-static bool writes(const struct node *node)
-{
-    return node->kind == NODE_CALL &&
-           (is_in_place(node) || has_out_argument(node) || updates_running_statistics(node));
-}
-
 bool graph_has_writes(const struct graph *graph)
 {
     for (size_t i = 0; i < graph->count; i++) {
-        if (writes(graph->nodes[i]))
+        if (node_writes(graph->nodes[i]) != WRITES_NOTHING)
             return true;
     }
     return false;
@@ -124,32 +60,16 @@ static struct node *call_as(struct pass *pass, const struct node *node, const ch
     return call;
 }
 
-static bool may_be_host_view(const struct node *node, const struct tensor *base)
-{
-    const struct op *op = op_find(node->target);
-    if (!op || !op->view)
-        return g_strv_contains(host_views, node->target);
-    return !dtype_is_generated(base->source->type->dtype) || node_calls(node, "aten.view.dtype");
-}
-
-/* Unlike reshape, contiguous and to. */
-static bool is_always_a_view(const struct node *node)
-{
-    const struct op *op = op_find(node->target);
-    return op &&
-           (op->def->write_back != WRITE_BACK_RESHAPE || node_calls(node, "aten.view.default"));
-}
-
 static void track(struct pass *pass, const struct node *node, struct node *value)
 {
-    struct tensor *base = tensor_of(pass, node_arg(node, 0, NULL)), *parent = NULL;
+    struct tensor *base = tensor_of(pass, node_arg(node, 0, NULL));
+    enum view_kind view = base ? node_views(node) : VIEW_NEVER;
+    struct tensor *parent = view == VIEW_NEVER ? NULL : base;
     if (node_calls(node, "operator.getitem") && pass->tensors[node->args[0].node->index]->parent)
         parent = pass->tensors[node->args[0].node->index];
-    else if (node->kind == NODE_CALL && base && (node->aliases || may_be_host_view(node, base)))
-        parent = base;
 
     struct tensor *tensor = tensor_track(&pass->aliases, node, value, parent);
-    tensor->uncertain = base && parent == base && !node->aliases && !is_always_a_view(node);
+    tensor->uncertain = view == VIEW_PERHAPS;
     pass->tensors[node->index] = tensor;
     if (node->alias_of) {
         struct tensor *other = pass->tensors[node->alias_of->index];
@@ -170,21 +90,6 @@ static bool copy_node(struct pass *pass, const struct node *node)
     return true;
 }
 
-static const char *pure_twin(struct graph *graph, const char *target)
-{
-    for (size_t i = 0; i < COUNT_OF(irregular_twins); i++) {
-        if (strcmp(target, irregular_twins[i].in_place) == 0)
-            return irregular_twins[i].pure;
-    }
-    const struct op *op = op_find(target);
-    if (op && op->functional)
-        return op->functional->target;
-    if (g_str_has_prefix(target, "aten.__i"))
-        return arena_printf(graph->arena, "aten.__%s", target + strlen("aten.__i"));
-    const char *overload = strrchr(target, '.');
-    return arena_printf(graph->arena, "%.*s%s", (int)(overload - target - 1), target, overload);
-}
-
 static bool refuse_write(struct pass *pass, const struct node *node)
 {
     return node_error(node, pass->aliases.err,
@@ -203,7 +108,8 @@ static bool reshape_in_place(struct pass *pass, const struct node *node, const c
         return node_error(node, pass->aliases.err,
                           "it changes the shape of the input %s, which cannot be written back",
                           self->source->name);
-    struct node *view = call_as(pass, node, pure, node->arg_count);
+    size_t count = node_calls(node, "aten.requires_grad_.default") ? 1 : node->arg_count;
+    struct node *view = call_as(pass, node, pure, count);
     view->type = node->type;
     view->aliases = true;
     self->reshaped = !unchanged;
@@ -232,7 +138,9 @@ static bool resize(struct pass *pass, const struct node *node, const char *pure,
 static bool write_each(struct pass *pass, const struct node *node, const char *pure)
 {
     struct graph *graph = pass->aliases.graph;
-    const struct arg *list = &node->args[0];
+    const struct arg *list = node_arg(node, 0, NULL);
+    if (!list || list->kind != ARG_LIST)
+        return refuse_write(pass, node);
     const struct type **types = ARENA_NEW(graph->arena, const struct type *, list->count);
     for (size_t i = 0; i < list->count; i++) {
         if (!tensor_of(pass, &list->items[i]))
@@ -265,45 +173,23 @@ static bool write_result(struct pass *pass, const struct node *node, struct tens
     return tensor_write(&pass->aliases, written, value);
 }
 
-static bool rewrite_in_place(struct pass *pass, const struct node *node)
+static bool rewrite_in_place(struct pass *pass, const struct node *node, const char *pure)
 {
-    const struct arg *first = node_arg(node, 0, NULL);
-    struct tensor *self = tensor_of(pass, first);
-    const char *pure = pure_twin(pass->aliases.graph, node->target);
-    if (first && first->kind == ARG_LIST && g_str_has_prefix(node->target, "aten._foreach_"))
-        return write_each(pass, node, pure);
-    bool known = g_str_has_prefix(node->target, "aten.") ||
-                 g_str_has_prefix(node->target, "_c10d_functional.");
-    if (!self || !known || g_str_has_prefix(node->target, "aten.set_.") ||
-        g_str_has_prefix(node->target, "aten.resize_as_."))
+    struct tensor *self = tensor_of(pass, node_arg(node, 0, NULL));
+    if (!self)
         return refuse_write(pass, node);
     if (node_calls(node, "aten.resize_.default"))
         return resize(pass, node, pure, self);
-
-    if (!pure) {
-        pass->tensors[node->index] = self;
-        return true;
-    }
     const struct op *op = op_find(pure);
-    if (op && op->view && node->type)
+    if (op && op->view && node->type && node->aliases)
         return reshape_in_place(pass, node, pure, self);
     return write_result(pass, node, self, call_as(pass, node, pure, node->arg_count));
 }
 
-/* add.out is add.Tensor, sin.out is sin.default and add.Scalar_out is add.Scalar. */
-static bool rewrite_out(struct pass *pass, const struct node *node)
+static bool rewrite_out(struct pass *pass, const struct node *node, const char *pure)
 {
-    struct arena *arena = pass->aliases.graph->arena;
-    int stem = strlen(node->target) - strlen(".out");
-    const char *pure = arena_printf(arena, "%.*s", stem, node->target);
-    if (node->target[stem] == '.') {
-        const char *plain = arena_printf(arena, "%s.default", pure);
-        pure = op_find(plain) ? plain : arena_printf(arena, "%s.Tensor", pure);
-    }
-    const struct arg *out = node->arg_count > 0 ? &node->args[node->arg_count - 1] : NULL;
-    struct tensor *written =
-        out && g_strcmp0(out->keyword, "out") == 0 ? tensor_of(pass, out) : NULL;
-    if (!written || !op_find(pure) || !node->type || !type_same_sizes(node->type, out->node->type))
+    struct tensor *written = tensor_of(pass, &node->args[node->arg_count - 1]);
+    if (!written || !pure || !type_same_layout(node->type, written->source->type))
         return refuse_write(pass, node);
     return write_result(pass, node, written, call_as(pass, node, pure, node->arg_count - 1));
 }
@@ -312,8 +198,6 @@ static bool rewrite_out(struct pass *pass, const struct node *node)
  * another gives them. */
 static bool rewrite_batch_norm(struct pass *pass, const struct node *node)
 {
-    if (node_calls(node, "aten.instance_norm.default"))
-        return refuse_write(pass, node);
     struct node *update =
         call_as(pass, node, "aten._native_batch_norm_legit_functional.default", NORM_ARGUMENTS);
     copy_node(pass, node);
@@ -322,9 +206,12 @@ static bool rewrite_batch_norm(struct pass *pass, const struct node *node)
         norm->target = "aten.native_batch_norm.default";
 
     for (size_t i = NORM_RUNNING_MEAN; i < NORM_TRAINING; i++) {
-        norm->args[i] = arg_keyword(norm->args[i].keyword, arg_none());
-        struct node *value = EMIT(&pass->aliases, "operator.getitem", arg_node(update), arg_int(i));
-        if (!tensor_write(&pass->aliases, pass->tensors[node->args[i].node->index], value))
+        struct tensor *statistic = tensor_of(pass, node_arg(node, i, NULL));
+        if (!statistic)
+            return refuse_write(pass, node);
+        norm->args[i] = arg_none();
+        if (!tensor_write(&pass->aliases, statistic,
+                          EMIT(&pass->aliases, "operator.getitem", arg_node(update), arg_int(i))))
             return false;
     }
     return true;
@@ -332,14 +219,24 @@ static bool rewrite_batch_norm(struct pass *pass, const struct node *node)
 
 static bool rewrite(struct pass *pass, const struct node *node)
 {
+    struct arena *arena = pass->aliases.graph->arena;
     pass->aliases.at = node;
     if (!refresh_operands(pass, node))
         return false;
-    if (!writes(node))
+    switch (node_writes(node)) {
+    case WRITES_NOTHING:
         return copy_node(pass, node);
-    if (is_in_place(node))
-        return rewrite_in_place(pass, node);
-    return has_out_argument(node) ? rewrite_out(pass, node) : rewrite_batch_norm(pass, node);
+    case WRITES_SELF:
+        return rewrite_in_place(pass, node, pure_target(arena, node));
+    case WRITES_EACH:
+        return write_each(pass, node, pure_target(arena, node));
+    case WRITES_OUT:
+        return rewrite_out(pass, node, pure_target(arena, node));
+    case WRITES_STATISTICS:
+        return rewrite_batch_norm(pass, node);
+    default:
+        return refuse_write(pass, node);
+    }
 }
 
 /* Such a value could be changed by an earlier write-back before its own has read it. */

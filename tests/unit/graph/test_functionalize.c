@@ -94,11 +94,27 @@ static void writes_to_types_that_only_the_host_knows_are_followed(void **state)
                         "t {}\nselect {}\ncopy {}\nselect_scatter {}\nt {}\ncopy_ {}\n");
 }
 
+static void dropout_writes_only_in_training(void **state)
+{
+    static const char text[] =
+        GRAPH("x: \"f32[4]\"", ATEN("y", "dropout_.default(x, 0.5, True)") LINE("return (x,)"));
+    assert_string_equal(sandbox_annotations(*state, PREPARED(*state, text, .functionalize = true)),
+                        "dropout {}\ncopy_ {}\n");
+    const char *idle = sandbox_replace(*state, text, "True", "False");
+    assert_string_equal(sandbox_annotations(*state, PREPARED(*state, idle, .functionalize = true)),
+                        "dropout {}\n");
+}
+
 static void writes_that_cannot_be_followed_are_refused(void **state)
 {
     static const char *const cases[][2] = {
         { ATEN("e", "expand.default(x, [4, 2, 3])") ATEN("y", "zero_.default(e)"),
           "share one place" },
+        { ATEN("p", "hsplit.int(x, 3)") LINE("c: \"f32[2, 1]\" = p[0]")
+              ATEN("z", "zero_.default(x)") ATEN("y", "neg.default(c)"),
+          "cannot be followed through p" },
+        { ATEN("y: \"f32[2, 3]\"", "tanh_backward.grad_input(x, x, grad_input = x)"),
+          "changes its arguments" },
         { ATEN("y", "t_.default(x)"), "changes the shape of the input x" },
         { ATEN("c", "clone.default(x)") ATEN("t", "t_.default(c)") ATEN("y", "neg.default(c)"),
           "has changed the shape of c" },
@@ -123,6 +139,7 @@ int main(void)
         cmocka_unit_test(a_changed_input_is_written_back_last),
         cmocka_unit_test(a_functional_graph_stays_as_it_is),
         cmocka_unit_test(writes_to_types_that_only_the_host_knows_are_followed),
+        cmocka_unit_test(dropout_writes_only_in_training),
         cmocka_unit_test(writes_that_cannot_be_followed_are_refused),
     };
     return cmocka_run_group_tests(tests, sandbox_setup, sandbox_teardown);
