@@ -1,5 +1,5 @@
 /* compilectl why, cache and doctor. */
-#include "tests/support/support.h"
+#include "tests/support/caches.h"
 
 static struct sandbox *start(void **state)
 {
@@ -49,6 +49,16 @@ static void why_names_each_change_to_a_kernel(void **state)
     assert_why(box, "compiler", "old: ", sandbox_printf(box, "new: %s", compiler));
 }
 
+static void why_names_a_shape_and_an_annotation(void **state)
+{
+    struct sandbox *box = start(state);
+    SUBMIT(box, write_sine_graph(box, 4, 0));
+    SUBMIT(box, write_sine_graph(box, 16, 0));
+    assert_why(box, "shapes", "f32[4]", "f32[16]");
+    SUBMIT(box, write_sine_graph(box, 16, 1));
+    assert_why(box, "annotations", "\"pp_stage\": 0", "\"pp_stage\": 1");
+}
+
 static void the_cache_can_be_listed_checked_and_cleared(void **state)
 {
     struct sandbox *box = start(state);
@@ -85,6 +95,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         sandbox_test(why_names_each_change_to_a_kernel),
+        sandbox_test(why_names_a_shape_and_an_annotation),
         sandbox_test(the_cache_can_be_listed_checked_and_cleared),
         sandbox_test(doctor_finds_a_broken_compiler),
     };

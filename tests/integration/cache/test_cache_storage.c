@@ -4,8 +4,8 @@
 #include <sys/resource.h>
 
 #include "shared/paths.h"
+#include "tests/support/caches.h"
 #include "tests/support/jobs.h"
-#include "tests/unit/cache/fixture.h"
 
 static void assert_answer(struct sandbox *box, int number, const char *source)
 {

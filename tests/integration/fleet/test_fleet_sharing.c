@@ -1,6 +1,7 @@
 #include <signal.h>
 
 #include "daemon/cache/envelope.h"
+#include "tests/support/caches.h"
 #include "tests/support/fleet.h"
 
 #define AWAIT_UPLOADS(host, count) \
@@ -25,6 +26,25 @@ static void a_result_travels_and_then_stays(void **state)
 
     assert_true(compiled_quiesce(b->client, NULL));
     WAIT_UNTIL(strstr(redis_ask(box, redis, "INFO clients")->str, "connected_clients:1\r"));
+}
+
+static void a_graph_travels_with_its_provenance(void **state)
+{
+    struct sandbox *box = *state;
+    struct redis *redis = redis_start(box);
+    const char *graph = write_sine_graph(box, 4, 7);
+    struct host *a = host_start(box, "a", redis->url, NULL);
+    setenv("COMPILED_SOCKET", sandbox_path(box, "a/socket"), 1);
+    assert_exits(sandbox_ctl(box, "submit", graph, NULL), 0);
+    host_stop(a, SIGTERM);
+
+    host_start(box, "b", redis->url, NULL);
+    setenv("COMPILED_SOCKET", sandbox_path(box, "b/socket"), 1);
+    assert_int_equal(chdir(box->directory), 0);
+    json_t *line = sandbox_ctl_json(box, "submit", graph, "--json", NULL);
+    assert_string_equal(json_string_value(json_object_get(line, "source")), "remote");
+    const char *hash = json_string_value(json_object_get(line, "metadata_hash"));
+    assert_contains(sandbox_ctl(box, "explain", hash, NULL)->out, "wave");
 }
 
 static const char *source_of(struct sandbox *box, struct host *host, compiled_kernel kernel)
@@ -242,6 +262,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         sandbox_test(a_result_travels_and_then_stays),
+        sandbox_test(a_graph_travels_with_its_provenance),
         sandbox_test(an_entry_is_taken_only_where_its_files_match),
         sandbox_test(native_code_stays_on_like_hosts),
         sandbox_test(altered_moved_and_foreign_entries_are_rejected),

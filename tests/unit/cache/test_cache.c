@@ -1,6 +1,6 @@
 #include "daemon/cache/directory.h"
 #include "daemon/cache/evidence.pb-c.h"
-#include "tests/unit/cache/fixture.h"
+#include "tests/support/caches.h"
 
 static bool lists_share_a_key(char **a, size_t a_count, char **b, size_t b_count)
 {

@@ -7,7 +7,7 @@
 #include <sys/vfs.h>
 
 #include "shared/paths.h"
-#include "tests/unit/cache/fixture.h"
+#include "tests/support/caches.h"
 
 /* Replaces the C library's, so that a directory's name says what its file system is like. */
 int statfs(const char *file, struct statfs *buf)

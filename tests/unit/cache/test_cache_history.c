@@ -1,4 +1,4 @@
-#include "tests/unit/cache/fixture.h"
+#include "tests/support/caches.h"
 
 struct scene {
     struct sandbox *box;

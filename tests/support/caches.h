@@ -130,3 +130,16 @@ static inline const char *store_attached(struct sandbox *box, struct cache *cach
     assert_ok(store_entry(cache, number, entry, &err), err);
     return sandbox_printf(box, "%s/file", entry->attachment);
 }
+
+static inline const char *write_sine_graph(struct sandbox *box, int length, int stage)
+{
+    return sandbox_write(
+        box, "sine.txt",
+        sandbox_printf(box,
+                       "class Sine(torch.nn.Module):\n"
+                       "    def forward(self, x: \"f32[%d]\"):\n"
+                       "        # Annotation: {'pp_stage': %d}\n"
+                       "        wave: \"f32[%d]\" = torch.ops.aten.sin.default(x)\n"
+                       "        return (wave,)\n",
+                       length, stage, length));
+}

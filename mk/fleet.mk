@@ -1,0 +1,6 @@
+BENCHMARKS += bench-fleet
+
+.PHONY: bench-fleet
+
+bench-fleet: all
+	@$(BENCH_PYTHON) tests/bench/fleet.py
