@@ -3,6 +3,8 @@
 #include <elf.h>
 #include <linux/seccomp.h>
 #include <poll.h>
+#include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -26,7 +28,8 @@
 #endif
 
 enum {
-    EXIT_CANNOT_START = 127
+    EXIT_CANNOT_START = 127,
+    THREAD_STACK_SIZE = 32 << 20,
 };
 
 struct tracer {
@@ -106,14 +109,14 @@ static int listener_receive(int channel)
     return listener;
 }
 
-static void listener_serve(struct tracer *tracer, int listener)
+/* Until `ended` polls as ready. */
+static void listener_serve(struct tracer *tracer, int listener, int ended)
 {
     /* Hands the processor straight to the other side, which makes a held call four times cheaper.
      */
     ioctl(listener, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP);
 
-    AUTO_CLOSE int child = open_process(tracer->child);
-    struct pollfd events[] = { { listener, POLLIN, 0 }, { child, POLLIN, 0 } };
+    struct pollfd events[] = { { listener, POLLIN, 0 }, { ended, POLLIN, 0 } };
     while (TEMP_FAILURE_RETRY(poll(events, COUNT_OF(events), -1)) > 0 && !events[1].revents &&
            events[0].revents & POLLIN) {
         struct seccomp_notif note = { 0 };
@@ -210,7 +213,8 @@ static bool follow(struct tracer *tracer, int channel, int *status)
 {
     int listener = listener_receive(channel);
     if (listener >= 0) {
-        listener_serve(tracer, listener);
+        AUTO_CLOSE int child = open_process(tracer->child);
+        listener_serve(tracer, listener, child);
         close(listener);
     } else {
         bool is_traced = stops_begin(tracer->child);
@@ -239,4 +243,47 @@ bool trace_run(const struct trace_plan *plan, int *status, struct error *err)
     if (!tracer.saw_a_call)
         plan->observe(&(struct trace_event){ TRACE_BLIND, child, why }, plan->observer);
     return true;
+}
+
+struct traced_thread {
+    const struct trace_plan *plan;
+    int channel;
+};
+
+/* The filter and the directory are the thread's own, and end with it. */
+static void *run_thread(void *argument)
+{
+    const struct traced_thread *thread = argument;
+    bool entered = unshare(CLONE_FS) == 0 && chdir(thread->plan->directory) == 0;
+    AUTO_CLOSE int listener = entered ? listener_install() : -1;
+    listener_send(thread->channel, listener);
+    if (listener >= 0) {
+        release_fd(&listener);
+        thread->plan->start(thread->plan->argument);
+    }
+    shutdown(thread->channel, SHUT_WR);
+    return NULL;
+}
+
+bool trace_call(const struct trace_plan *plan)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return false;
+    AUTO_CLOSE int channel = ends[0], far_end = ends[1];
+    struct traced_thread traced = { plan, far_end };
+    pthread_t thread;
+    CLEANUP(pthread_attr_destroy) pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
+    if (pthread_create(&thread, &attributes, run_thread, &traced) != 0)
+        return false;
+
+    int listener = listener_receive(channel);
+    if (listener >= 0) {
+        listener_serve(&(struct tracer){ .plan = plan }, listener, channel);
+        close(listener);
+    }
+    pthread_join(thread, NULL);
+    return listener >= 0;
 }

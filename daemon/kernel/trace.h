@@ -43,3 +43,7 @@ struct trace_plan {
 /* Returns once the child has ended, with its wait status. The caller has no other thread, and
  * no other child that it cares about. */
 bool trace_run(const struct trace_plan *plan, int *status, struct error *err);
+
+/* Calls `start` on a thread instead, which spares a large process the page faults of a fork. Its
+ * input and output stay the process's. False, with nothing called, where that cannot be traced. */
+bool trace_call(const struct trace_plan *plan);

@@ -11,10 +11,11 @@
 #include "proto/protocol.h"
 #include "shared/io.h"
 
-struct child {
+struct run {
     const struct attempt *attempt;
     struct watch *watch;
-    int result;
+    Pb__Outcome *outcome; /* from a thread */
+    int result;           /* from a child */
 };
 
 /* NVRTC reads the clock in every run, so only the text can tell whether the result shows it. */
@@ -28,27 +29,33 @@ static void check_for_time(struct witness *witness, const char *text)
 
 static void observe(const struct trace_event *event, void *observer)
 {
-    const struct child *child = observer;
+    const struct run *run = observer;
     if (event->action <= TRACE_READ && g_str_equal(event->path, "/etc/localtime"))
         return;
-    uint64_t size_before = watch_text_size(child->watch);
-    watch_observe(event, child->watch);
-    if (watch_text_size(child->watch) == size_before)
+    uint64_t size_before = watch_text_size(run->watch);
+    watch_observe(event, run->watch);
+    if (watch_text_size(run->watch) == size_before)
         return;
-    g_autofree char *path = context_path(child->attempt->context, event->path);
+    g_autofree char *path = context_path(run->attempt->context, event->path);
     AUTO_FREE char *text = io_read_file(path, SIZE_MAX, NULL, NULL);
-    check_for_time(child->attempt->witness, text ?: "");
+    check_for_time(run->attempt->witness, text ?: "");
+}
+
+static int compile_here(void *argument)
+{
+    struct run *run = argument;
+    run->outcome = nvrtc_compile(run->attempt->nvrtc, &run->attempt->input);
+    return EXIT_SUCCESS;
 }
 
 static int compile_in_child(void *argument)
 {
-    const struct child *child = argument;
-    clearenv();
-    if (child->attempt->scratch)
-        setenv("TMPDIR", child->attempt->scratch, 1);
-    ProtobufCBinaryData bytes =
-        message_pack(nvrtc_compile(child->attempt->nvrtc, &child->attempt->input));
-    return io_write_all(child->result, bytes.data, bytes.len) ? EXIT_SUCCESS : EXIT_FAILURE;
+    struct run *run = argument;
+    if (run->attempt->scratch)
+        setenv("TMPDIR", run->attempt->scratch, 1);
+    compile_here(run);
+    ProtobufCBinaryData bytes = message_pack(run->outcome);
+    return io_write_all(run->result, bytes.data, bytes.len) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 static void note_input(const struct attempt *attempt)
@@ -81,36 +88,41 @@ static Pb__Outcome *read_outcome(int fd, int status, struct error *err)
     return outcome;
 }
 
-Pb__Outcome *attempt_run(struct attempt *attempt)
+static Pb__Outcome *run_in_child(struct trace_plan plan, struct run *run)
 {
     struct error err;
-    AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
-    AUTO_CLOSE int result = memfd_create("outcome", MFD_CLOEXEC);
-    if (nothing < 0 || result < 0) {
-        error_set_errno(&err, "cannot start NVRTC");
-        return outcome_of_error(&err);
-    }
+    AUTO_CLOSE int nothing = plan.input = plan.output = open("/dev/null", O_RDWR | O_CLOEXEC);
+    AUTO_CLOSE int result = run->result = memfd_create("outcome", MFD_CLOEXEC);
+    plan.start = compile_in_child;
+    int status;
+    bool ran = nothing >= 0 && result >= 0 ? trace_run(&plan, &status, &err)
+                                           : error_set_errno(&err, "cannot start NVRTC");
+    Pb__Outcome *outcome = ran ? read_outcome(result, status, &err) : NULL;
+    return outcome ?: outcome_of_error(&err);
+}
+
+Pb__Outcome *attempt_run(struct attempt *attempt)
+{
     note_input(attempt);
     g_autoptr(Watch) watch = watch_new(attempt->witness, attempt->context, NULL);
     if (attempt->scratch)
         watch_exempt(watch, attempt->scratch);
 
-    struct child child = { attempt, watch, result };
+    struct run run = { attempt, watch, .result = -1 };
     struct trace_plan plan = {
         .directory = context_directory(attempt->context),
-        .input = nothing,
-        .output = nothing,
-        .start = compile_in_child,
-        .argument = &child,
+        .start = compile_here,
+        .argument = &run,
         .observe = observe,
-        .observer = &child,
+        .observer = &run,
     };
-    int status;
-    Pb__Outcome *outcome =
-        trace_run(&plan, &status, &err) ? read_outcome(result, status, &err) : NULL;
+
+    /* A precompiled header would stay in the worker's memory for good. */
+    bool on_thread = !attempt->scratch && trace_call(&plan);
+    Pb__Outcome *outcome = on_thread ? run.outcome : run_in_child(plan, &run);
     watch_finish(watch);
     attempt->text_size = watch_text_size(watch);
-    return outcome ?: outcome_of_error(&err);
+    return outcome;
 }
 
 bool option_records_files(const char *option)

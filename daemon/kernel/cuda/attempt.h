@@ -1,4 +1,4 @@
-/* One watched run of NVRTC, in a child process. */
+/* One watched run of NVRTC: on a thread of the worker, or else in a child process. */
 #pragma once
 
 #include "daemon/cache/witness.h"
@@ -9,7 +9,7 @@ struct attempt {
     struct nvrtc_input input;
     const Pb__Context *context;
     struct witness *witness;
-    const char *scratch; /* where NVRTC may write; null if it needs no place */
+    const char *scratch; /* where NVRTC may write; null unless it precompiles or loads a header */
 
     /* Set by the run: the size of the headers that it read. */
     uint64_t text_size;

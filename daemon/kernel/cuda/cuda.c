@@ -1,5 +1,7 @@
 #include "daemon/kernel/cuda/cuda.h"
 
+#include <malloc.h>
+
 #include "daemon/cache/fingerprint.h"
 #include "daemon/kernel/build.h"
 #include "daemon/kernel/cuda/attempt.h"
@@ -13,7 +15,8 @@
 enum {
     /* Of headers. Below it, as for cuda_fp16.h, loading a precompiled form saves next to nothing.
      */
-    HEAVY_PRELUDE_SIZE = 1 << 20
+    HEAVY_PRELUDE_SIZE = 1 << 20,
+    KEPT_MEMORY = 32 << 20,
 };
 
 /* Set once in a fork server, for all its workers to inherit. */
@@ -57,6 +60,11 @@ void cuda_warm(const char *runtime)
         if (STARTS_WITH_ONE_OF(*name, "NVRTC_", "EDG_", "TZ"))
             unsetenv(*name);
     }
+
+    /* Each compile would otherwise give its memory back, and fault it in again. */
+    mallopt(M_MMAP_THRESHOLD, KEPT_MEMORY);
+    mallopt(M_TRIM_THRESHOLD, KEPT_MEMORY);
+
     server.runtime = g_strdup(runtime);
     server.toolkit = toolkit_of_library(strchr(runtime, ':') + 1);
     server.nvrtc = nvrtc_load(server.toolkit, &server.error);

@@ -1,7 +1,7 @@
 /* The CUDA side of "kernel" jobs: device code to a cubin or PTX, through NVRTC.
  *
- * NVRTC is slow to load and leaks as it compiles, so a fork server loads it once and each compile
- * runs in a child that is thrown away. Nothing here is linked against CUDA. */
+ * NVRTC is slow to load and to compile for the first time, so a fork server does both for its
+ * workers. Nothing here is linked against CUDA. */
 #pragma once
 
 #include "daemon/worker/kind.h"
