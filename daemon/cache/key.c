@@ -122,3 +122,13 @@ void key_seal(struct key *key)
     }
     key->digest = hasher_finish(&hasher);
 }
+
+char *key_text(const struct key *key, const char *name)
+{
+    for (size_t i = 0; i < key->parts->len; i++) {
+        const struct key_part *part = &g_array_index(key->parts, struct key_part, i);
+        if (g_str_equal(part->name, name))
+            return g_strndup(g_bytes_get_data(part->value, NULL), g_bytes_get_size(part->value));
+    }
+    return NULL;
+}

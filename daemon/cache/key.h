@@ -28,3 +28,6 @@ void key_add_string(struct key *key, const char *name, const char *value);
 void key_add_list(struct key *key, const char *name, char *const *values, size_t count);
 
 void key_seal(struct key *key);
+
+/* An allocated copy of a part that is text, or null if there is none of that name. */
+char *key_text(const struct key *key, const char *name);

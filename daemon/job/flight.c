@@ -145,7 +145,7 @@ static void run_round(struct flight *flight)
         if (needs->has_batch_tag)
             tag = batch_tag(flight, needs->batch_tag);
     } else if (flight->founder->kind->runtime) {
-        flight->runtime = flight->founder->kind->runtime(job);
+        flight->runtime = flight->founder->kind->runtime(job, flight->founder->key);
     }
     struct pool_request request = {
         .task = &flight->task,

@@ -202,5 +202,6 @@ const struct job_kind kernel_job = {
     .key = kernel_key,
     .run = kernel_run,
     .run_batch = kernel_run_batch,
+    .runtime = cuda_runtime,
     .warm = cuda_warm,
 };

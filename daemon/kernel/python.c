@@ -30,8 +30,9 @@ static bool triton_key(const Pb__Job *job, struct key *key, struct error *err)
     return spec->source || error_set(err, ERR_INPUT, "a triton job needs a source");
 }
 
-static char *python_runtime(const Pb__Job *job)
+static char *python_runtime(const Pb__Job *job, const struct key *key)
 {
+    (void)key;
     AUTO_MESSAGE Pb__PythonSpec *spec = spec_of(job, NULL);
     return spec && spec->server ? worker_runtime_name(python_job.name, spec->server) : NULL;
 }

@@ -28,7 +28,7 @@ struct job_kind {
 
     /* The allocated worker_runtime_name for the first round, or null for a plain worker. Runs on
      * the supervisor's loop. May be null. */
-    char *(*runtime)(const Pb__Job *job);
+    char *(*runtime)(const Pb__Job *job, const struct key *key);
 
     /* Runs one round in a worker, which outlives it: leave the directory, the environment and the
      * heap as they were. Returns an owning message. */

@@ -8,8 +8,10 @@
 #include "daemon/kernel/cuda/shelf.h"
 #include "daemon/kernel/source.h"
 #include "daemon/kernel/words.h"
+#include "daemon/worker/serve.h"
 #include "proto/message.h"
 
+#define LIBRARY_PART "NVRTC compiler"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum {
@@ -37,12 +39,20 @@ bool cuda_add_toolchain(const Pb__KernelSpec *spec, const Pb__Context *context, 
     if (!toolkit)
         return false;
     key_add_string(key, "architecture", spec->architecture);
-    key_add_string(key, "compiler", toolkit->library);
+    key_add_string(key, LIBRARY_PART, toolkit->library);
     key_add_list(key, "CUDA headers", (char **)toolkit->includes->pdata, toolkit->includes->len);
     return true;
 }
 
-/* The stamp gives a library that was upgraded in place a fork server of its own. */
+/* A runtime is STAMP:LIBRARY. The event loop may not stat, so a first round has no stamp; one is
+ * needed only to get a new server for a library that was upgraded in place. */
+char *cuda_runtime(const Pb__Job *job, const struct key *key)
+{
+    g_autofree char *library = key_text(key, LIBRARY_PART);
+    g_autofree char *runtime = library ? g_strconcat(":", library, NULL) : NULL;
+    return runtime ? worker_runtime_name(job->kind, runtime) : NULL;
+}
+
 static char *runtime_of(const char *library)
 {
     struct stat status = { 0 };
@@ -65,8 +75,8 @@ void cuda_warm(const char *runtime)
     mallopt(M_MMAP_THRESHOLD, KEPT_MEMORY);
     mallopt(M_TRIM_THRESHOLD, KEPT_MEMORY);
 
-    server.runtime = g_strdup(runtime);
     server.toolkit = toolkit_of_library(strchr(runtime, ':') + 1);
+    server.runtime = runtime_of(server.toolkit->library);
     server.nvrtc = nvrtc_load(server.toolkit, &server.error);
     if (!server.nvrtc)
         return;

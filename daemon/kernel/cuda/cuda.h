@@ -11,6 +11,7 @@
 bool cuda_add_toolchain(const Pb__KernelSpec *spec, const Pb__Context *context, struct key *key,
                         struct error *err);
 
-/* A job kind's `run` and `warm`. */
+/* A job kind's `runtime`, which is null unless the job is CUDA; its `run`; and its `warm`. */
+char *cuda_runtime(const Pb__Job *job, const struct key *key);
 Pb__Outcome *cuda_run(const Pb__Task *task, const Pb__KernelSpec *spec, struct scratch *scratch);
 void cuda_warm(const char *runtime);

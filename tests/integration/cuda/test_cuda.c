@@ -65,7 +65,9 @@ static void the_architecture_chooses_a_cubin_or_ptx(void **state)
     assert_memory_equal(cubin->e_ident, ELFMAG, SELFMAG);
     assert_int_equal(cubin->e_machine, EM_CUDA);
 
+    long worker = sandbox_status_number(box, "workers.0.pid");
     assert_result(COMPILE(box, .source = source), "compiled", ".target sm_80");
+    assert_int_equal(sandbox_status_number(box, "workers.0.pid"), worker);
     assert_result(COMPILE(box, .source = source), "cache", "1234");
     assert_result(COMPILE(box, .source = source, .architecture = "compute_90"), "compiled",
                   ".target sm_90");
