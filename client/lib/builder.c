@@ -231,11 +231,12 @@ static compiled_arg add_node(compiled_graph *graph, compiled_site site, json_t *
                            json_array_append(graph->nodes, node) == 0,
                        bad_text);
     if (added)
-        return (compiled_arg){ KIND_NODE, .integer = json_array_size(graph->nodes) - 1,
+        return (compiled_arg){ .kind = KIND_NODE,
+                               .integer = json_array_size(graph->nodes) - 1,
                                .data = graph };
     if (site.file)
         error_prefix(&graph->mistake, "%s:%d", site.file, site.line);
-    return (compiled_arg){ KIND_UNSET };
+    return (compiled_arg){ .kind = KIND_UNSET };
 }
 
 /* "aten.add.Tensor" gives add, then add_1, as in FX. */
@@ -262,7 +263,7 @@ compiled_arg compiled_graph_input(compiled_graph *graph, compiled_site site, con
                                   const char *type)
 {
     if (has_failed(graph))
-        return (compiled_arg){ KIND_UNSET };
+        return (compiled_arg){ .kind = KIND_UNSET };
     bool fresh = check(graph, !json_object_get(graph->names, name), "another node has this name");
     json_object_set_new(graph->names, name, json_integer(0));
     json_t *node = json_pack("{ssssss}", "name", name, "op", "placeholder", "type", type);
@@ -275,7 +276,7 @@ compiled_arg compiled_graph_call(compiled_graph *graph, compiled_site site, cons
                                  const compiled_arg *args, size_t count)
 {
     if (has_failed(graph))
-        return (compiled_arg){ KIND_UNSET };
+        return (compiled_arg){ .kind = KIND_UNSET };
     json_t *node =
         target ? json_pack("{sosssssI}", "name", claim_name(graph, target), "op", "call_function",
                            "target", target, "seq_nr", (json_int_t)graph->calls++)

@@ -1,5 +1,6 @@
 """Programs of views and writes give eager's outputs, changed inputs and aliasing."""
 
+import contextlib
 import math
 import random
 import re
@@ -102,10 +103,8 @@ class Program:
         if kind < 0.5 and x.ndim and x.numel():
             target, *arguments = view_call(rng, x)
             if target != "as_strided.default" or not self.strided_inputs:
-                try:
+                with contextlib.suppress(RuntimeError, IndexError):
                     self.call(target, name, *arguments)
-                except (RuntimeError, IndexError):
-                    pass
         elif kind < 0.6:
             self.call("add.Tensor", name, 100)
         elif all(stride or size == 1 for size, stride in zip(x.shape, x.stride(), strict=True)):

@@ -224,10 +224,10 @@ static bool find_graphs(struct listing *listing, struct error *err)
     if (count == 1 && listing->all->len == 0)
         add_graph(listing, &graph);
     return listing->all->len > 0 ||
-           error_set(
-               err, ERR_INPUT,
-               "no graph found: expected a JSON document, or UTF-8 text from print_readable() "
-               "or TORCH_LOGS=aot_graphs, from `def forward(` and its types to `return`");
+           error_set(err, ERR_INPUT,
+                     "no graph found: expected a JSON document with nothing before its `{`, or "
+                     "UTF-8 text from print_readable() or TORCH_LOGS=aot_graphs, from `def "
+                     "forward(` and its types to `return`");
 }
 
 struct listing *listing_new(struct arena *arena, const char *text, size_t size, struct error *err)

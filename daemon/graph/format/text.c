@@ -237,9 +237,10 @@ static bool read_frame(struct frame *frame, struct prologue *prologue)
 {
     struct text_reader *reader = frame->reader;
     const GPtrArray *statements = listing_statements(reader->listing, frame->source, reader->err);
-    g_autoptr(GHashTable) values = frame->values = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(GHashTable) types = prologue->types = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(GPtrArray) names = prologue->names = g_ptr_array_new();
+    AUTO_ARENA struct arena *tables = arena_new();
+    frame->values = arena_table(tables, g_str_hash, g_str_equal);
+    prologue->types = arena_table(tables, g_str_hash, g_str_equal);
+    prologue->names = arena_list(tables);
     if (!statements)
         return false;
 

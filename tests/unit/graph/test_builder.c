@@ -45,6 +45,32 @@ static void inner_scopes_add_to_outer_ones(void **state)
                         "div {}\n");
 }
 
+static void backward_nodes_take_the_scopes_of_their_forward_nodes(void **state)
+{
+    compiled_graph *graph = compiled_graph_new();
+    compiled_arg x = COMPILED_INPUT(graph, "x", "f32[10]");
+    compiled_graph_enter(graph, "{\"pp_stage\": 0}");
+    compiled_graph_enter(graph, "{\"fdsp_bucket\": 0}");
+    x = COMPILED_CALL(graph, "aten.sin.default", x);
+    compiled_graph_leave(graph);
+    x = COMPILED_CALL(graph, "aten.sub.Tensor", x, compiled_int(2));
+    compiled_graph_leave(graph);
+    compiled_graph_enter(graph, "{\"cuda_stream\": 2, \"fsdp_bucket\": 1}");
+    x = COMPILED_CALL(graph, "aten.mul.Tensor", x, compiled_int(2));
+    COMPILED_OUTPUT(graph, COMPILED_CALL(graph, "aten.div.Tensor", x, compiled_int(3)), x);
+    assert_string_equal(
+        sandbox_annotations(*state, PREPARED(*state, document_of(*state, graph), .joint = true)),
+        "sin {'pp_stage': 0, 'fdsp_bucket': 0}\n"
+        "sub {'pp_stage': 0}\n"
+        "mul {'cuda_stream': 2, 'fsdp_bucket': 1}\n"
+        "div {'cuda_stream': 2, 'fsdp_bucket': 1}\n"
+        "div {'cuda_stream': 2, 'fsdp_bucket': 1}\n"
+        "add {}\n"
+        "mul {'cuda_stream': 2, 'fsdp_bucket': 1}\n"
+        "cos {'pp_stage': 0, 'fdsp_bucket': 0}\n"
+        "mul {'pp_stage': 0, 'fdsp_bucket': 0}\n");
+}
+
 static void leaving_restores_what_was_overridden(void **state)
 {
     compiled_graph *graph = compiled_graph_new();
@@ -135,6 +161,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(inner_scopes_add_to_outer_ones),
+        cmocka_unit_test(backward_nodes_take_the_scopes_of_their_forward_nodes),
         cmocka_unit_test(leaving_restores_what_was_overridden),
         cmocka_unit_test(nodes_record_the_callers_line),
         cmocka_unit_test(a_built_graph_hashes_as_its_text_does),
