@@ -148,7 +148,7 @@ static json_t *list_to_json(compiled_graph *graph, compiled_arg list, unsigned d
         !check(graph, list.data || list.integer == 0, "a list's items are NULL"))
         return NULL;
     json_auto_t *array = json_array();
-    for (int64_t i = 0; i < list.integer; i++) {
+    for (int64_t i = 0; list.data && i < list.integer; i++) {
         compiled_arg item = list.kind == KIND_INTS ? compiled_int(((const int64_t *)list.data)[i])
                                                    : ((const compiled_arg *)list.data)[i];
         if (json_array_append_new(array, arg_to_json(graph, item, depth + 1)) != 0)

@@ -99,7 +99,7 @@ static const char *unused_name(struct graph *graph, const char *stem)
 static char *claim_name(struct graph *graph, const char *name, const char *target)
 {
     if (!name)
-        name = unused_name(graph, name_stem(graph, target));
+        name = unused_name(graph, target ? name_stem(graph, target) : "input");
     else if (g_hash_table_contains(graph->names, name))
         name = unused_name(graph, name);
 

@@ -103,7 +103,7 @@ static bool replace(struct graph **graph, struct graph *next)
 /* A graph that is only printed keeps its types as they were stated, and gains missing ones. */
 static bool check_types(struct graph *graph, struct error *err)
 {
-    g_autofree const struct type **stated = g_new(const struct type *, graph->count);
+    g_autofree const struct type **stated = g_new0(const struct type *, graph->count);
     for (size_t i = 0; i < graph->count; i++)
         stated[i] = graph->nodes[i]->type;
     type_tuples(graph);

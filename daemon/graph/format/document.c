@@ -174,12 +174,24 @@ static bool read_args(struct reader *reader, const json_t *args, json_t *kwargs,
     return true;
 }
 
+static const char *name_of_json_type(json_type type)
+{
+    switch (type) {
+    case JSON_OBJECT:
+        return "an object";
+    case JSON_ARRAY:
+        return "an array";
+    case JSON_STRING:
+        return "a string";
+    case JSON_INTEGER:
+        return "an integer";
+    default:
+        return "true or false";
+    }
+}
+
 static bool read_members(json_t *object, json_t *values[MEMBER_COUNT], struct error *err)
 {
-    static const char *const type_names[] = {
-        [JSON_OBJECT] = "an object",   [JSON_ARRAY] = "an array",     [JSON_STRING] = "a string",
-        [JSON_INTEGER] = "an integer", [JSON_TRUE] = "true or false",
-    };
     const char *key;
     json_t *value;
     json_object_foreach(object, key, value)
@@ -193,7 +205,7 @@ static bool read_members(json_t *object, json_t *values[MEMBER_COUNT], struct er
         if (json_is_null(value) || (json_is_false(value) && type == JSON_TRUE))
             continue;
         if (json_typeof(value) != type)
-            return error_set(err, ERR_INPUT, "\"%s\" must be %s", key, type_names[type]);
+            return error_set(err, ERR_INPUT, "\"%s\" must be %s", key, name_of_json_type(type));
         values[member] = value;
     }
     return (values[MEMBER_NAME] && values[MEMBER_OP]) ||

@@ -21,7 +21,7 @@ static const struct wrapper {
 
 static const char *after_prefix(const char *text, const char *prefix)
 {
-    return g_str_has_prefix(text, prefix) ? text + strlen(prefix) : NULL;
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
 static size_t list_bytes(const struct arg *arg)
@@ -263,7 +263,7 @@ static bool read_call(const struct assignment *to)
     if (g_strcmp0(module, "_guards_fn") == 0)
         return true;
 
-    if (strncmp(call->text, "torch.ops.higher_order.", strlen("torch.ops.higher_order.")) == 0) {
+    if (after_prefix(call->text, "torch.ops.higher_order.")) {
         for (size_t i = 0; i < COUNT_OF(wrappers); i++) {
             if (strcmp(call->text, wrappers[i].name) == 0)
                 return read_wrapper(to, &wrappers[i]);

@@ -54,7 +54,7 @@ static void annotations_may_be_any_repr(void **state)
 static void prefixes_are_ignored(void **state)
 {
     static const char *const prefixes[] = {
-        "[rank0]: ", "[rank3]:" GLOG,           "[default1]:",        "12: ", "(Worker pid=77) ",
+        "[rank0]: ", ("[rank3]:" GLOG),         "[default1]:",        "12: ", "(Worker pid=77) ",
         "> ",        "2027-01-02T11:31:13.5Z ", "trainer-1  | INFO ", "\t",
     };
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
