@@ -290,8 +290,41 @@ static void add_missing(Pb__Evidence *evidence, GHashTable *groups, const struct
     fact->names.len += size;
 }
 
+/* Spelled without a final "/" or "/.". */
+static char *bare_directory(const char *path)
+{
+    size_t length = strlen(path) - g_str_has_suffix(path, "/.");
+    while (length > 0 && path[length - 1] == '/')
+        length--;
+    return g_strndup(path, length);
+}
+
+/* Those that hold a file that was read. That they exist needs no fact, nor a stat on each hit. */
+static GHashTable *implied_directories(const struct witness *witness)
+{
+    GHashTable *implied = string_set_new();
+    for (size_t i = 0; i < witness->sightings->len; i++) {
+        const struct sighting *sighting = witness->sightings->pdata[i];
+        if (!sighting->read || sighting->disregarded)
+            continue;
+        const struct sighting *parent = sighting->parent;
+        while (parent && g_hash_table_add(implied, bare_directory(parent->path)))
+            parent = parent->parent;
+    }
+    return implied;
+}
+
+static bool is_implied(GHashTable *implied, const struct sighting *sighting)
+{
+    if (sighting->read || !S_ISDIR(sighting->status.st_mode))
+        return false;
+    g_autofree char *directory = bare_directory(sighting->path);
+    return g_hash_table_contains(implied, directory);
+}
+
 static void add_paths(const struct witness *witness, Pb__Evidence *evidence)
 {
+    g_autoptr(GHashTable) implied = implied_directories(witness);
     g_autoptr(GHashTable) groups = g_hash_table_new(NULL, NULL);
     for (size_t i = 0; i < witness->sightings->len; i++) {
         const struct sighting *sighting = witness->sightings->pdata[i];
@@ -299,10 +332,10 @@ static void add_paths(const struct witness *witness, Pb__Evidence *evidence)
             continue;
         if (sighting->target)
             MESSAGE_APPEND(evidence, links, named_fact(sighting->path, g_strdup(sighting->target)));
-        if (sighting->asked && sighting->exists)
-            MESSAGE_APPEND(evidence, files, file_fact(sighting));
-        else if (sighting->asked)
+        if (sighting->asked && !sighting->exists)
             add_missing(evidence, groups, sighting);
+        else if (sighting->asked && !is_implied(implied, sighting))
+            MESSAGE_APPEND(evidence, files, file_fact(sighting));
     }
 }
 
