@@ -126,8 +126,8 @@ static struct precedent find_precedent(struct session *session, const struct end
     if (!row)
         return (struct precedent){ 0 };
     struct precedent precedent = {
-        .label = copy_text(row_text(row, 0)),
-        .key = copy_text(row_text(row, 1)),
+        .label = g_utf8_make_valid(row_text(row, 0), -1),
+        .key = g_strdup(row_text(row, 1)),
         .failed = sqlite3_column_int(row, 2),
     };
     precedent.text = envelope_unpack(&pb__key_text__descriptor, row_blob(row, 3),

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
+from functorch.compile import make_boxed_func
 from harness import Report, ctl, private_daemon, seconds
 from torch._dynamo.backends.common import aot_autograd
 from transformers import LlamaConfig, LlamaForCausalLM
@@ -22,9 +23,9 @@ HOSTS = 5
 def llama_graphs() -> dict[str, str]:
     printed = []
 
-    def record(graph: torch.fx.GraphModule, _inputs: object) -> torch.fx.GraphModule:
+    def record(graph: torch.fx.GraphModule, _inputs: object) -> object:
         printed.append(graph.print_readable(print_output=False, include_stride=True))
-        return graph
+        return make_boxed_func(graph)
 
     config = LlamaConfig(
         vocab_size=1024,
@@ -67,12 +68,11 @@ def traffic(port: int) -> str:
     return f"{commands} commands, {received:.0f} KB to Redis, {sent:.0f} KB from it"
 
 
-def on_new_host(file: Path, source: str, settings: dict[str, object], used: bool) -> float:
-    """A host that has been `used` has built another job, and so has read its toolchain."""
+def on_new_host(file: Path, source: str, settings: dict[str, object]) -> float:
     with private_daemon(**settings) as directory:
         ctl("status")
-        if used:
-            (directory / "other.c").write_text(f'char name[] = "{directory}";')
+        if not settings:  # a host that compiles has a worker, and has read its toolchain
+            (directory / "other.c").write_text("int other;")
             ctl("submit", directory / "other.c")
         lines = []
         taken = seconds(lambda: lines.append(ctl("submit", file, "--json")))
@@ -92,16 +92,14 @@ def main() -> None:
         for label, text in {**llama_graphs(), "C kernel": kernel}.items():
             file = Path(name) / ("kernel.c" if text is kernel else "graph.txt")
             file.write_text(text)
-            alone = on_new_host(file, "compiled", {}, used=True)
+            alone = statistics.median(on_new_host(file, "compiled", {}) for _ in range(HOSTS))
             traffic(port)
-            on_new_host(file, "compiled", fleet, used=False)
+            on_new_host(file, "compiled", fleet)
             notes.append(f"{label}, the host that compiles: {traffic(port)}")
-            first = on_new_host(file, "remote", fleet, used=False)
+            hits = [on_new_host(file, "remote", fleet)]
             notes.append(f"{label}, each other host: {traffic(port)}")
-            hits = [on_new_host(file, "remote", fleet, used=True) for _ in range(HOSTS)]
-            target = None if text is kernel else 20
-            report.times(f"{label}, remote hit", statistics.median(hits), alone, target)
-            report.times(f"{label}, as a host's first job", first, alone)
+            hits += [on_new_host(file, "remote", fleet) for _ in range(HOSTS - 1)]
+            report.times(label, statistics.median(hits), alone, None if text is kernel else 20)
     print("", *notes, sep="\n")
 
 
