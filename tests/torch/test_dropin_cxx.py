@@ -25,10 +25,9 @@ extern "C" void kernel(float* out, const int64_t count, const float value) {
 """
 
 
-@pytest.fixture(scope="module", autouse=True)
-def shared_daemon():
-    with private_daemon():
-        yield
+def count_modules():
+    with open("/proc/self/maps") as maps:
+        return len({line.split()[4] for line in maps if "memfd:compiled" in line})
 
 
 def misses():
@@ -42,7 +41,8 @@ def load(source):
     return scope["kernel"]
 
 
-def train_a_step():
+def train_a_step(directory):
+    os.chdir(directory)
     torch.manual_seed(0)
     model = torch.nn.TransformerEncoderLayer(32, 4, 48, dropout=0.0, activation="gelu")
     x = torch.randn(7, 3, 32)
@@ -53,17 +53,15 @@ def train_a_step():
 
     torch.testing.assert_close(step(torch.compile(model)), step(model), atol=1e-4, rtol=1e-4)
     assert fresh_process.child_processes() == []
-    with open("/proc/self/maps") as maps:
-        modules = {line.split()[4] for line in maps if "memfd:compiled" in line}
-    return str(cpu_vec_isa.pick_vec_isa()), len(modules)
+    return str(cpu_vec_isa.pick_vec_isa()), count_modules()
 
 
-def test_training_matches_eager_and_a_second_process_builds_nothing():
-    first = fresh_process.run(train_a_step)
+def test_training_matches_eager_and_a_second_process_builds_nothing(tmp_path):
+    first = fresh_process.run(train_a_step, tmp_path)
     built = misses()
     assert first[0] != "INVALID_VEC_ISA"
     assert first[1] > 0
-    assert fresh_process.run(train_a_step) == first
+    assert fresh_process.run(train_a_step, tmp_path.parent) == first
     assert misses() == built
 
 
@@ -77,8 +75,7 @@ def load_together(count):
     for i, kernel in scope.items():
         kernel(out[i:], 1, 0.5)
     assert out.tolist() == [i + 0.5 for i in range(count)]
-    with open("/proc/self/maps") as maps:
-        return len({line.split()[4] for line in maps if "memfd:compiled" in line})
+    return count_modules()
 
 
 def with_threads(count, function, *arguments):

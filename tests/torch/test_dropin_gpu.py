@@ -7,15 +7,9 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from harness import ctl, private_daemon
+from harness import ctl
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def shared_daemon():
-    with private_daemon():
-        yield
 
 
 def stored():

@@ -93,10 +93,10 @@ def _describe(types: Sequence[str], source: str) -> _Kernel | None:
 class _HeadStart:
     """Builds kernels while Inductor is still generating the rest of the graph.
 
-    A batch costs as much to start as several kernels do to build, so small ones are held back.
+    A batch costs as much to start as ten kernels do to build, so only large graphs send any early.
     """
 
-    LEAST_BATCH = 8
+    LEAST_BATCH = 24
 
     def __init__(self) -> None:
         self.reset()
