@@ -18,6 +18,11 @@ from typing import NamedTuple
 from compiled import _client, _native, _torch
 from compiled._errors import Error
 
+_EXTRA_FLAGS = (
+    "-w",  # Inductor discards warnings, and ATen's headers draw many, which would rule out a batch
+    "-fdebug-prefix-map=/proc/self/cwd=.",  # or line tables would tie a build to its directory
+)
+
 _ENTRY = "compiled_call"
 
 # What native/kernel.c calls. It needs no header, so kernels can share a translation unit.
@@ -43,14 +48,9 @@ _ARGUMENTS = {
 
 
 @functools.cache
-def _adjusted(command: _torch.Command) -> _torch.Command:
-    """Generates the same code, sooner."""
-    # Inductor discards warnings, and ATen's headers draw many, which would rule out a batch.
-    flags = [*command, "-w"]
-
-    # Line tables would otherwise tie each build to the working directory.
-    if any(flag.startswith("-g") for flag in flags):
-        flags.append("-fdebug-prefix-map=/proc/self/cwd=.")
+def _with_batch_flags(command: _torch.Command) -> _torch.Command:
+    # A batch may leave no symbol undefined, and PyTorch's checks throw through this library.
+    flags = [*command, "-lc10"]
 
     # The default linker takes 0.3 s over libtorch's symbols, and gold a third of that.
     compiler = shutil.which(command[0])
@@ -63,7 +63,7 @@ def _adjusted(command: _torch.Command) -> _torch.Command:
 def _submit(label: str, source: str, command: _torch.Command, entry: str | None) -> _native.Job:
     # Named by content, so that Inductor's cache directory stays out of the key.
     name = hashlib.sha256(source.encode()).hexdigest()[:16] + ".cpp"
-    compiler, *flags = map(os.fsencode, _adjusted(command))
+    compiler, *flags = map(os.fsencode, (*command, *_EXTRA_FLAGS))
     return _native.submit_cxx(_client.shared(), label, name, source, compiler, tuple(flags), entry)
 
 
@@ -73,8 +73,7 @@ class _Kernel(NamedTuple):
     command: _torch.Command
 
     def submit(self, label: str) -> _native.Job:
-        # A batch may leave no symbol undefined, and PyTorch's checks throw through this library.
-        return _submit(label, self.source, (*self.command, "-lc10"), _ENTRY)
+        return _submit(label, self.source, _with_batch_flags(self.command), _ENTRY)
 
 
 def _describe(types: Sequence[str], source: str) -> _Kernel | None:
@@ -177,7 +176,9 @@ def _compile(label: str, source: str, command: _torch.Command) -> _native.Job | 
 
 
 def build(source: Path, command: _torch.Command, target: Path) -> bool:
-    job = _compile(str(source), source.read_text(encoding="utf-8"), command)
+    text = source.read_text(encoding="utf-8")
+    may_include_neighbours = '#include "' in text
+    job = None if may_include_neighbours else _compile(str(source), text, command)
     if job:
         _torch.write_file(target, _native.output(job))
     return job is not None

@@ -21,7 +21,7 @@ from compiled._errors import Error
 _Steps = Generator["_native.Job", None, None]
 
 
-class Pool:
+class Pool(Executor):
     def __init__(self, inductors_pool: Callable[[], Executor]) -> None:
         self._inductors_pool = inductors_pool
         self._lock = threading.RLock()
@@ -65,6 +65,7 @@ class Pool:
                 future.set_exception(error)
 
     def _run(self, call: partial[Any], future: Future[Any]) -> _Steps:
+        _torch.choose_assembler()
         server, setting = _server.command(), _server.Setting.here()
         label, key = _torch.describe_call(call)
 

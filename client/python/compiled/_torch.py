@@ -72,6 +72,10 @@ def hook_inductor(
     pools: dict[int, Any] = {}
 
     def process_pool(own: Callable[[], Any]) -> Any:
+        from torch.utils import _triton
+
+        if not _triton.has_triton_package():
+            return own()
         if os.getpid() not in pools:
             pools[os.getpid()] = make_pool(own)
         return pools[os.getpid()]
@@ -237,6 +241,13 @@ def is_readiness_check(call: "functools.partial[Any]") -> bool:
 
 def is_using_gpu() -> bool:
     return bool(torch.cuda.is_initialized() or torch.xpu.is_initialized())
+
+
+def choose_assembler() -> None:
+    """Inductor sets this variable once in each process, but a worker has its client's."""
+    from torch._inductor.runtime import compile_tasks
+
+    compile_tasks._set_triton_ptxas_path()
 
 
 def describe_call(call: "functools.partial[Any]") -> tuple[str, str | None]:
