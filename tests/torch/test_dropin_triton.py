@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -144,6 +146,36 @@ def test_plain_triton_shares_the_cache(assemblies, monkeypatch):
         fresh_process.run(compile_plain, 7)
     fresh_process.run(compile_plain, 7)
     assert assemblies() == before + 5
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    """The settings of a daemon that shares a new Redis server."""
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    key = tmp_path / "key"
+    key.touch(0o600)
+    key.write_text("the secret of the whole fleet")
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("Ready to accept" in line for line in server.stdout)
+            url = f"redis://127.0.0.1:{port}"
+            yield {"remote_cache": url, "remote_key_file": key, "remote_timeout": "60s"}
+        finally:
+            server.kill()
+
+
+def compile_both(kernels, rank):
+    return compile_kernels(kernels, rank), compile_plain(11)
+
+
+def test_hosts_share_through_redis(assemblies, kernels, fleet):
+    results = []
+    for rank in range(2):
+        with private_daemon(**fleet):
+            results.append((fresh_process.run(compile_both, kernels, rank), assemblies()))
+    assert results[0] == results[1]
 
 
 def await_exit(pid):
