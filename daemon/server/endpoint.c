@@ -4,6 +4,7 @@
 #include <glib.h>
 #include <nng/nng.h>
 #include <nng/protocol/reqrep0/rep.h>
+#include <sched.h>
 
 #include "daemon/loop.h"
 #include "proto/message.h"
@@ -192,12 +193,25 @@ static void limit_threads(void)
 #endif
 }
 
+/* The first call starts nng's threads, which inherit our policy. nng wakes them while holding
+ * locks that they need, so they are made batch threads, which do not preempt their waker. */
+static int open_socket(nng_socket *socket)
+{
+    const struct sched_param no_priority = { 0 };
+    bool batch = sched_getscheduler(0) == SCHED_OTHER &&
+                 sched_setscheduler(0, SCHED_BATCH, &no_priority) == 0;
+    limit_threads();
+    int failure = nng_rep0_open(socket);
+    if (batch)
+        sched_setscheduler(0, SCHED_OTHER, &no_priority);
+    return failure;
+}
+
 struct endpoint *endpoint_open(uv_loop_t *loop, const char *parent, struct endpoint_events events,
                                struct error *err)
 {
     nng_socket socket;
-    limit_threads();
-    int failure = nng_rep0_open(&socket);
+    int failure = open_socket(&socket);
     if (failure != 0) {
         error_set(err, ERR_SYSTEM, "cannot start nng: %s", nng_strerror(failure));
         return NULL;
