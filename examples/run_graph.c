@@ -61,7 +61,13 @@ static compiled_value make_up(const compiled_port *port)
         memory->data[i] = (float)(i % 7) / 7;
     return (compiled_value){
         .kind = COMPILED_TENSOR,
-        .tensor = { memory->data, { kDLCPU, 0 }, port->ndim, { kDLFloat, 32, 1 }, memory->shape },
+        .tensor = { memory->data,
+                    { kDLCPU, 0 },
+                    port->ndim,
+                    { kDLFloat, 32, 1 },
+                    memory->shape,
+                    NULL,
+                    0 },
         .handle = memory,
         .release = free,
     };

@@ -221,7 +221,7 @@ static json_t *annotations_in_force(const compiled_graph *graph)
 static compiled_arg add_node(compiled_graph *graph, compiled_site site, json_t *node,
                              const compiled_arg *args, size_t count)
 {
-    json_auto_t *owned = node;
+    __attribute__((unused)) json_auto_t *owned = node;
     bool added = check(graph, !graph->ended, "the graph already has its output") &&
                  check(graph, args || count == 0, "the arguments are NULL") &&
                  check(graph,

@@ -9,8 +9,7 @@
 #include "shared/error.h"
 #include "shared/scope.h"
 
-#define LOCKED(mutex) \
-    CLEANUP(release_mutex) __attribute__((unused)) pthread_mutex_t *held = acquire_mutex(mutex)
+#define LOCKED(mutex) CLEANUP(release_mutex) pthread_mutex_t *held = acquire_mutex(mutex)
 
 static inline pthread_mutex_t *acquire_mutex(pthread_mutex_t *mutex)
 {

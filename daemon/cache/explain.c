@@ -169,12 +169,12 @@ static json_t *describe_change(const char *part, const char *before, const char 
 {
     g_autofree char *old_text = g_strdup(before), *new_text = g_strdup(after);
     struct lines old = split_lines(old_text), new = split_lines(new_text);
-    g_autofree char **old_array = old.at, **new_array = new.at;
+    AUTO_FREE char **old_array = old.at, **new_array = new.at;
     bool several = old.count > 1 || new.count > 1;
     size_t first_line = drop_common_ends(&old, &new) + 1;
 
     struct lines removed = lines_without(old, new), added = lines_without(new, old);
-    g_autofree char **removed_array = removed.at, **added_array = added.at;
+    AUTO_FREE char **removed_array = removed.at, **added_array = added.at;
     if (removed.count == 0 && added.count == 0) /* only the order changed */
         removed = old, added = new;
     return json_pack("{ss so* so so}", "part", part, "line",

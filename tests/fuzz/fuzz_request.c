@@ -77,7 +77,7 @@ static void start_server(const char *socket_path)
         .shutdown_requested = ignore,
         .load_changed = ignore,
     };
-    config.engine = engine_new(&rig.loop, config.cache, config.pool);
+    config.engine = engine_new(&rig.loop, config.cache, NULL, config.pool);
     if (config.cache && listener_claim(&rig.listener, socket_path, &err) == CLAIM_WON)
         rig.server = server_start(&rig.loop, &rig.listener, &config, &err);
     if (!rig.server)

@@ -41,7 +41,7 @@ static inline void tamper(struct sandbox *box, const char *script)
 /* Takes the report. */
 static inline json_int_t number_in(json_t *report, const char *name)
 {
-    json_auto_t *owned = report;
+    G_GNUC_UNUSED json_auto_t *owned = report;
     assert_true(json_is_integer(json_object_get(report, name)));
     return json_integer_value(json_object_get(report, name));
 }

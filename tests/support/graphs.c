@@ -10,7 +10,13 @@ compiled_value tensor_value(enum dtype dtype, const void *data, int64_t *shape, 
 {
     return (compiled_value){
         .kind = COMPILED_TENSOR,
-        .tensor = { (void *)data, { kDLCPU, 0 }, rank, dtype_to_dlpack(dtype_def(dtype)), shape },
+        .tensor = { (void *)data,
+                    { kDLCPU, 0 },
+                    rank,
+                    dtype_to_dlpack(dtype_def(dtype)),
+                    shape,
+                    NULL,
+                    0 },
     };
 }
 
