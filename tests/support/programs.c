@@ -1,6 +1,7 @@
 /* Running the daemon, the CLI and other programs in a sandbox. */
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -34,9 +35,6 @@ static int open_output(struct sandbox *box, const char *name, int mode)
 
 static pid_t spawn(const char *const *argv, int out, int err)
 {
-    g_autofree char *program = g_find_program_in_path(argv[0]);
-    if (!program)
-        fail_msg("cannot find %s", argv[0]);
     AUTO_CLOSE int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
     pid_t pid = fork();
     assert_return_code(pid, errno);
@@ -45,7 +43,8 @@ static pid_t spawn(const char *const *argv, int out, int err)
         dup2(nothing, STDIN_FILENO);
         dup2(out, STDOUT_FILENO);
         dup2(err, STDERR_FILENO);
-        execv(program, (char *const *)argv);
+        execvp(argv[0], (char *const *)argv);
+        perror(argv[0]);
         _exit(127);
     }
     return pid;

@@ -275,7 +275,8 @@ static bool is_flat(struct usage before, struct usage after)
 
 static int setting(const char *variable, int usual)
 {
-    return getenv(variable) ? (int)strtol(getenv(variable), NULL, 10) : usual;
+    const char *text = getenv(variable);
+    return text ? (int)strtol(text, NULL, 10) : usual;
 }
 
 static void nothing_is_lost_wrong_or_leaked(void **state)
