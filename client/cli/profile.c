@@ -142,7 +142,7 @@ static void print_rows(const char *heading, const json_t *rows, double total)
         const json_t *row = json_array_get(rows, i);
         double time = cli_number(row, "time_us"), bytes = cli_number(row, "bytes");
         g_autofree char *name = printable(cli_string(row, "name"));
-        cli_table_row(table, "%s\t%.4g\t%.1f\t%.1f%%\t%s\t%.1f", name, cli_number(row, "calls"),
+        cli_table_row(table, "%s\t%.7g\t%.1f\t%.1f%%\t%s\t%.1f", name, cli_number(row, "calls"),
                       time, total > 0 ? 100 * time / total : 0, format_size(bytes).text,
                       time > 0 ? bytes / time / 1e3 : 0);
     }

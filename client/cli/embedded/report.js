@@ -7,6 +7,7 @@ const data = JSON.parse(element("data").textContent);
 const nodes = data.nodes.map((node) => ({ ...node, rows: [], steps: [] }));
 const nodesOfRow = new Map();
 const MOST_DETAILS = 50;
+const ROWS_IN_BLOCK = 200;
 let selection = [];
 
 function add(parent, tag, text, className = "") {
@@ -16,8 +17,11 @@ function add(parent, tag, text, className = "") {
   return parent.appendChild(child);
 }
 
+// Rows go in blocks, which the browser lays out only as they come into view.
 function addRow(pane, number, text, className = "") {
-  const row = add(element(pane), "div", text, `row ${className}`);
+  let block = element(pane).lastChild;
+  if (!block || block.childElementCount === ROWS_IN_BLOCK) block = add(element(pane), "div", "");
+  const row = add(block, "div", text, `row ${className}`);
   row.dataset.number = number;
   return row;
 }
@@ -82,8 +86,8 @@ function select(chosen, stillPane) {
   const rows = selection.flatMap((node) => node.rows);
   for (const row of rows) row.classList.add("selected");
   for (const pane of document.querySelectorAll(".pane")) {
-    const first = rows.find((row) => row.parentNode === pane);
-    if (first && pane !== stillPane) pane.scrollTop = first.offsetTop - pane.clientHeight / 3;
+    const first = rows.find((row) => pane.contains(row));
+    if (first && pane !== stillPane) first.scrollIntoView({ block: "center", inline: "start" });
   }
   element("details").textContent =
     selection.slice(0, MOST_DETAILS).map(describe).join("\n") ||
