@@ -165,8 +165,26 @@ static Pb__Outcome *compile(const GArray *members, struct scratch *scratch)
     return compile_with(members, NULL, scratch);
 }
 
-static void suspect_those_named(GArray *members, const char *diagnostics)
+/* A compiler that guesses at a misspelt name points at an innocent neighbour. */
+static char *without_guesses(const char *diagnostics)
 {
+    g_autoptr(GString) kept = g_string_new(NULL);
+    g_auto(GStrv) lines = g_strsplit(diagnostics, "\n", -1);
+    bool in_guess = false;
+    for (char **line = lines; *line; line++) {
+        if (strstr(*line, "error:") || strstr(*line, "warning:") || strstr(*line, ": In "))
+            in_guess = false;
+        const char *guess = strstr(*line, "; did you mean");
+        if (!in_guess)
+            g_string_append_len(kept, *line, guess ? guess - *line : -1);
+        in_guess |= guess != NULL;
+    }
+    return g_strdup(kept->str);
+}
+
+static void suspect_those_named(GArray *members, const char *printed)
+{
+    g_autofree char *diagnostics = without_guesses(printed);
     for (struct member *member = (void *)members->data; member < members_end(members); member++) {
         const char *path = member->unit->spec->path;
         bool is_distinct = path;
