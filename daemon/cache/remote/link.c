@@ -243,9 +243,8 @@ static bool hand_over(struct link *link, struct command *command)
 static void connect_to(struct link *link, const struct addrinfo *found)
 {
     const struct addrinfo *chosen = found;
-    while (chosen && chosen->ai_family != AF_INET)
+    while (chosen->ai_family != AF_INET && chosen->ai_next)
         chosen = chosen->ai_next;
-    chosen = chosen ?: found;
     char number[NI_MAXHOST] = "";
     getnameinfo(chosen->ai_addr, chosen->ai_addrlen, number, sizeof number, NULL, 0,
                 NI_NUMERICHOST);

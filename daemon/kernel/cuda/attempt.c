@@ -94,7 +94,7 @@ static Pb__Outcome *run_in_child(struct trace_plan plan, struct run *run)
     AUTO_CLOSE int nothing = plan.input = plan.output = open("/dev/null", O_RDWR | O_CLOEXEC);
     AUTO_CLOSE int result = run->result = memfd_create("outcome", MFD_CLOEXEC);
     plan.start = compile_in_child;
-    int status;
+    int status = 0;
     bool ran = nothing >= 0 && result >= 0 ? trace_run(&plan, &status, &err)
                                            : error_set_errno(&err, "cannot start NVRTC");
     Pb__Outcome *outcome = ran ? read_outcome(result, status, &err) : NULL;
