@@ -84,15 +84,42 @@ void start_accumulator(struct writer *writer, const struct expr *expr, axis_set 
     write_line(writer, expr, "u32 %s_steps = 0;", name);
 }
 
+/* Lanes past the end must not count, where they would be folded into the result. */
+static const char *contribution_code(struct writer *writer, const struct expr *expr)
+{
+    const char *value = operand_code(writer, expr->operands[0], has_vectors(writer));
+    const char *tail = folds_lanes(writer, expr) ? tail_mask_code(writer) : NULL;
+    if (!tail)
+        return value;
+    return format(writer, "select_%s(%s, %s, %s)", type_name(writer, expr->type, true), tail, value,
+                  initial_code(writer, expr));
+}
+
+static void write_result(struct writer *writer, const struct expr *expr, const char *value)
+{
+    bool vector = has_vectors(writer) && !folds_lanes(writer, expr);
+    if (folds_lanes(writer, expr))
+        value = format(writer, "fold_%s_%s(%s)", scalar_def(expr->op)->name,
+                       type_name(writer, expr->type, true), value);
+    if (expr->kind == EXPR_PARTIAL) {
+        write_update(writer, expr, value, vector);
+        return;
+    }
+    writer->names[expr->id] = new_name(writer, "reduced");
+    write_line(writer, expr, "const %s %s = %s;", type_name(writer, expr->type, vector),
+               writer->names[expr->id], value);
+}
+
+void update_part(struct writer *writer, const struct expr *partial)
+{
+    write_result(writer, partial, contribution_code(writer, partial));
+}
+
 void accumulate(struct writer *writer, const struct expr *expr, axis_set axes)
 {
     bool vector = has_vectors(writer);
     const char *name = accumulator(writer, expr);
-    const char *value = operand_code(writer, expr->operands[0], vector);
-    const char *tail = folds_lanes(writer, expr) ? tail_mask_code(writer) : NULL;
-    if (tail)
-        value = format(writer, "select_%s(%s, %s, %s)", type_name(writer, expr->type, true), tail,
-                       value, initial_code(writer, expr));
+    const char *value = contribution_code(writer, expr);
     write_line(writer, expr, "%s = %s;", name,
                apply_code(writer, expr->op, expr->type, vector, name, value));
     if (!is_long_sum(writer, expr, axes))
@@ -107,22 +134,11 @@ void accumulate(struct writer *writer, const struct expr *expr, axis_set axes)
 
 void finish_accumulator(struct writer *writer, const struct expr *expr, axis_set axes)
 {
-    bool vector = has_vectors(writer);
-    const char *type = type_name(writer, expr->type, vector);
-    const char *value = accumulator(writer, expr);
+    const char *name = accumulator(writer, expr);
     if (is_long_sum(writer, expr, axes))
-        write_line(writer, expr, "%s += to_%s(%s_total);", value, type, value);
-    if (folds_lanes(writer, expr)) {
-        value = format(writer, "fold_%s_%s(%s)", scalar_def(expr->op)->name, type, value);
-        vector = false;
-    }
-    if (expr->kind == EXPR_PARTIAL) {
-        write_update(writer, expr, value, vector);
-        return;
-    }
-    writer->names[expr->id] = new_name(writer, "reduced");
-    write_line(writer, expr, "const %s %s = %s;", type_name(writer, expr->type, vector),
-               writer->names[expr->id], value);
+        write_line(writer, expr, "%s += to_%s(%s_total);", name,
+                   type_name(writer, expr->type, has_vectors(writer)), name);
+    write_result(writer, expr, name);
 }
 
 void clear_part(struct writer *writer, const struct expr *partial)

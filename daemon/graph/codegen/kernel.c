@@ -85,11 +85,10 @@ static axis_set partial_loop(const struct nest *nest, const struct expr *partial
 static void write_partial(struct writer *writer, const struct expr *partial)
 {
     axis_set loop = partial_loop(writer->nest, partial);
-    if (!loop)
-        start_accumulator(writer, partial, 0);
-    accumulate(writer, partial, loop);
-    if (!loop)
-        finish_accumulator(writer, partial, 0);
+    if (loop)
+        accumulate(writer, partial, loop);
+    else
+        update_part(writer, partial);
 }
 
 static void write_expr(struct writer *writer, const struct expr *expr, int pass)
@@ -122,6 +121,32 @@ static void write_expr(struct writer *writer, const struct expr *expr, int pass)
     }
 }
 
+/* Each strand has its own position along the vector axis, and its own names. */
+static void write_strands(struct writer *writer, struct place place, struct place before)
+{
+    const struct nest *nest = writer->nest;
+    const char **names = writer->names;
+    const char **position = &writer->axis_names[nest->vector_axis];
+    const char *first = *position;
+    size_t size = nest->body->exprs->len;
+    const char **copies = ARENA_NEW(writer->arena, const char *, nest->strands *size);
+    for (size_t i = 0; i < nest->strands * size; i++)
+        copies[i] = names[i % size];
+
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (!is_ready(nest, expr, place) || is_ready(nest, expr, before))
+            continue;
+        for (size_t strand = 0; strand < nest->strands; strand++) {
+            writer->names = copies + strand * size;
+            *position = strand ? format(writer, "(%s + %zu)", first, strand * nest->lanes) : first;
+            write_expr(writer, expr, place.pass);
+        }
+    }
+    writer->names = names;
+    *position = first;
+}
+
 /* Writes what can be computed at `place` but could not at `before`. */
 static void write_ready(struct writer *writer, struct place place, const struct place *before)
 {
@@ -141,7 +166,8 @@ static void open_loop(struct writer *writer, size_t axis)
     bool vector = axis == nest->vector_axis;
     open_block(writer,
                format(writer, "for (i64 %s = %s; %s < %s; %s%s)", name, block_start(writer, axis),
-                      name, stop, name, vector ? format(writer, " += %zu", nest->lanes) : "++"));
+                      name, stop, name,
+                      vector ? format(writer, " += %zu", nest->strands * nest->lanes) : "++"));
     if (vector && nest->has_tail)
         write_line(writer, NULL, "const i64 count = min_i64(%s - %s, %zu);", stop, name,
                    nest->lanes);
@@ -209,6 +235,8 @@ static void write_loops(struct writer *writer, size_t position, struct place pla
     }
     if (position == nest->count) {
         for_each_of_kind(writer, EXPR_REDUCE, place.pass, accumulate);
+        if (place.pass > 0 && (size_t)place.pass == nest->idlest_pass)
+            write_prefetches(writer);
         if (uses_cache(nest, place.pass))
             write_line(writer, NULL, "step++;");
         return;
@@ -225,7 +253,10 @@ static void write_loops(struct writer *writer, size_t position, struct place pla
     open_loop(writer, axis);
     struct place inside = place;
     inside.open |= axis_bit(axis);
-    write_ready(writer, inside, &place);
+    if (innermost && nest->strands > 1)
+        write_strands(writer, inside, place);
+    else
+        write_ready(writer, inside, &place);
     write_loops(writer, position + 1, inside);
     close_block(writer);
     if (innermost)
@@ -297,6 +328,8 @@ static void write_statements(struct writer *writer)
     write_tiles(writer, EXPR_STORE);
     while (writer->depth > 0)
         close_block(writer);
+    if (writer->streams)
+        write_line(writer, NULL, "end_streams_u8();");
     write_line(writer, NULL, "return 0;");
 }
 

@@ -2,6 +2,15 @@
 #include "daemon/graph/codegen/writer.h"
 #include "daemon/graph/passes/fusion/choices.h"
 #include "daemon/graph/passes/fusion/index.h"
+#include "daemon/graph/prim/layout.h"
+
+enum {
+    CACHE_LINE = 64,
+    BUSY_PASS = 14,               /* instructions */
+    BEYOND_NEAR_CACHES = 1 << 20, /* bytes of a buffer */
+    BEYOND_ALL_CACHES = 32 << 20,
+    LONGEST_PREFETCHED_ROW = 1 << 16, /* elements */
+};
 
 const char *block_start(struct writer *writer, size_t axis)
 {
@@ -180,6 +189,39 @@ const char *load_code(struct writer *writer, const struct expr *access, bool vec
                   type_name(writer, access->type, vector));
 }
 
+static const struct size *is_as_large_as(const struct expr *access, int64_t bytes)
+{
+    const struct prim *memory = access->prim;
+    struct size_pool *sizes = access->index->offset->pool;
+    return size_le(size_constant(sizes, bytes / dtype_def(memory->dtype)->size),
+                   size_product(sizes, memory->shape, memory->rank));
+}
+
+/* Whether to write past the caches: whole lines that are not there, and would not stay there. */
+static const struct size *should_stream(const struct nest *nest, const struct expr *store)
+{
+    size_t axis = nest->vector_axis;
+    double run = size_estimate(nest_trip_count(nest, axis)) * (double)nest->lanes *
+                 dtype_def(store->element)->size;
+    if (store->kind != EXPR_STORE || store->last || nest->body->space.serial ||
+        axis != nest->order[nest->count - 1] || run < 2 * CACHE_LINE)
+        return size_constant(nest->body->sizes, 0);
+    return is_as_large_as(store, BEYOND_ALL_CACHES);
+}
+
+static void write_whole_vector(struct writer *writer, const struct expr *access, const char *first,
+                               const char *raw)
+{
+    const char *type = element_name(writer, access->element, true);
+    const struct size *streams = should_stream(writer->nest, access);
+    writer->streams |= !size_is(streams, 0);
+    if (size_is(streams, 0))
+        write_line(writer, access, "store_%s(&%s, %s);", type, first, raw);
+    else
+        write_line(writer, access, "stream_%s(&%s, %s, %s);", type, first, raw,
+                   size_code(writer, streams));
+}
+
 void write_store(struct writer *writer, const struct expr *access, const char *value, bool vector)
 {
     const char *type = element_name(writer, access->element, true);
@@ -199,7 +241,32 @@ void write_store(struct writer *writer, const struct expr *access, const char *v
     else if (writer->nest->has_tail)
         write_line(writer, access, "store_first_%s(&%s, %s, count);", type, first, raw);
     else
-        write_line(writer, access, "store_%s(&%s, %s);", type, first, raw);
+        write_whole_vector(writer, access, first, raw);
+}
+
+void write_prefetches(struct writer *writer)
+{
+    const struct nest *nest = writer->nest;
+    if (nest->outer_count == 0 || nest->reduced != axis_bit(nest->vector_axis) ||
+        size_estimate(nest->extents[nest->vector_axis]) > LONGEST_PREFETCHED_ROW)
+        return;
+
+    /* From the last cache, prefetching pays only where there is arithmetic to hide it behind. */
+    int64_t large = nest->idlest_cost >= BUSY_PASS ? BEYOND_NEAR_CACHES : BEYOND_ALL_CACHES / 2;
+    const struct expr *load;
+    FOR_EACH_LIVE (load, nest) {
+        if (load->kind != EXPR_LOAD || load->operands[0] || !index_is_affine(load->index))
+            continue;
+        const struct size *wanted = is_as_large_as(load, large);
+        const struct size *next = index_factor(load->index, nest->order[nest->outer_count - 1]);
+        if (size_is(wanted, 0) || !next || stride_code(writer, load))
+            continue;
+        if (!size_is(wanted, 1))
+            write_line(writer, load, "if (%s)", size_code(writer, wanted));
+        const char *element = element_code(writer, load);
+        write_line(writer, load, "%s__builtin_prefetch(&%s + %s, 0, 2);",
+                   size_is(wanted, 1) ? "" : "    ", element, size_code(writer, next));
+    }
 }
 
 void write_update(struct writer *writer, const struct expr *access, const char *value, bool vector)

@@ -9,7 +9,7 @@ enum {
     LINES_IN_A_UNIT = 400,
     MAX_UNITS = 64,
     MAX_NAMED_OPS = 6,
-    MAX_OP_NAME = 24,
+    MAX_OP_NAME = 32,
     HEADER_LINES = 4, /* of a function: an empty one, two of its signature, and the brace */
 };
 

@@ -99,6 +99,10 @@ static const char *scalar_code(struct writer *writer, const struct expr *expr, b
     for (size_t i = 0; i < expr->operand_count; i++)
         operands[i] = operand_code(writer, expr->operands[i], vector);
     const char *infix = plain_division(expr);
+    if (expr->op == SCALAR_SELECT && !role_of(writer, expr->operands[0])->varies) {
+        operands[0] = operand_code(writer, expr->operands[0], false);
+        infix = "$0 ? $1 : $2";
+    }
     if (infix)
         return fill_in(writer, infix, operands);
     return op_code(writer, expr->op, expr->operands[expr->operand_count - 1]->type, vector,
@@ -234,6 +238,10 @@ const char *value_code(struct writer *writer, const struct expr *expr)
         return call(writer, "to", expr->type, vector,
                     operand_code(writer, expr->operands[0], vector));
     case EXPR_NARROW:
+        if (expr->fits == DTYPE_BF16 && expr->operands[0]->short_nans)
+            return convert_element(writer, "nearest",
+                                   operand_code(writer, expr->operands[0], vector), DTYPE_BF16,
+                                   vector);
         return narrow_code(writer, operand_code(writer, expr->operands[0], vector), expr->fits,
                            vector);
     case EXPR_BITCAST:

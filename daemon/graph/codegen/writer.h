@@ -27,6 +27,7 @@ struct writer {
     const char **names;   /* of expressions, by id */
     const char **stashes; /* an expression's accumulator, tile or cache */
     size_t name_count;
+    bool streams;
     bool has_step; /* the counter that indexes cached rows has been declared */
     const char *axis_names[MAX_AXES];
 };
@@ -93,6 +94,9 @@ const char *load_code(struct writer *writer, const struct expr *access, bool vec
 void write_store(struct writer *writer, const struct expr *access, const char *value, bool vector);
 void write_update(struct writer *writer, const struct expr *access, const char *value, bool vector);
 
+/* Asks for the next row of each large input, at the current place in it. */
+void write_prefetches(struct writer *writer);
+
 /* Transposes the item's loads into their tiles, or its stores out of theirs. */
 void write_tiles(struct writer *writer, enum expr_kind kind);
 
@@ -106,6 +110,9 @@ const char *block_stop(struct writer *writer, size_t axis);
 void start_accumulator(struct writer *writer, const struct expr *expr, axis_set axes);
 void accumulate(struct writer *writer, const struct expr *expr, axis_set axes);
 void finish_accumulator(struct writer *writer, const struct expr *expr, axis_set axes);
+
+/* Combines one step of a partial reduction straight into memory. */
+void update_part(struct writer *writer, const struct expr *partial);
 
 /* Sets the current part of a partial reduction to its identity. */
 void clear_part(struct writer *writer, const struct expr *partial);

@@ -111,11 +111,11 @@ static void expand_strides(const struct prim *view, const struct size **strides)
     }
 }
 
-/* False if strides cannot express the view. */
+/* False if strides cannot express the view. No host takes negative ones. */
 static bool place_view(struct prim *view, const struct size **strides)
 {
     struct layout layout = view->operands[0]->layout;
-    if (++layout.depth > MAX_VIEW_DEPTH ||
+    if (++layout.depth > MAX_VIEW_DEPTH || (view->kind == PRIM_SLICE && view->step->high < 0) ||
         (view->kind == PRIM_RESHAPE && !reshape_strides(view, strides)))
         return false;
 
@@ -146,7 +146,8 @@ static bool is_broadcast(const struct prim *prim)
 /* The operand whose order of dimensions a computed value follows. */
 static const struct prim *leading_operand(const struct prim *prim)
 {
-    if (prim_is_view(prim) || prim->kind == PRIM_GATHER || prim->kind == PRIM_STORE)
+    if ((prim_is_view(prim) && prim->kind != PRIM_SLICE) || prim->kind == PRIM_GATHER ||
+        prim->kind == PRIM_STORE)
         return NULL;
     size_t count = prim->kind == PRIM_SCATTER ? 1 : prim->operand_count;
     for (size_t i = 0; i < count; i++) {

@@ -86,8 +86,9 @@ struct scalar_def {
     uint8_t cost; /* roughly, in vector instructions */
     enum scalar_domain domain;
     bool gives_bool;
-    bool jumps;   /* so that a half-precision operand must be rounded first */
-    bool divides; /* by its second operand */
+    bool jumps;      /* so that a half-precision operand must be rounded first */
+    bool keeps_nans; /* gives no NaN but an operand's, or the processor's default */
+    bool divides;    /* by its second operand */
 
     /* C with $0, $1 and $2 for the operands. Without it, the op is the helper of its name. */
     const char *infix;

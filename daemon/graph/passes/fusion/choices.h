@@ -11,6 +11,9 @@ const struct expr *next_live(const struct nest *nest, size_t *id);
 /* Roughly, in vector instructions, with memory taken to be contiguous. */
 size_t expr_cost(const struct expr *expr);
 
+/* Whether that is certain. */
+bool is_multiple(const struct size *size, size_t of);
+
 /* Sets the vector axis, the lanes, the tail, the tile axis, and what varies and is tiled. */
 void choose_vectors(struct nest *nest, size_t vector_bytes);
 

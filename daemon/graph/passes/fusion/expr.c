@@ -91,6 +91,18 @@ static bool sets_fits(enum expr_kind kind)
     return kind == EXPR_LOAD || kind == EXPR_NARROW || kind == EXPR_BITCAST || kind == EXPR_SCALAR;
 }
 
+/* The processor's arithmetic gives an operand's NaN, or one with an empty payload. */
+static bool has_short_nans(const struct expr *expr)
+{
+    if (expr->fits == DTYPE_BF16 || expr->kind == EXPR_CONSTANT || !dtype_is_float(expr->type))
+        return true;
+    bool computes = expr->kind == EXPR_SCALAR || expr->kind == EXPR_REDUCE;
+    bool inherits = computes && scalar_def(expr->op)->keeps_nans;
+    for (size_t i = 0; inherits && i < expr->operand_count; i++)
+        inherits = expr->operands[i]->short_nans;
+    return inherits;
+}
+
 struct expr *expr_intern(struct body *body, struct expr draft)
 {
     if (!sets_fits(draft.kind))
@@ -105,6 +117,7 @@ struct expr *expr_intern(struct body *body, struct expr draft)
     const struct expr *input;
     for (size_t i = 0; draft.kind != EXPR_REDUCE && (input = expr_input(&draft, i)); i++)
         draft.axes |= input->axes;
+    draft.short_nans = has_short_nans(&draft);
     draft.id = body->exprs->len;
     expr = arena_copy(body->arena, &draft, sizeof draft);
     g_ptr_array_add(body->exprs, expr);

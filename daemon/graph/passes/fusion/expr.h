@@ -69,6 +69,7 @@ struct expr {
     enum dtype fits;    /* a narrower type that holds the value exactly, or else `type` */
     enum dtype element; /* in memory */
     axis_set axes;      /* that it depends on; for a store or an update, that it runs over */
+    bool short_nans;    /* any NaN in it is also a bf16, so rounding cannot carry into its sign */
     bool last;          /* a store that must follow every load */
 
     size_t operand_count;

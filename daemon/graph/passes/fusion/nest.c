@@ -12,6 +12,8 @@ enum {
     TILE_HEIGHT = 32, /* along the tile axis */
     TILE_WIDTH = 128, /* along the vector axis */
     ROWS_IN_A_TILE = 16,
+    LONG_CHAIN = 32, /* instructions */
+    WORK_WORTH_STRANDS = 1 << 18,
 };
 
 const struct expr *next_live(const struct nest *nest, size_t *id)
@@ -187,6 +189,30 @@ static void choose_blocks(struct nest *nest)
     }
 }
 
+static size_t cost_of_a_step(const struct nest *nest)
+{
+    size_t cost = 0;
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (nest->roles[expr->id].varies || nest->lanes == 1)
+            cost += expr_cost(expr);
+    }
+    return cost;
+}
+
+/* The processor looks too few instructions ahead to overlap steps that are long chains. Several
+ * chains in one step keep it busy, but the C compiler has as many times the work. */
+static size_t choose_strands(const struct nest *nest, size_t vector_bytes)
+{
+    size_t strands = vector_bytes == 64 ? 4 : 2;
+    size_t cost = cost_of_a_step(nest);
+    if (nest->reduced || nest->lanes == 1 || cost < LONG_CHAIN || cost > 4 * (size_t)LONG_CHAIN ||
+        size_estimate(nest_work(nest)) < WORK_WORTH_STRANDS ||
+        !is_multiple(nest->extents[nest->vector_axis], strands * nest->lanes))
+        return 1;
+    return strands;
+}
+
 struct nest *nest_build(const struct body *body, size_t vector_bytes)
 {
     struct nest *nest = ARENA_NEW(body->arena, struct nest, 1);
@@ -206,6 +232,7 @@ struct nest *nest_build(const struct body *body, size_t vector_bytes)
     append_axes(nest, nest->reduced);
     choose_blocks(nest);
     choose_passes(nest);
+    nest->strands = choose_strands(nest, vector_bytes);
     return nest;
 }
 
@@ -238,15 +265,8 @@ const struct size *nest_trip_count(const struct nest *nest, size_t axis)
 
 const struct size *nest_work(const struct nest *nest)
 {
-    size_t cost = 0;
-    const struct expr *expr;
-    FOR_EACH_LIVE (expr, nest) {
-        if (nest->roles[expr->id].varies || nest->lanes == 1)
-            cost += expr_cost(expr);
-    }
-
     /* An addition takes two loads and a store as well; without vectors everything costs more. */
-    cost = nest->lanes == 1 ? 2 * cost : cost / 4;
+    size_t cost = nest->lanes == 1 ? 2 * cost_of_a_step(nest) : cost_of_a_step(nest) / 4;
     const struct space *space = &nest->body->space;
     return size_mul_int(space_extent(space, nest->body->sizes, space_axes(space)), MAX(cost, 1));
 }

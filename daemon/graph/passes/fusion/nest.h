@@ -39,8 +39,11 @@ struct nest {
     size_t lanes;
     size_t vector_axis;
     size_t tile_axis;
-    bool has_tail; /* the last vector may be only partly used */
+    size_t strands; /* vectors that one step of its loop computes side by side */
+    bool has_tail;  /* the last vector may be only partly used */
     size_t pass_count;
+    size_t idlest_pass; /* after the first, the one that computes most and so leaves memory idle */
+    size_t idlest_cost;
     const struct size *parts; /* of the partial reductions, or null */
 };
 

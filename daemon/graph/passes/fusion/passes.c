@@ -68,6 +68,18 @@ static void need(struct nest *nest, const size_t *costs, const struct expr *expr
         need(nest, costs, input, pass);
 }
 
+static size_t pass_cost(const struct nest *nest, size_t pass)
+{
+    size_t cost = 0;
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        const struct role *role = &nest->roles[expr->id];
+        if (role->passes >> pass & 1)
+            cost += role->cached && first_pass(role) != pass ? 1 : expr_cost(expr);
+    }
+    return cost;
+}
+
 void choose_passes(struct nest *nest)
 {
     if (!nest->reduced)
@@ -82,6 +94,10 @@ void choose_passes(struct nest *nest)
                 need(nest, costs, expr->operands[0], pass);
             else if (expr_is_statement(expr) && stage == pass)
                 need(nest, costs, expr, pass);
+        }
+        if (pass > 0 && pass_cost(nest, pass) > nest->idlest_cost) {
+            nest->idlest_pass = pass;
+            nest->idlest_cost = pass_cost(nest, pass);
         }
     }
 }

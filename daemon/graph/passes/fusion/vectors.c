@@ -85,7 +85,7 @@ static size_t cheapest_axis(const struct nest *nest, size_t lanes)
     return best;
 }
 
-static bool is_multiple(const struct size *size, size_t of)
+bool is_multiple(const struct size *size, size_t of)
 {
     return size_is(size_mod(size, size_constant(size->pool, (int64_t)of)), 0);
 }
