@@ -21,6 +21,6 @@ check-format:
 tidy/%: | $(GENERATED)
 	@clang-tidy --quiet $* -- -std=c11 -fno-caret-diagnostics $(ALL_CPPFLAGS)
 
-lint-python:
+lint-python: $(PYTHON_ENV)/.installed
 	$(PYTHON_ENV)/bin/ruff check .
 	$(PYTHON_ENV)/bin/ruff format --check .

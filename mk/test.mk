@@ -17,7 +17,8 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(BUILD)/obj/everything.a
 test: packages
 	@$(MAKE) --no-print-directory -j$$(nproc) check
 
-# The tests without the package step. ONLY=word keeps the programs whose path holds the word.
-SELECTED_TESTS = $(foreach t,$(TEST_PROGRAMS),$(if $(findstring $(or $(ONLY),/),$(t)),$(t)))
+# The tests without the package step. ONLY='word...' keeps the programs whose path holds a word.
+SELECTED_TESTS = $(foreach t,$(TEST_PROGRAMS),\
+    $(if $(strip $(foreach word,$(or $(ONLY),/),$(findstring $(word),$(t)))),$(t)))
 check: all $(SELECTED_TESTS)
 	@tests/run $(SELECTED_TESTS)
