@@ -51,8 +51,9 @@ static bool can_start(const struct queue_item *item, void *data)
     const struct round *round = (const struct round *)item;
     if (!item->tag)
         return true;
-    if (round->ready_us > search->now_us) {
-        search->next_ready_us = MIN(search->next_ready_us, round->ready_us);
+    uint64_t ready_us = MIN(round->ready_us, search->pool->gathered_us);
+    if (ready_us > search->now_us) {
+        search->next_ready_us = MIN(search->next_ready_us, ready_us);
         return false;
     }
     return load_of_tag(search->pool, item->tag).workers < batch_slots(search->pool);

@@ -11,7 +11,7 @@ struct round {
     struct pool_request request;
     const char *runtime;
     struct worker *worker; /* null while it waits */
-    uint64_t ready_us;
+    uint64_t ready_us;     /* at the latest */
     unsigned crashes;
     bool cancelled; /* but still part of a running batch */
 };
@@ -54,6 +54,7 @@ struct pool {
     bool quiesce_requested;
     bool memory_short;
     uint64_t last_work_us;
+    uint64_t gathered_us; /* when rounds stop waiting for company, unless another comes */
     uint64_t no_fork_until_us;
     uint64_t memory_check_us;
     unsigned fork_failures; /* in a row */

@@ -8,7 +8,9 @@
 
 /* Far less than the fixed cost that joining a batch saves. */
 enum {
-    BATCH_GATHERING_MS = 10
+    /* A batch starts once no round has come for a pause, or its first has waited the longest. */
+    GATHERING_PAUSE_MS = 10,
+    LONGEST_GATHERING_MS = 100,
 };
 
 struct watcher {
@@ -118,8 +120,11 @@ struct round *pool_submit(struct pool *pool, const struct pool_request *request)
         .item.weight = MAX(request->batch_weight, 1),
         .request = *request,
         .runtime = request->runtime ? request->runtime : PLAIN_RUNTIME,
-        .ready_us = request->expects_company ? clock_now_us() + BATCH_GATHERING_MS * US_PER_MS : 0,
     };
+    if (request->expects_company) {
+        round->ready_us = clock_now_us() + LONGEST_GATHERING_MS * US_PER_MS;
+        pool->gathered_us = clock_now_us() + GATHERING_PAUSE_MS * US_PER_MS;
+    }
     queue_push(pool->queue, &round->item);
     return round;
 }
