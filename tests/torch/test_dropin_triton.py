@@ -212,3 +212,13 @@ def test_lost_daemon_leaves_calls_to_inductors_pool():
     with private_daemon():
         ctl("ping")
         fresh_process.run(call_after_the_daemon_has_gone)
+
+
+def outlast_the_limit():
+    with pytest.raises(SubprocException, match="--job-timeout"):
+        pool().submit(time.sleep, 600).result()
+
+
+def test_limit_is_inductors_exception():
+    with private_daemon(job_timeout="200ms"):
+        fresh_process.run(outlast_the_limit)
