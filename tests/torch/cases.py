@@ -63,9 +63,9 @@ def type_text(value, symbolic=False):
 class Recorder(TorchDispatchMode):
     """Writes the ops that eager runs as the nodes of a graph document."""
 
-    def __init__(self, prefix):
+    def __init__(self, prefix, symbolic):
         super().__init__()
-        self.prefix = prefix
+        self.prefix, self.symbolic = prefix, symbolic
         self.placeholders, self.calls, self.inputs = [], [], []
         self.names = {}
         self.alive = []
@@ -77,8 +77,8 @@ class Recorder(TorchDispatchMode):
         self.alive.append(value)
         return name
 
-    def add_input(self, tensor, symbolic=False):
-        fields = {"op": "placeholder", "type": type_text(tensor, symbolic)}
+    def add_input(self, tensor):
+        fields = {"op": "placeholder", "type": type_text(tensor, self.symbolic)}
         for earlier, node in zip(self.inputs, self.placeholders, strict=True):
             if tensor.numel() and torch._C._is_alias_of(earlier, tensor):
                 offset = tensor.storage_offset() - earlier.storage_offset()
@@ -109,7 +109,8 @@ class Recorder(TorchDispatchMode):
         # Types are stated only where they must be, so that their inference is tested.
         several = isinstance(result, tuple | list)
         row = op_table.rows().get(str(op))
-        if several or not row or row["parameters"] is None or op.__name__ == "convolution.default":
+        is_unit_view = op.is_view and not several and 1 in result.shape  # never symbolic in PyTorch
+        if several or not row or row["parameters"] is None or self.symbolic and is_unit_view:
             fields["type"] = type_text(result)
         name = self.add(self.calls, result, **fields)
         for index, item in enumerate(result if several else []):
@@ -130,10 +131,10 @@ class Trace:
 
     def __init__(self, case, prefix, joint):
         self.case, self.joint = case, joint
-        self.recorder = Recorder(prefix)
+        self.recorder = Recorder(prefix, case.symbolic)
         self.after = twin_of(case.inputs)
         for tensor in self.after:
-            self.recorder.add_input(tensor, case.symbolic)
+            self.recorder.add_input(tensor)
         with torch.inference_mode(), self.recorder:
             self.expected = tree_leaves(case.function(*self.after))
         self.inputs = twin_of(case.inputs) + self.recorder.inputs[len(case.inputs) :]
@@ -142,13 +143,15 @@ class Trace:
         if joint:
             self.differentiate()
 
-    @torch.autograd.graph.allow_mutation_on_saved_tensors()
     def gradients(self, dtype=None):
         leaves = twin_of(self.case.inputs, dtype)
         wanted = self.case.leaves or [i for i, x in enumerate(leaves) if x.is_floating_point()]
         for i in wanted:
             leaves[i].requires_grad_()
-        results = tree_leaves(self.case.function(*leaves))
+
+        # Autograd keeps copies, so that a case may change a tensor that the backward needs.
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+            results = tree_leaves(self.case.function(*leaves))
         kept = [i for i, x in enumerate(results) if getattr(x, "requires_grad", False)]
         generator = torch.Generator().manual_seed(0)
         self.tangents = self.tangents or [

@@ -136,7 +136,9 @@ bool call_bind(struct lowering *lw, const char *target, const struct argument *a
     if ((op && bind(lw, call, op, FIT_LOOSE, &why)) ||
         bind_any(lw, call, overloads_of_default(lw, target)))
         return true;
-    if (op)
+
+    /* The arguments of a host op are for the host to judge: its version may have more. */
+    if (op && (!op->def->host || op->formula))
         fail(lw, "%s", why.message);
     return false;
 }

@@ -61,7 +61,7 @@ const struct op_def host_ops[] = {
     { "_c10d_functional::wait_tensor(Tensor tensor)", .host = "collectives", .effectful = true,
       .types = "empty_like(tensor)", .gradient = "d_tensor = grad" },
     { "_c10d_functional::all_to_all_single(Tensor input, SymInt[] output_split_sizes, "
-      "SymInt[] input_split_sizes, Any group_name)",
+      "SymInt[] input_split_sizes, Any group_name, Any config=None)",
       .host = "collectives", .effectful = true,
       .types = "new_empty(input, replace(input.shape, 0, [torch.sym_sum(output_split_sizes)]))",
       .gradient = "d_input = _c10d_functional.wait_tensor(_c10d_functional.all_to_all_single("

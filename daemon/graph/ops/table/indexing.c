@@ -11,6 +11,8 @@ enum {
 struct selection {
     struct shape shape;
     struct prim *indices[GRAPH_MAX_RANK];
+    uint32_t carried;              /* a bit for each dimension of the source that is not indexed */
+    size_t places[GRAPH_MAX_RANK]; /* where in the shape those are */
 };
 
 static bool is_mask(const struct value *index)
@@ -93,7 +95,7 @@ static struct selection select_advanced(struct lowering *lw, const struct prim *
 
     size_t at = last - first + 1 == count ? first : 0, rank = self->rank - count + common.rank;
     const struct size **sizes = sizes_new(lw, rank);
-    size_t places[GRAPH_MAX_RANK], next = 0;
+    size_t *places = selection.places, next = 0;
     for (size_t d = 0; d < common.rank; d++)
         sizes[at + d] = common.sizes[d];
     for (size_t d = 0; d < self->rank; d++) {
@@ -101,6 +103,7 @@ static struct selection select_advanced(struct lowering *lw, const struct prim *
             continue;
         places[d] = next < at ? next : next + common.rank;
         sizes[places[d]] = self->shape[d];
+        selection.carried |= UINT32_C(1) << d;
         next++;
     }
 
@@ -113,12 +116,30 @@ static struct selection select_advanced(struct lowering *lw, const struct prim *
     return selection;
 }
 
+/* Eager keeps the order in memory of the dimensions that are not indexed. */
+static const struct size *const *indexed_strides(struct lowering *lw, const struct value *self,
+                                                 const struct selection *selection,
+                                                 struct prim *result)
+{
+    if (!self->strides)
+        return NULL;
+    const struct size **strides = sizes_new(lw, result->rank);
+    for (size_t d = 0; d < result->rank; d++)
+        strides[d] = constant(lw, 0);
+    for (size_t d = 0; d < self->prim->rank; d++) {
+        if (selection->carried >> d & 1)
+            strides[selection->places[d]] = self->strides[d];
+    }
+    struct value *model = tensor_new(lw, result, strides);
+    return strides_following(lw, selection->shape, &model, 1);
+}
+
 static struct value *lower_index(struct lowering *lw, const struct op_call *call)
 {
     struct prim *self = as_tensor(lw, ARG("self"));
     struct selection selection = select_advanced(lw, self, ARG("indices"));
-    return tensor_new(lw, prim_gather(lw->program, self, selection.indices, call->op->def->variant),
-                      NULL);
+    struct prim *found = prim_gather(lw->program, self, selection.indices, call->op->def->variant);
+    return tensor_new(lw, found, indexed_strides(lw, ARG("self"), &selection, found));
 }
 
 static enum combine combine_named(struct lowering *lw, const struct value *name)
@@ -237,7 +258,7 @@ const struct op_def index_ops[] = {
 
     { "index.Tensor(Tensor self, Tensor?[] indices); "
       "_unsafe_index.Tensor(Tensor self, Tensor?[] indices)",
-      .lower = lower_index, .variant = WRAP,
+      .layout = LAYOUT_OWN, .lower = lower_index, .variant = WRAP,
       .gradient = "d_self = index_put(new_zeros(grad, self.shape), indices, grad, True)" },
     { "helper::pick(Tensor self, Tensor?[] indices)", .lower = lower_index, .variant = NO_WRAP },
     { "helper::place(Tensor self, Tensor?[] indices, Any values, str? reduce=None, bool "

@@ -88,13 +88,12 @@ const struct op_def norm_ops[] = {
                           "if output_mask[2] and bias else None]" },
 
     { "_fused_rms_norm(Tensor input, int[] normalized_shape, Tensor? weight, float? eps)",
-      .layout = LAYOUT_PRESERVED,
       .formula = TRAILING "tiny = 2.220446049250313e-16 if x.dtype == float64 else "
                           "1.1920928955078125e-07;"
                           "rstd = rsqrt(mean(x * x, dims, True) + given(eps, tiny));"
                           "[soften(affine(x * rstd, weight, None), input.dtype), rstd]" },
     { "rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None)",
-      .layout = LAYOUT_OWN, .formula = "_fused_rms_norm(input, normalized_shape, weight, eps)[0]" },
+      .formula = "_fused_rms_norm(input, normalized_shape, weight, eps)[0]" },
     { "_fused_rms_norm_backward(Tensor grad_out, Tensor input, int[] normalized_shape, Tensor "
       "rstd, "
       "Tensor? weight, bool[2] output_mask)",
