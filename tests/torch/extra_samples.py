@@ -1,6 +1,7 @@
 """Samples for the overloads that no OpInfo reaches, and for arguments that none tries."""
 
 import torch
+import torch._inductor.inductor_prims  # registers prims.fma
 from samples import case_of
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -30,8 +31,32 @@ def calls():
     for training in (True, False):
         statistics = (gain + 1, spread, training, 0.1, 1e-5)
         yield aten._native_batch_norm_legit_functional.default, (last, gain, -gain, *statistics)
+    xs, ys = [x, wide], [y.t().contiguous().t(), last.abs()]
+    for name in ("abs", "neg", "sign", "sqrt", "rsqrt", "reciprocal", "zero"):
+        yield getattr(aten, f"_foreach_{name}").default, ([spread, last.abs()],)
+    for name in ("add", "sub", "mul", "div", "maximum", "minimum", "clamp_min", "clamp_max"):
+        op = getattr(aten, f"_foreach_{name}")
+        yield from [(op.List, (ys, xs)), (op.Scalar, (ys, 0.5)), (op.ScalarList, (xs, [2, -0.5]))]
+    for op in (aten._foreach_add, aten._foreach_mul, aten._foreach_div):
+        yield op.Tensor, (xs, torch.tensor(3.0))
+    for op in (aten._foreach_addcmul, aten._foreach_addcdiv):
+        yield from [(op.Scalar, (xs, ys, xs, 0.5)), (op.ScalarList, (xs, ys, ys, [2, -0.5]))]
 
     yield from [
+        (aten._foreach_lerp.Scalar, (xs, ys, 0.9)),
+        (aten._foreach_lerp.List, (xs, ys, ys)),
+        (aten._foreach_pow.Scalar, (xs, 2)),
+        (aten._foreach_pow.List, ([spread], [gain])),
+        (aten._foreach_pow.ScalarAndTensor, (0.9, xs)),
+        (aten._foreach_norm.Scalar, (xs,)),
+        (aten._foreach_copy.default, (xs, ys)),
+        (aten.moveaxis.int, (wide, 0, 2)),
+        (aten.moveaxis.intlist, (wide, [0, 1], [3, 0])),
+        (aten.swapaxes.default, (wide, 1, -1)),
+        (aten.norm.Scalar, (x, 3)),
+        (aten.norm.ScalarOpt_dim, (x, None, [1], True)),
+        (prims.broadcast_in_dim.default, (x, [3, 2, 5], [0, 2])),
+        (prims.fma.default, (x, y, x)),
         (aten.multiply.Tensor, (x, n)),
         (aten.remainder.Scalar_Tensor, (2.5, x)),
         (aten.pow.Scalar, (2, x)),

@@ -6,7 +6,10 @@ the ops that they are made of and their backward ops.
 
 import collections
 import contextlib
+import dataclasses
+import functools
 import itertools
+import math
 import random
 import warnings
 
@@ -20,9 +23,6 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 MAX_ELEMENTS = 1000
 UNSET_RESULTS = ("empty", "resize")
 
-# Eager reads these from the storage around a tensor, which a graph's input does not bring along.
-STORAGE_OPS = ("as_strided", "resize", "sym_storage_offset")
-
 
 def is_supported(value):
     if isinstance(value, torch.Tensor):
@@ -31,6 +31,11 @@ def is_supported(value):
     if isinstance(value, torch.dtype):
         return value in DTYPES
     return not isinstance(value, complex | torch.Generator)
+
+
+def reads_storage(name):
+    """Whether eager may look at the storage around a tensor, which a graph's input leaves behind."""
+    return any(word in name for word in ("as_strided", "resize", "sym_storage_offset"))
 
 
 def fills_storage(tensor):
@@ -75,7 +80,7 @@ class Collector(TorchDispatchMode):
         wanted = str(op) in op_table.rows() and all(map(is_supported, leaves))
         # The shape of a graph's input cannot change.
         wanted = wanted and torch.Tag.inplace_view not in op.tags
-        if wanted and any(word in str(op) for word in STORAGE_OPS):
+        if wanted and reads_storage(str(op)):
             wanted = fills_storage(args[0])
         with torch.inference_mode(False):
             case = case_of(op, args, kwargs) if wanted else None
@@ -157,3 +162,40 @@ def find_leaves(case):
         return False
     case.leaves = tuple(filter(differentiates, range(len(case.inputs))))
     return bool(case.leaves)
+
+
+def relaid(case, rng):
+    """The case, with the dimensions of each input in some other order in memory."""
+
+    def shuffled(x):
+        order = rng.sample(range(x.ndim), x.ndim)
+        return torch.empty_permuted(x.shape, order, dtype=x.dtype).copy_(x)
+
+    inputs = [shuffled(x) for x in case.inputs]
+    name = f"{case.name} on {describe(inputs)}"
+    return dataclasses.replace(case, name=name, inputs=inputs, checks_strides=is_pointwise(case))
+
+
+def with_special_values(case, rng):
+    """The case, with zeros, infinities and NaNs among the elements of its floating inputs."""
+
+    def sprinkled(x):
+        values = rng.choices([0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan], k=x.numel())
+        kept = torch.tensor(rng.choices([True, False], k=x.numel())).view(x.shape).bool()
+        return torch.where(kept, x, torch.tensor(values).view(x.shape).to(x.dtype))
+
+    inputs = [sprinkled(x) if x.is_floating_point() else x for x in case.inputs]
+    return dataclasses.replace(case, inputs=inputs)
+
+
+def is_pointwise(case):
+    target = case.name.partition("(")[0].split(".")
+    return torch.Tag.pointwise in functools.reduce(getattr, target, torch.ops).tags
+
+
+def runs(case):
+    try:
+        case.function(*twin_of(case.inputs))
+    except RuntimeError:
+        return False
+    return True

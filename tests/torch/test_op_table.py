@@ -4,6 +4,7 @@ import functools
 
 import op_table
 import torch
+import torch._inductor.inductor_prims  # registers prims.fma
 
 # Core ATen's host ops are of these kinds only.
 HOST_GROUPS = {
@@ -40,8 +41,6 @@ def test_every_core_op_has_a_row():
 
 
 def test_schemas_are_pytorchs():
-    import torch.distributed._functional_collectives  # noqa: F401 (registers the collectives)
-
     differences = []
     for target, row in op_table.rows().items():
         if row["twin"] or target.count(".") == 1:

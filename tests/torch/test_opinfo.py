@@ -35,6 +35,19 @@ def test_values_types_and_strides(pool, sweep):
     assert untested == set()
 
 
+def test_other_layouts(pool, sweep):
+    rng = random.Random(0)
+    picked = pick(pool, sweep, seed=4, wanted=lambda case: any(x.ndim > 1 for x in case.inputs))
+    relaid = [samples.relaid(case, rng) for case in picked if not samples.reads_storage(case.name)]
+    cases.check(list(filter(samples.runs, relaid)))
+
+
+def test_special_values(pool, sweep):
+    rng = random.Random(0)
+    picked = pick(pool, sweep, seed=5, wanted=samples.is_pointwise)
+    cases.check([samples.with_special_values(case, rng) for case in picked])
+
+
 def test_symbolic_sizes(pool, sweep):
     picked = pick(pool, sweep, seed=2, wanted=lambda case: any(x.ndim for x in case.inputs))
     symbolic = [dataclasses.replace(case, symbolic=True) for case in picked]

@@ -314,19 +314,20 @@ static const struct size *const *result_strides(struct lowering *lw, const struc
 
 /* Whatever its definition returned, the results of an op that is no view alias nothing. */
 static struct value *with_own_storage(struct lowering *lw, const struct op_call *call,
-                                      struct value *result, bool is_first)
+                                      struct value *result, bool follows_rule)
 {
     if (result->kind == VALUE_LIST) {
         struct value *list = value_list(lw, result->count);
         for (size_t i = 0; i < list->count; i++)
-            list->items[i] = with_own_storage(lw, call, result->items[i], i == 0);
+            list->items[i] = with_own_storage(lw, call, result->items[i],
+                                              i == 0 || call->op->def->layout == LAYOUT_OWN);
         list->node = result->node;
         return list;
     }
     if (!is_tensor(result))
         return result;
     struct value *fresh =
-        tensor_new(lw, result->prim, is_first ? result_strides(lw, call, result) : NULL);
+        tensor_new(lw, result->prim, follows_rule ? result_strides(lw, call, result) : NULL);
     fresh->node = result->node;
     return fresh;
 }

@@ -2,6 +2,7 @@
 
 #include "daemon/graph/ops/declared.h"
 #include "daemon/graph/ops/formula.h"
+#include "daemon/graph/ops/operator.h"
 #include "daemon/graph/ops/walk.h"
 
 /* What is known of a node of the joint graph. */
@@ -135,7 +136,7 @@ static bool is_expanded(struct joint *joint, const struct op_call *call)
 {
     const struct op *op = call->op;
     return !joint->meta.backward && !op->gradient && !op->def->host &&
-           (op->formula || g_str_has_prefix(op->target, "operator.")) &&
+           (op->formula || op->def->lower == lower_operator) &&
            op->def->promotion != PROMOTE_TEST && is_differentiated(joint, call);
 }
 

@@ -5,13 +5,6 @@
 #include "daemon/graph/ops/walk.h"
 #include "shared/scope.h"
 
-static bool shares_storage(const struct value *value, const struct value *base)
-{
-    if (value->kind == VALUE_LIST)
-        return value->count > 0 && shares_storage(value->items[0], base);
-    return is_tensor(value) && is_tensor(base) && value->storage == base->storage;
-}
-
 static void infer_node(struct lowering *lw)
 {
     struct node *node = (struct node *)lw->node;

@@ -52,6 +52,12 @@ void check_size(struct lowering *lw, const struct size *condition, const char *f
     FORMAT_MESSAGE(message, format);
     if (size_is(condition, 0))
         fail(lw, "%s", message);
+
+    /* A region may run alone, so each makes its own checks. */
+    void *region = GUINT_TO_POINTER(lw->node->region + 1);
+    if (g_hash_table_lookup(lw->checked, condition) == region)
+        return;
+    g_hash_table_insert(lw->checked, (void *)condition, region);
     prim_check(lw->program, condition, graph_intern(lw->graph, message));
 }
 

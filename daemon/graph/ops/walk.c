@@ -41,6 +41,7 @@ void lowering_init(struct lowering *lw, const struct graph *graph, struct progra
         .values = ARENA_NEW(arena, struct value *, graph->count),
         .feeds_kernel = find_kernel_feeders(arena, graph),
         .symbols = arena_table(arena, NULL, NULL),
+        .checked = arena_table(arena, NULL, NULL),
         .err = err,
     };
 }
@@ -115,46 +116,51 @@ bool is_write_back(const struct node *node)
 static struct value *run_in_place(struct lowering *lw, const struct op_call *call)
 {
     struct value *self = call->values[0], *result = call_run(lw, call);
-    if (call->op->view || !lw->infers_only) {
-        if (!call->op->view && !is_write_back(lw->node))
-            fail(lw, "it writes to its argument, and the graph was not functionalized");
-        if (!call->op->view)
-            prim_write_back(lw->program, tensor_memory(lw, self), result->prim);
-        return call->op->view ? result : self;
-    }
-    if (node_calls(lw->node, "aten.resize_.default"))
+    if (call->op->view || node_calls(lw->node, "aten.resize_.default"))
         return result;
 
-    const struct prim *written = as_tensor(lw, self);
-    if (dtype_category(as_tensor(lw, result)->dtype) > dtype_category(written->dtype) &&
-        call->op->def->promotion != PROMOTE_TEST)
+    const struct prim *target = as_tensor(lw, self);
+    if (dtype_category(as_tensor(lw, result)->dtype) > dtype_category(target->dtype))
         fail(lw, "a result of type %s cannot be written to %s", dtype_text(result->prim->dtype),
-             dtype_text(written->dtype));
-    broadcast_to(lw, result->prim, prim_shape(written));
+             dtype_text(target->dtype));
+    struct prim *written = broadcast_to(lw, result->prim, prim_shape(target));
+    if (lw->infers_only)
+        return self;
+    if (!is_write_back(lw->node))
+        fail(lw, "it writes to its argument, and the graph was not functionalized");
+    prim_write_back(lw->program, tensor_memory(lw, self), written);
     return self;
 }
 
-/* Views and sizes compute nothing, so there is nothing to leave to the host. */
-static bool stays_with_compiler(const struct node *node, const struct op *op)
+bool shares_storage(const struct value *value, const struct value *base)
 {
-    if (!node->left_to_host)
-        return true;
+    if (value->kind == VALUE_LIST)
+        return value->count > 0 && shares_storage(value->items[0], base);
+    return is_tensor(value) && is_tensor(base) && value->storage == base->storage;
+}
+
+static bool is_left_to_host(const struct node *node)
+{
     const struct type *type = node->type;
-    bool has_tensors = type && (type->kind == TYPE_TENSOR || type->kind == TYPE_TUPLE);
-    return !has_tensors || (op->view && node->aliases) || is_write_back(node) ||
-           node_calls(node, "operator.getitem");
+    return node->left_to_host && type && (type->kind == TYPE_TENSOR || type->kind == TYPE_TUPLE) &&
+           !is_write_back(node) && !node_calls(node, "operator.getitem");
 }
 
 static void lower_by_row(struct lowering *lw)
 {
+    const struct node *node = lw->node;
     struct op_call call;
-    if (!bind_node(lw, &call) || !stays_with_compiler(lw->node, call.op))
+    if (!bind_node(lw, &call) || (is_left_to_host(node) && !call.op->view))
         decline(lw, "it is left to the host");
-    const struct op_def *def = call.op->def;
-    if (def->host && !def->any_layout && lw->node->type && !call.op->functional)
+    if (call.op->def->host && !call.op->formula && node->type && !call.op->functional)
         decline(lw, "its stated type says more than the row");
-    lw->values[lw->node->index] =
-        call.op->functional ? run_in_place(lw, &call) : call_run(lw, &call);
+
+    struct value *value = call.op->functional ? run_in_place(lw, &call) : call_run(lw, &call);
+
+    /* A view computes nothing, so there is nothing to leave to the host. */
+    if (is_left_to_host(node) && !shares_storage(value, call.values[0]))
+        decline(lw, "it copies");
+    lw->values[node->index] = value;
 }
 
 static bool writes_first_argument(const struct node *node)
@@ -185,15 +191,16 @@ static void require_type(struct node *operand, void *context)
              operand->name, operand->target);
 }
 
-/* Whether statistics are kept in half precision differs between devices and versions. */
+/* Whether a norm keeps its statistics in half precision differs between devices and versions. */
 static struct value *retype_statistic(struct lowering *lw, struct value *value)
 {
     const struct node *node = lw->node;
-    if (node_calls(node, "operator.getitem") && node->args[1].integer > 0 && is_tensor(value) &&
-        node->type && node->type->kind == TYPE_TENSOR && dtype_is_float(node->type->dtype) &&
-        dtype_is_float(value->prim->dtype) && !node->args[0].node->aliases)
-        return convert(lw, value, node->type->dtype);
-    return value;
+    bool differs = is_tensor(value) && node->type && node->type->kind == TYPE_TENSOR &&
+                   node->type->dtype != value->prim->dtype;
+    if (!differs || !node_calls(node, "operator.getitem") || node->args[1].integer == 0 ||
+        !strstr(node->args[0].node->target, "_norm") || !dtype_is_float(node->type->dtype))
+        return value;
+    return convert(lw, value, node->type->dtype);
 }
 
 static struct value *lower_input(struct lowering *lw)

@@ -45,6 +45,11 @@ const struct op_def lookup_ops[] = {
       .formula = "chosen = expand(mask, common_shape(self.shape, mask.shape));"
                  "at = where(chosen, view(cumsum(flatten(chosen), 0), chosen.shape), 0);"
                  "where(chosen, index(constant_pad_nd(flatten(source), [1, 0]), [at]), self)" },
+    { "masked_scatter_backward(Tensor grad_output, Tensor mask, SymInt[] sizes)",
+      .formula = "chosen = flatten(expand(mask, grad_output.shape)); n = product(sizes);"
+                 "at = where(chosen, cumsum(chosen, 0), 0);"
+                 "view(slice(index_copy(new_zeros(grad_output, [n + 1]), 0, at, "
+                 "flatten(grad_output)), 0, 1), sizes)" },
     { "masked_select(Tensor self, Tensor mask)",
       .formula = "shape = common_shape(self.shape, mask.shape);"
                  "index(flatten(expand(self, shape)), [flatten(expand(mask, shape))])" },

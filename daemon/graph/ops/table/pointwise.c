@@ -269,8 +269,11 @@ const struct op_def pointwise_ops[] = {
     { "logit(Tensor self, float? eps=None)", PROMOTE_FLOAT,
       .formula = "x = widen(self); p = x if eps == None else "
                  "where(x < eps, eps, where(x > 1 - eps, 1 - eps, x)); log(p / (1 - p))",
-      .gradient = "margin = given(eps, 0); d_self = where((self >= margin) & (self <= 1 - margin), "
-                  "grad / (self * (1 - self)), nan if eps == None else 0)" },
+      .gradient = "d_self = logit_backward(grad, self, eps)" },
+    { "logit_backward(Tensor grad_output, Tensor self, float? eps=None)", PROMOTE_REAL,
+      .formula = "x = widen(self); margin = given(eps, 0);"
+                 "where((x < margin) | (x > 1 - margin), nan if eps == None else 0, grad_output / "
+                 "(x * (1 - x)))" },
     { TENSORS("logaddexp"), PROMOTE_REAL,
       .formula = "a = widen(self); b = widen(other);"
                  "where(isinf(a) & (a == b), a, maximum(a, b) + log1p(exp(-abs(a - b))))",
@@ -279,8 +282,9 @@ const struct op_def pointwise_ops[] = {
     { "xlogy.Tensor(Tensor self, Tensor other); xlogy.Scalar_Self(Scalar self, Tensor other); "
       "xlogy.Scalar_Other(Tensor self, Scalar other)",
       PROMOTE_FLOAT, .formula = "where((self == 0) & ~isnan(other), 0, self * log(other))",
-      .gradient = "d_self = where((self == 0) & (other <= 0), 0, xlogy(grad, other));"
-                  "d_other = grad * self / other" },
+      .gradient =
+          "d_self = where((self == 0) & (as_tensor(other, grad) <= 0), 0, xlogy(grad, other));"
+          "d_other = grad * self / other" },
     { "lerp.Scalar(Tensor self, Tensor end, Scalar weight); "
       "lerp.Tensor(Tensor self, Tensor end, Tensor weight)",
       PROMOTE_REAL,
@@ -289,6 +293,8 @@ const struct op_def pointwise_ops[] = {
           "where(near, w, w - 1) * (b - a) + where(near, a, b)",
       .gradient =
           "d_self = grad * (1 - weight); d_end = grad * weight; d_weight = grad * (end - self)" },
+    { "prims::fma(Tensor a, Tensor b, Tensor c)", PROMOTE_REAL, SCALAR(FMA),
+      .gradient = "d_a = grad * b; d_b = grad * a; d_c = grad" },
     { "addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)", PROMOTE_NUMBER,
       .formula = "self + scaled(tensor1, value) * tensor2" },
     { "addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)", PROMOTE_REAL,

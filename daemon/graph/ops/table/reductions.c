@@ -190,6 +190,11 @@ const struct op_def reduction_ops[] = {
           "d_self = zeros_like(self) if equals(ord, 0) else "
           "g * sign(self) * hit / sum(hit, dim, True) if equals(operator.abs(ord), inf) else "
           "where((norm == 0) | (self == 0), 0, g * sign(self) * (abs(self) / norm) ** (ord - 1))" },
+    { "norm.Scalar(Tensor self, Scalar p=2); "
+      "norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False)",
+      .formula = "linalg_vector_norm(self, given(p, 2), dim, given(keepdim, False))" },
+    { UNARY("trace"),
+      .formula = "require(self.ndim == 2, 'it takes a matrix'); sum(diagonal(self))" },
     { "_cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode)",
       .formula = "linalg_vector_norm(unsqueeze(x1, -2) - unsqueeze(x2, -3), p, -1)" },
 
@@ -201,6 +206,13 @@ const struct op_def reduction_ops[] = {
           "j = k - i * (2 * n - i - 1) // 2 + i + 1;"
           "linalg_vector_norm(index_select(self, 0, i) - index_select(self, 0, j), p, -1)" },
 
+    { "diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None)",
+      .layout = LAYOUT_OWN,
+      .formula = "parts = ([prepend] if prepend else []) + [self] + ([append] if append else []);"
+                 "x = cat(parts, dim) if len(parts) > 1 else self;"
+                 "later = slice(x, dim, 1); earlier = slice(x, dim, 0, -1);"
+                 "diff(later ^ earlier if x.dtype == bool else later - earlier, n - 1, dim) "
+                 "if n else clone(self)" },
     { "helper::sums_from(Tensor self, int dim)",
       .formula = "flip(cumsum(flip(self, [dim]), dim), [dim])" },
     { "cumsum(Tensor self, int dim, *, ScalarType? dtype=None)", .lower = lower_scan,

@@ -205,6 +205,10 @@ const struct op_def reshape_ops[] = {
     { "diagonal_backward(Tensor grad_output, SymInt[] input_sizes, int offset, int dim1, int dim2)",
       .formula = "diagonal_scatter(new_zeros(grad_output, input_sizes), grad_output, offset, dim1, "
                  "dim2)" },
+    { "diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1)",
+      .formula = "n = self.shape[-1] + operator.abs(offset);"
+                 "blank = new_zeros(self, replace(self.shape, -1, [n, n]));"
+                 "movedim(diagonal_scatter(blank, self, offset, -2, -1), [-2, -1], [dim1, dim2])" },
     { "unfold_backward(Tensor grad_in, SymInt[] input_sizes, int dim, int size, int step)",
       .formula =
           "d = axis(dim, len(input_sizes)); cells = unfold(arange(input_sizes[d]), 0, size, step);"
@@ -278,6 +282,16 @@ const struct op_def reshape_ops[] = {
                  "leave_to_host('only the host resizes to another memory format');"
                  "kept = as_strided(self, [storage_size(self) - self.offset], [1]);"
                  "view(constant_pad_nd(kept, [0, product(size) - kept.numel]), size)" },
+    { "pixel_shuffle(Tensor self, int upscale_factor)", .layout = LAYOUT_SUGGESTED,
+      .formula = "r = upscale_factor; lead = part(self.shape, 0, -3) + [self.shape[-3] // (r * r)];"
+                 "cells = reshape(self, lead + [r, r] + part(self.shape, -2));"
+                 "reshape(movedim(cells, [-4, -3], [-3, -1]), lead + [self.shape[-2] * r, "
+                 "self.shape[-1] * r])" },
+    { "pixel_unshuffle(Tensor self, int downscale_factor)", .layout = LAYOUT_SUGGESTED,
+      .formula = "r = downscale_factor; h = self.shape[-2] // r; w = self.shape[-1] // r;"
+                 "cells = reshape(self, part(self.shape, 0, -2) + [h, r, w, r]);"
+                 "reshape(movedim(cells, [-3, -1], [-4, -3]), part(self.shape, 0, -3) + "
+                 "[self.shape[-3] * r * r, h, w])" },
     { "tril(Tensor self, SymInt diagonal=0)",
       .formula = "where(position(self, -1) - position(self, -2) <= diagonal, self, False)",
       .gradient = "d_self = tril(grad, diagonal)" },

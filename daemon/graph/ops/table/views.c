@@ -345,6 +345,7 @@ static struct value *lower_as_strided(struct lowering *lw, const struct op_call 
 
 static struct value *lower_storage_size(struct lowering *lw, const struct op_call *call)
 {
+    as_tensor(lw, ARG("self"));
     const struct storage *storage = ARG("self")->storage;
     return value_size(lw, strides_span(lw, prim_shape(storage->value), storage->strides));
 }
@@ -381,13 +382,21 @@ const struct op_def view_ops[] = {
       "squeeze(Tensor(a) self)",
       .lower = lower_squeeze, RESHAPES },
     { "unsqueeze(Tensor(a) self, int dim)", .lower = lower_unsqueeze, RESHAPES },
+    { "atleast_1d(Tensor(a) self)", .formula = "self if self.ndim else unsqueeze(self, 0)",
+      RESHAPES },
+    { "atleast_2d(Tensor(a) self)",
+      .formula = "self if self.ndim > 1 else unsqueeze(atleast_1d(self), 0)", RESHAPES },
+    { "atleast_3d(Tensor(a) self)",
+      .formula = "self if self.ndim > 2 else unsqueeze(atleast_2d(self), 2)", RESHAPES },
 
     { "permute(Tensor(a) self, int[] dims)", .lower = lower_permute,
       .write_back = WRITE_BACK_PERMUTE,
       .gradient = "d_self = movedim(grad, span(0, self.ndim), dims)" },
-    { "movedim.intlist(Tensor(a) self, int[] source, int[] destination)", .lower = lower_movedim,
-      .gradient = "d_self = movedim(grad, destination, source)" },
-    { "movedim.int(Tensor(a) self, int source, int destination)",
+    { "movedim.intlist(Tensor(a) self, int[] source, int[] destination); "
+      "moveaxis.intlist(Tensor(a) self, int[] source, int[] destination)",
+      .lower = lower_movedim, .gradient = "d_self = movedim(grad, destination, source)" },
+    { "movedim.int(Tensor(a) self, int source, int destination); "
+      "moveaxis.int(Tensor(a) self, int source, int destination)",
       .formula = "movedim(self, [source], [destination])" },
     { "transpose.int(Tensor(a) self, int dim0, int dim1); swapdims(Tensor(a) self, int dim0, int "
       "dim1)",
@@ -398,6 +407,8 @@ const struct op_def view_ops[] = {
       .formula =
           "require(self.ndim <= 2, 'it takes at most two dimensions'); transpose(self, 0, -1)",
       .write_back = WRITE_BACK_SAME, .gradient = "d_self = t(grad)" },
+    { "swapaxes(Tensor(a) self, int axis0, int axis1)", .formula = "transpose(self, axis0, axis1)",
+      .write_back = WRITE_BACK_SAME },
     { "mT(Tensor(a) self)", .formula = "transpose(self, -2, -1) if self.ndim else self",
       .write_back = WRITE_BACK_SAME },
     { "numpy_T(Tensor(a) self)", .formula = "permute(self, reversed(span(0, self.ndim)))",
@@ -408,6 +419,9 @@ const struct op_def view_ops[] = {
       "broadcast_to(Tensor(a) self, SymInt[] size)",
       .lower = lower_expand, .gradient = "d_self = grad" },
     { "expand_as(Tensor(a) self, Tensor other)", .formula = "expand(self, other.shape)" },
+    { "prims::broadcast_in_dim(Tensor(a) a, SymInt[] shape, int[] broadcast_dimensions)",
+      .formula = "padded = view(a, a.shape + [1] * (len(shape) - a.ndim));"
+                 "expand(movedim(padded, span(0, a.ndim), broadcast_dimensions), shape)" },
 
     { "slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt "
       "step=1)",
@@ -432,7 +446,14 @@ const struct op_def view_ops[] = {
           "whole = 0 if equals(n, 0) else piece_count((n + split_size - 1) // split_size) - 1;"
           "split_with_sizes(self, [split_size] * whole + [n - split_size * whole], dim)",
       PIECES },
-    { "chunk(Tensor(a -> *) self, int chunks, int dim=0)",
+    { "tensor_split.sections(Tensor(a -> *) self, SymInt sections, int dim=0)",
+      .formula = "n = self.shape[dim]; longer = n % sections; size = n // sections;"
+                 "split_with_sizes(self, [size + 1] * longer + [size] * (sections - longer), dim)",
+      PIECES },
+    { "tensor_split.indices(Tensor(a -> *) self, SymInt[] indices, int dim=0)",
+      .formula = "each('slice', self, dim, [0] + indices, indices + [None])" },
+    { "chunk(Tensor(a -> *) self, int chunks, int dim=0); "
+      "unsafe_chunk(Tensor(a -> *) self, int chunks, int dim=0)",
       .formula = "n = self.shape[dim]; require(chunks > 0, 'there must be at least one chunk');"
                  "split_with_sizes(self, [0] * chunks, dim) if equals(n, 0) else "
                  "split(self, (n + chunks - 1) // chunks, dim)",
@@ -460,6 +481,8 @@ const struct op_def view_ops[] = {
           "rest.offset + (n > 0) * (down * rest.strides[-2] + across * rest.strides[-1]))",
       SCATTERS("diagonal_scatter"),
       .gradient = "d_self = diagonal_backward(grad, self.shape, offset, dim1, dim2)" },
+    { "linalg_diagonal(Tensor(a) A, *, int offset=0, int dim1=-2, int dim2=-1)",
+      .formula = "diagonal(A, offset, dim1, dim2)" },
     { "unfold(Tensor(a) self, int dimension, int size, int step)",
       .formula =
           "n = extent(self, dimension); along = self.strides[dimension];"
