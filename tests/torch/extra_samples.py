@@ -71,6 +71,8 @@ def calls():
         (aten.xlogy.Scalar_Self, (2, spread)),
         (aten.xlogy.Scalar_Other, (x, 3)),
         (aten._cdist_forward.default, (x, y, 3.0, None)),
+        (aten.copysign.Scalar, (x, -1)),
+        (aten.scatter.reduce, (x, 1, m.long(), y), {"reduce": "multiply"}),
         (aten._fused_rms_norm.default, (x, [5], gain, None)),
         (aten._native_batch_norm_legit_no_training.default, (x, gain, None, -gain, spread, 0, 0.1)),
         (aten.nll_loss.default, (x, m[:, 0].long())),

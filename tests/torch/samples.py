@@ -34,7 +34,7 @@ def is_supported(value):
 
 
 def reads_storage(name):
-    """Whether eager may look at the storage around a tensor, which a graph's input leaves behind."""
+    """Whether eager may look at the storage around a tensor, which a graph's input lacks."""
     return any(word in name for word in ("as_strided", "resize", "sym_storage_offset"))
 
 
@@ -107,7 +107,7 @@ def is_relevant(info, names):
 
 
 def opinfo_cases(samples_per_op, dtypes_per_op):
-    """Cases by target. Besides float32, each OpInfo is tried in a few of its types."""
+    """Cases by target. Each OpInfo is tried in float32, if it has that, and in some other types."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         from torch.testing._internal.common_methods_invocations import op_db
@@ -119,7 +119,7 @@ def opinfo_cases(samples_per_op, dtypes_per_op):
                 continue
             others = [d for d in DTYPES if d in info.dtypes and d != torch.float32]
             dtypes = [torch.float32] * (torch.float32 in info.dtypes)
-            for dtype in dtypes + rng.sample(others, min(dtypes_per_op, len(others))):
+            for dtype in dtypes + rng.sample(others, min(dtypes_per_op - len(dtypes), len(others))):
                 torch.manual_seed(0)
                 trains = dtype.is_floating_point and info.supports_autograd
                 samples = info.sample_inputs("cpu", dtype, requires_grad=trains)

@@ -10,10 +10,12 @@ import pytest
 import samples
 from extra_samples import extra_cases
 
+FULL_SWEEP = 4  # enough samples to reach every overload
+
 
 @pytest.fixture(scope="module")
 def pool(sweep):
-    found = samples.opinfo_cases(samples_per_op=2 + sweep, dtypes_per_op=sweep - 1)
+    found = samples.opinfo_cases(samples_per_op=2 + sweep, dtypes_per_op=sweep)
     return {target: each for target, each in found.items() if samples.is_checked(target)}
 
 
@@ -32,7 +34,7 @@ def test_values_types_and_strides(pool, sweep):
     tested = {case.name.partition("(")[0] for case in picked + extra}
     rows = [row for row in op_table.rows().values() if not row["host"] and not row["twin"]]
     untested = {row["target"] for row in rows if row["target"].count(".") == 2} - tested
-    assert untested == set()
+    assert sweep < FULL_SWEEP or not untested, f"no sample calls {sorted(untested)}"
 
 
 def test_other_layouts(pool, sweep):
@@ -45,6 +47,9 @@ def test_other_layouts(pool, sweep):
 def test_special_values(pool, sweep):
     rng = random.Random(0)
     picked = pick(pool, sweep, seed=5, wanted=samples.is_pointwise)
+
+    # Eager's gelu of infinity is NaN where oneDNN computes it, and infinity elsewhere.
+    picked = [case for case in picked if "gelu.default" not in case.name]
     cases.check([samples.with_special_values(case, rng) for case in picked])
 
 

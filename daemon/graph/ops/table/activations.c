@@ -15,7 +15,7 @@ const struct op_def activation_ops[] = {
     { "threshold(Tensor self, Scalar threshold, Scalar value)", PROMOTE_NUMBER,
       .formula = "where(self <= threshold, soften(value, self.dtype), self)",
       .gradient = "d_self = threshold_backward(grad, self, threshold)" },
-    { "threshold_backward(Tensor grad_output, Tensor self, Scalar threshold)", PROMOTE_NUMBER,
+    { "threshold_backward(Tensor grad_output, Tensor self, Scalar threshold)", .layout = LAYOUT_OWN,
       .formula = "where(self <= threshold, 0, grad_output)" },
     { "hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1)", PROMOTE_NUMBER,
       .formula = "clamp(self, min_val, max_val) if self.is_float else "

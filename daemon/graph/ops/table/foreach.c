@@ -54,8 +54,10 @@ const struct op_def foreach_ops[] = {
     { BY_LIST("sub") ALPHA, EACH("'sub', " OTHER ", alpha=given(alpha, 1)") },
     { BY_LIST("mul") ")" BY_TENSOR("mul") ")", EACH("'mul', " OTHER) },
     { BY_LIST("div") ")" BY_TENSOR("div") ")", EACH("'div', " OTHER) },
-    { BY_LIST("maximum") "); " BY_LIST("clamp_min") ")", EACH("'clamp_min', " OTHER) },
-    { BY_LIST("minimum") "); " BY_LIST("clamp_max") ")", EACH("'clamp_max', " OTHER) },
+    { BY_LIST("maximum") "); " BY_LIST("clamp_min") ")",
+      EACH("'maximum' if other else 'clamp_min', " OTHER) },
+    { BY_LIST("minimum") "); " BY_LIST("clamp_max") ")",
+      EACH("'minimum' if other else 'clamp_max', " OTHER) },
     { TERNARY("addcmul") },
     { TERNARY("addcdiv") },
     { "_foreach_lerp.Scalar(Tensor[] self, Tensor[] tensors1, Scalar weight); "
