@@ -9,6 +9,7 @@ struct engine *engine_new(uv_loop_t *loop, struct cache *cache, struct remote *r
         .cache = cache,
         .remote = remote,
         .pool = pool,
+        .errands = errands_new(loop),
         .flights = g_hash_table_new(digest_hash, digest_equal),
     };
     return engine;
@@ -17,6 +18,7 @@ struct engine *engine_new(uv_loop_t *loop, struct cache *cache, struct remote *r
 void engine_free(struct engine *engine)
 {
     g_hash_table_unref(engine->flights);
+    errands_free(engine->errands);
     g_free(engine);
 }
 

@@ -1,6 +1,7 @@
 /* What submissions and flights know of each other. */
 #pragma once
 
+#include "daemon/errands.h"
 #include "daemon/job/engine.h"
 #include "daemon/worker/kind.h"
 
@@ -9,6 +10,7 @@ struct engine {
     struct cache *cache;
     struct remote *remote; /* or null */
     struct pool *pool;
+    struct errands *errands;
     GHashTable *flights; /* struct digest -> struct flight, those that can be joined */
     uint64_t stores;     /* finished so far */
     size_t open_jobs;    /* submissions of clients, as opposed to stages */

@@ -2,7 +2,6 @@
 #include "daemon/cache/evidence.h"
 #include "daemon/cache/history.h"
 #include "daemon/job/internal.h"
-#include "daemon/loop.h"
 #include "proto/message.h"
 #include "shared/clock.h"
 #include "shared/log.h"
@@ -153,7 +152,7 @@ struct submission *submission_start(struct engine *engine, Pb__Job *job, uint32_
     if (submission->kind->key) {
         struct lookup *lookup = g_new0(struct lookup, 1);
         lookup->submission = g_rc_box_acquire(submission);
-        loop_offload(engine->loop, look_up, after_lookup, lookup);
+        errands_run(engine->errands, client, look_up, after_lookup, lookup);
     } else {
         flight_board(submission);
     }
@@ -221,7 +220,8 @@ void submission_receive(struct submission *submission, struct landing *landing,
         struct check *check = g_new0(struct check, 1);
         check->submission = g_rc_box_acquire(submission);
         check->landing = g_rc_box_acquire(landing);
-        loop_offload(submission->engine->loop, check_evidence, after_check, check);
+        errands_run(submission->engine->errands, submission->client, check_evidence, after_check,
+                    check);
     } else {
         try_again(submission);
     }

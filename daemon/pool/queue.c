@@ -110,7 +110,7 @@ struct queue_item *queue_peek(const struct queue *queue,
         const struct customer *customer = turn->data;
         for (GList *link = customer->lanes.head; link; link = link->next) {
             struct queue_item *head = ((struct lane *)link->data)->items.head->data;
-            if ((!best || goes_before(head, best)) && eligible(head, data))
+            if ((!best || goes_before(head, best)) && (!eligible || eligible(head, data)))
                 best = head;
         }
     }

@@ -29,7 +29,7 @@ void queue_free(struct queue *queue);
 void queue_push(struct queue *queue, struct queue_item *item);
 void queue_remove(struct queue *queue, struct queue_item *item);
 
-/* The next item in turn that `eligible` accepts, or null. It stays queued. */
+/* The next item in turn that `eligible`, if given, accepts; or null. It stays queued. */
 struct queue_item *queue_peek(const struct queue *queue,
                               bool (*eligible)(const struct queue_item *item, void *data),
                               void *data);

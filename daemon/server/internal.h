@@ -1,6 +1,7 @@
 /* What the files of the server share. */
 #pragma once
 
+#include "daemon/errands.h"
 #include "daemon/server/endpoint.h"
 #include "daemon/server/server.h"
 
@@ -10,8 +11,8 @@ struct client {
 };
 
 struct server {
-    uv_loop_t *loop;
     struct server_config config;
+    struct errands *errands;
     struct endpoint *endpoint;
     struct relay *relay;
     GHashTable *clients; /* id -> struct client */

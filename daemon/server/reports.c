@@ -1,6 +1,5 @@
 /* Requests that only ask. They read the cache off the loop, and wake no worker. */
 #include "daemon/cache/history.h"
-#include "daemon/loop.h"
 #include "daemon/server/internal.h"
 #include "daemon/server/relay.h"
 #include "proto/message.h"
@@ -45,7 +44,7 @@ static void inquire(struct call *call, void (*work)(void *inquiry), void (*done)
     inquiry->call = call;
     inquiry->cache = call->server->config.cache;
     call->server->errand_count++;
-    loop_offload(call->server->loop, work, done, inquiry);
+    errands_run(call->server->errands, call->client->id, work, done, inquiry);
 }
 
 static void make_report(void *data)

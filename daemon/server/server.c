@@ -107,8 +107,8 @@ struct server *server_start(uv_loop_t *loop, struct listener *listener,
 {
     struct server *server = g_new(struct server, 1);
     *server = (struct server){
-        .loop = loop,
         .config = *config,
+        .errands = errands_new(loop),
         .clients = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .socket_path = g_strdup(listener->path),
         .mount_namespace = g_file_read_link("/proc/self/ns/mnt", NULL),
@@ -162,6 +162,7 @@ void server_free(struct server *server)
         relay_free(server->relay);
     if (server->endpoint)
         endpoint_close(server->endpoint);
+    errands_free(server->errands);
     g_hash_table_unref(server->clients);
     g_free(server->socket_path);
     g_free(server->mount_namespace);
