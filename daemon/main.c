@@ -35,6 +35,8 @@ static bool serve(struct options *options, struct listener *listener, struct err
         options->exit_after_us = NEVER;
     if (options->auto_started && !options->log_file)
         log_beside_socket(options);
+    if (options->log_file && !log_open(options->log_file, err))
+        return false;
     return supervisor_run(options, listener, err);
 }
 

@@ -209,20 +209,18 @@ static void start_handles(struct supervisor *supervisor)
 
 /* Until here, what stops the daemon from starting reaches whoever started it. A client that did
  * so takes the end of standard error to mean that the socket is ready. */
-static bool announce(struct supervisor *supervisor, struct error *err)
+static void announce(struct supervisor *supervisor)
 {
     const struct options *options = supervisor->options;
     if (options->socket_configured) {
         g_autofree char *usual = path_default_socket();
         listener_advertise(supervisor->listener, usual);
     }
-    if (options->log_file && !log_redirect(options->log_file, err))
-        return false;
+    log_take_stderr();
     log_info("compiled %s is listening on %s, with its cache in %s", COMPILED_VERSION,
              supervisor->listener->path, options->cache_dir);
     sd_notify(0, "READY=1\nSTATUS=Active");
     plan_ahead(supervisor);
-    return true;
 }
 
 bool supervisor_run(const struct options *options, struct listener *listener, struct error *err)
@@ -239,8 +237,10 @@ bool supervisor_run(const struct options *options, struct listener *listener, st
     memo_locate(options->cache_dir);
     bool started = start_remote(&supervisor, err);
     start_pool(&supervisor);
-    started = started && start_server(&supervisor, err) && announce(&supervisor, err);
-    if (!started)
+    started = started && start_server(&supervisor, err);
+    if (started)
+        announce(&supervisor);
+    else
         stop(&supervisor);
     uv_run(&supervisor.loop, UV_RUN_DEFAULT);
 

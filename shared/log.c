@@ -20,6 +20,7 @@ static const char *const names[] = {
 
 static enum log_level threshold = LEVEL_WARNING;
 static bool to_journal;
+static int destination = STDERR_FILENO;
 
 bool log_parse_level(const char *text, enum log_level *level, struct error *err)
 {
@@ -50,13 +51,19 @@ void log_init(enum log_level most_verbose)
     to_journal = stderr_is_journal();
 }
 
-bool log_redirect(const char *path, struct error *err)
+bool log_open(const char *path, struct error *err)
 {
-    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    if (fd < 0 || dup2(fd, STDERR_FILENO) < 0)
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (fd < 0)
         return error_set_errno(err, "cannot write the log file %s", path);
+    destination = fd;
     to_journal = false;
     return true;
+}
+
+void log_take_stderr(void)
+{
+    dup2(destination, STDERR_FILENO);
 }
 
 static int write_prefix(char *line, size_t size, enum log_level level)
@@ -89,5 +96,5 @@ void log_write(enum log_level level, const char *format, ...)
             line[used] = ' ';
     }
     line[used++] = '\n';
-    io_write_all(STDERR_FILENO, line, used);
+    io_write_all(destination, line, used);
 }

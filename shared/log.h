@@ -16,8 +16,11 @@ bool log_parse_level(const char *text, enum log_level *level, struct error *err)
 /* Lines go to standard error, in the journal's form where that is the journal. */
 void log_init(enum log_level most_verbose);
 
-/* Points standard error, and so the log of this process and its children, at a file. */
-bool log_redirect(const char *path, struct error *err);
+/* Lines go to this file from now on. Call it before any thread starts. */
+bool log_open(const char *path, struct error *err);
+
+/* Points standard error, and so the log of children, where the lines go. */
+void log_take_stderr(void);
 
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 

@@ -1,8 +1,8 @@
 /* Starts a daemon that owes nothing to this process: it is not our child, and has neither our
  * session, our descriptors nor most of our environment.
  *
- * Its standard error is a pipe, which it closes once a daemon listens. Any text is the reason
- * that it could not start. */
+ * Its standard error is a pipe, which it closes once a daemon listens. If none does, the text
+ * is the reason. */
 #include <ctype.h>
 #include <dlfcn.h>
 #include <fcntl.h>

@@ -74,8 +74,14 @@ struct channel *destination_reach(const struct destination *destination, bool aw
             return channel;
         bool absent = cause.code == ERR_NOT_FOUND;
         if (absent && destination->autostart) {
-            if (starts++ == MAX_STARTS || !destination_start_daemon(destination, &cause))
+            if (starts++ == MAX_STARTS)
                 break;
+            if (destination_start_daemon(destination, &cause))
+                continue;
+            /* The complaint may have been a mere warning, such as the loader's. */
+            if ((channel = channel_open(destination->socket, events, owner, NULL)))
+                return channel;
+            break;
         } else if ((absent ? await_restart : cause.code == ERR_UNAVAILABLE) &&
                    clock_now_us() < deadline_us) {
             pause_after(dials);

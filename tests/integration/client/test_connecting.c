@@ -76,6 +76,19 @@ static void the_reason_for_not_starting_reaches_the_client(void **state)
     assert_int_equal(sandbox_count_lines(box, "starts"), 3);
 }
 
+static void warnings_at_the_start_fail_no_client(void **state)
+{
+    struct sandbox *box = *state;
+    allow_autostart();
+    const char *grumbling =
+        sandbox_printf(box, "echo grumble >&2; exec '%s' \"$@\"", getenv("COMPILED_DAEMON"));
+    setenv("COMPILED_DAEMON", sandbox_script(box, "daemon", grumbling), 1);
+    setenv("COMPILED_CACHE_DIR", box->directory, 1);
+    sandbox_write(box, "cache.db", "no database has ever begun with these words");
+    assert_exits(sandbox_ctl(box, "ping", NULL), 0);
+    assert_contains(sandbox_read(box, "run/compiled/socket.log"), "starting an empty cache");
+}
+
 /* Returns the pid of the daemon that served them all. */
 static pid_t race_first_clients(struct sandbox *box, const char *log)
 {
@@ -246,6 +259,7 @@ int main(void)
         sandbox_test(a_started_daemon_owes_its_client_nothing),
         sandbox_test(the_cli_starts_the_daemon_beside_it),
         sandbox_test(the_reason_for_not_starting_reaches_the_client),
+        sandbox_test(warnings_at_the_start_fail_no_client),
         sandbox_test(sixty_four_first_clients_share_one_daemon),
         sandbox_test(a_killed_daemon_is_replaced_and_its_jobs_resent),
         sandbox_test(a_daemon_killed_in_full_flow_loses_no_job),
