@@ -19,6 +19,7 @@ struct zygote_link {
     char *runtime;
     pid_t pid;
     int control;
+    bool warm;           /* once it has reported anything */
     GHashTable *workers; /* the numbers of those that have not ended */
     uint64_t unused_since_us;
 };
@@ -28,7 +29,10 @@ struct nursery {
     const char *executable;
     struct nursery_events events;
     GHashTable *by_runtime; /* runtime -> struct zygote_link, owning */
-    GHashTable *pids;       /* of zygotes not yet reaped, stopped ones too */
+
+    /* The pids of the children that no job has left behind, until they are reaped. */
+    GHashTable *elders; /* started before this program, as by `compiled 2> >(tee log)` */
+    GHashTable *pids;   /* those, and zygotes, stopped ones too */
 };
 
 static void link_free(void *data)
@@ -66,6 +70,7 @@ static void on_report(uv_poll_t *handle, int status, int events)
     ssize_t size = recv(link->control, &news, sizeof news, MSG_DONTWAIT);
     if (status == 0 && size < 0 && errno == EAGAIN)
         return;
+    link->warm = true;
     if (status < 0 || size != sizeof news) {
         lose_zygote(link);
     } else if (news.event == WORKER_FORKED) {
@@ -174,6 +179,13 @@ int nursery_fork(struct nursery *nursery, const char *runtime, uint32_t worker, 
     return ends[0];
 }
 
+void nursery_abandon_warming(struct nursery *nursery, const char *runtime)
+{
+    const struct zygote_link *link = g_hash_table_lookup(nursery->by_runtime, runtime);
+    if (link && !link->warm && g_hash_table_contains(nursery->pids, GINT_TO_POINTER(link->pid)))
+        kill(-link->pid, SIGKILL);
+}
+
 static uint64_t unused_since(const struct zygote_link *link)
 {
     bool stays = g_str_equal(link->runtime, PLAIN_RUNTIME) || g_hash_table_size(link->workers) > 0;
@@ -204,8 +216,10 @@ static void on_child_death(uv_signal_t *handle, int signal_number)
 {
     (void)signal_number;
     struct nursery *nursery = handle->data;
-    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
+    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;) {
+        g_hash_table_remove(nursery->elders, GINT_TO_POINTER(pid));
         g_hash_table_remove(nursery->pids, GINT_TO_POINTER(pid));
+    }
     process_kill_children(nursery->pids);
 }
 
@@ -217,8 +231,14 @@ struct nursery *nursery_new(uv_loop_t *loop, const char *executable, struct nurs
         .executable = executable,
         .events = events,
         .by_runtime = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, link_free),
+        .elders = g_hash_table_new(NULL, NULL),
         .pids = g_hash_table_new(NULL, NULL),
     };
+    g_autoptr(GArray) children = process_children();
+    for (unsigned i = 0; i < children->len; i++) {
+        g_hash_table_add(nursery->elders, GINT_TO_POINTER(g_array_index(children, pid_t, i)));
+        g_hash_table_add(nursery->pids, GINT_TO_POINTER(g_array_index(children, pid_t, i)));
+    }
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     uv_signal_init(loop, &nursery->deaths);
     uv_signal_start(&nursery->deaths, on_child_death, SIGCHLD);
@@ -228,7 +248,8 @@ struct nursery *nursery_new(uv_loop_t *loop, const char *executable, struct nurs
 void nursery_free(struct nursery *nursery)
 {
     g_hash_table_unref(nursery->by_runtime);
+    process_end_descendants(nursery->elders);
+    g_hash_table_unref(nursery->elders);
     g_hash_table_unref(nursery->pids);
     loop_close_and_free(&nursery->deaths);
-    process_end_descendants();
 }

@@ -23,11 +23,14 @@ struct nursery_events {
 /* `executable` runs zygote_main when given ZYGOTE_ARGUMENT and a runtime. */
 struct nursery *nursery_new(uv_loop_t *loop, const char *executable, struct nursery_events events);
 
-/* Returns once no descendant of this process is left, without further events. */
+/* Returns once nothing that it started is left, without further events. */
 void nursery_free(struct nursery *nursery);
 
 /* Returns the new worker's conduit, which takes orders at once; closing it kills the worker. */
 int nursery_fork(struct nursery *nursery, const char *runtime, uint32_t worker, struct error *err);
+
+/* Kills the runtime's zygote if it has yet to fork a worker, so that the next job tries afresh. */
+void nursery_abandon_warming(struct nursery *nursery, const char *runtime);
 
 /* When the first of the warmed zygotes that have no worker lost its last; NEVER if none has. */
 uint64_t nursery_unused_since(const struct nursery *nursery);

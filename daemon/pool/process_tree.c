@@ -58,24 +58,35 @@ static void kill_tree(pid_t root)
         kill(g_array_index(pids, pid_t, i), SIGKILL);
 }
 
-void process_kill_children(GHashTable *spared)
+GArray *process_children(void)
 {
-    g_autoptr(GArray) children = g_array_new(FALSE, FALSE, sizeof(pid_t));
+    GArray *children = g_array_new(FALSE, FALSE, sizeof(pid_t));
     append_children(children, getpid());
-    for (unsigned i = 0; i < children->len; i++) {
-        pid_t child = g_array_index(children, pid_t, i);
-        if (!spared || !g_hash_table_contains(spared, GINT_TO_POINTER(child)))
-            kill_tree(child);
-    }
+    return children;
 }
 
-void process_end_descendants(void)
+bool process_kill_children(GHashTable *spared)
+{
+    g_autoptr(GArray) children = process_children();
+    bool any = false;
+    for (unsigned i = 0; i < children->len; i++) {
+        pid_t child = g_array_index(children, pid_t, i);
+        if (!spared || !g_hash_table_contains(spared, GINT_TO_POINTER(child))) {
+            kill_tree(child);
+            any = true;
+        }
+    }
+    return any;
+}
+
+void process_end_descendants(GHashTable *spared)
 {
     for (pid_t reaped; (reaped = waitpid(-1, NULL, WNOHANG)) >= 0;) {
-        if (reaped == 0) {
-            process_kill_children(NULL);
-            wait(NULL);
-        }
+        if (reaped > 0)
+            continue;
+        if (!process_kill_children(spared))
+            return;
+        wait(NULL);
     }
 }
 

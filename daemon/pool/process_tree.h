@@ -6,18 +6,22 @@
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
 /* Resident memory that no file backs. */
 uint64_t process_tree_memory(pid_t root);
 
-/* Kills the trees of this process's children, but for those whose pids are keys of `spared`,
- * which may be null. */
-void process_kill_children(GHashTable *spared);
+/* Of pid_t. */
+GArray *process_children(void);
 
-/* Kills and reaps every descendant of this process. */
-void process_end_descendants(void);
+/* Kills the trees of this process's children, but for those whose pids are keys of `spared`,
+ * which may be null. False if there was none to kill. */
+bool process_kill_children(GHashTable *spared);
+
+/* Kills and reaps them until none is left. */
+void process_end_descendants(GHashTable *spared);
 
 /* "was killed by signal 9 (Killed)", "exited with status 1". Allocated. */
 char *process_describe_end(int wait_status);

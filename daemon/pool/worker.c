@@ -181,6 +181,7 @@ void worker_stop_for_limit(struct worker *worker, const char *counter, const str
 {
     log_warning("worker %d: %s", (int)worker->pid, limit->message);
     worker->pool->config.noticed(worker->pool->config.data, counter);
+    nursery_abandon_warming(worker->pool->nursery, worker->runtime);
     worker_dismiss(worker);
     settle_lost_rounds(worker, limit);
 }

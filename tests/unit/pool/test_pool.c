@@ -42,7 +42,7 @@ static void count_outcome(void *data, Pb__Outcome *outcome, uint64_t cost_us)
     uv_stop(&rig->loop);
 }
 
-static void start(struct rig *rig, struct sandbox *box, const char *executable)
+static void start(struct rig *rig, struct sandbox *box, const char *executable, uint64_t timeout_us)
 {
     *rig = (struct rig){ .box = box, .job = PB__JOB__INIT, .task = PB__TASK__INIT };
     rig->job.kind = JOB_KIND_PING;
@@ -51,7 +51,7 @@ static void start(struct rig *rig, struct sandbox *box, const char *executable)
     struct pool_config config = {
         .workers = WORKERS,
         .quiesce_after_us = NEVER,
-        .job_timeout_us = NEVER,
+        .job_timeout_us = timeout_us,
         .executable = executable ? executable : sandbox_built(box, "bin/compiled"),
         .system_root = box->directory,
         .scratch = scratch,
@@ -98,7 +98,7 @@ static size_t worker_count(json_t *status)
 static void short_memory_keeps_the_pool_at_one_worker(void **state)
 {
     struct rig rig;
-    start(&rig, *state, NULL);
+    start(&rig, *state, NULL, NEVER);
     sandbox_write(*state, "proc/meminfo", "MemAvailable: 100000 kB\n");
     json_t *status = run_rounds(&rig, (struct pool_request){ 0 });
     assert_int_equal(rig.entries, ROUNDS);
@@ -115,7 +115,7 @@ static void rounds_with_a_tag_share_one_worker_for_each_cpu(void **state)
     sandbox_write(*state, "proc/self/cgroup", "0::/\n");
     sandbox_write(*state, "sys/fs/cgroup/cpu.max", "1000 1000\n");
     struct rig rig;
-    start(&rig, *state, NULL);
+    start(&rig, *state, NULL, NEVER);
     g_autoptr(GBytes) tag = g_bytes_new("tag", 3);
     json_t *status = run_rounds(&rig, (struct pool_request){ .batch_tag = tag });
     assert_int_equal(worker_count(status), 1);
@@ -126,7 +126,7 @@ static void rounds_with_a_tag_share_one_worker_for_each_cpu(void **state)
 static void a_runtime_takes_the_place_of_idle_workers(void **state)
 {
     struct rig rig;
-    start(&rig, *state, NULL);
+    start(&rig, *state, NULL, NEVER);
     run_rounds(&rig, (struct pool_request){ 0 });
     json_t *status = run_rounds(&rig, (struct pool_request){ .runtime = "ping warm" });
     assert_int_equal(rig.entries, ROUNDS);
@@ -144,11 +144,32 @@ static void rounds_fail_when_no_worker_can_start(void **state)
     static const char *const executables[] = { "/bin/false", "/no/such/program" };
     for (size_t i = 0; i < COUNT_OF(executables); i++) {
         struct rig rig;
-        start(&rig, *state, executables[i]);
+        start(&rig, *state, executables[i], NEVER);
         run_rounds(&rig, (struct pool_request){ 0 });
         assert_int_equal(rig.failures, ROUNDS);
         stop(&rig);
     }
+}
+
+static void the_time_limit_ends_a_zygote_that_never_warms(void **state)
+{
+    struct rig rig;
+    start(&rig, *state, sandbox_script(*state, "stuck", "sleep 600"), 20 * US_PER_MS);
+    run_rounds(&rig, (struct pool_request){ 0 });
+    assert_int_equal(rig.failures, ROUNDS);
+    WAIT_UNTIL((uv_run(&rig.loop, UV_RUN_NOWAIT), process_count_descendants(getpid()) == 0));
+    stop(&rig);
+}
+
+static void a_child_from_before_the_pool_is_spared(void **state)
+{
+    pid_t elder = sandbox_spawn(*state, "log", (const char *[]){ "sleep", "600", NULL });
+    struct rig rig;
+    start(&rig, *state, "/bin/false", NEVER);
+    run_rounds(&rig, (struct pool_request){ 0 });
+    stop(&rig);
+    kill(elder, SIGTERM);
+    assert_int_equal(process_wait(elder), 128 + SIGTERM);
 }
 
 int main(void)
@@ -159,6 +180,8 @@ int main(void)
         sandbox_test(rounds_with_a_tag_share_one_worker_for_each_cpu),
         sandbox_test(a_runtime_takes_the_place_of_idle_workers),
         sandbox_test(rounds_fail_when_no_worker_can_start),
+        sandbox_test(the_time_limit_ends_a_zygote_that_never_warms),
+        sandbox_test(a_child_from_before_the_pool_is_spared),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
