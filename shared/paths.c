@@ -118,6 +118,16 @@ bool path_check_private(const char *directory, struct error *err)
            error_prefix(err, "%s is unsafe", directory);
 }
 
+char *path_view(void)
+{
+    char mounts[64];
+    ssize_t length = readlink("/proc/self/ns/mnt", mounts, sizeof mounts);
+    struct stat root = { 0 };
+    stat("/", &root);
+    return path_printf("%.*s %llu:%llu", length < 0 ? 0 : (int)length, mounts,
+                       (unsigned long long)root.st_dev, (unsigned long long)root.st_ino);
+}
+
 static int remove_visited(const char *path, const struct stat *status, int type, struct FTW *walk)
 {
     (void)status, (void)type, (void)walk;

@@ -24,5 +24,8 @@ bool path_make_private(const char *directory, struct error *err);
  * link or by renaming a parent. */
 bool path_check_private(const char *directory, struct error *err);
 
+/* Names this process's mount namespace and root. Where two agree, a path means one file. */
+char *path_view(void);
+
 /* Removes a file or a tree without following links. */
 void path_remove_tree(const char *path);

@@ -5,6 +5,7 @@
 #include "proto/graph.pb-c.h"
 #include "proto/kernel.pb-c.h"
 #include "proto/protocol.h"
+#include "shared/paths.h"
 
 /* client_send, or client_call. */
 typedef compiled_job *sender(compiled_client *client, const Pb__Request *request,
@@ -30,13 +31,12 @@ static compiled_job *send_spec(sender *send, compiled_client *client, const char
                                const char *label, const void *spec, struct error *err)
 {
     AUTO_FREE char *directory = getcwd(NULL, 0);
-    char mount_namespace[64] = "";
+    AUTO_FREE char *view = path_view();
     Pb__Context context = PB__CONTEXT__INIT;
     context.directory = directory;
     context.environment = environ;
     context.n_environment = client_count_strings((const char *const *)environ);
-    if (readlink("/proc/self/ns/mnt", mount_namespace, sizeof mount_namespace - 1) > 0)
-        context.mount_namespace = mount_namespace;
+    context.mount_namespace = view;
 
     Pb__Job job = PB__JOB__INIT;
     job.kind = (char *)kind;

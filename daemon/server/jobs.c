@@ -35,10 +35,10 @@ static bool check_job(const struct server *server, const Pb__Job *job, struct er
 
     const char *theirs = job->context ? job->context->mount_namespace : NULL;
     const char *ours = server->mount_namespace;
-    if (kind->reads_client_files && theirs && ours && !g_str_equal(theirs, ours))
+    if (kind->reads_client_files && theirs && !g_str_equal(theirs, ours))
         return error_set(err, ERR_USAGE,
-                         "the daemon is in another mount namespace, and might read other files "
-                         "than you mean; set COMPILED_SOCKET to a new path to get one in yours");
+                         "the daemon has another mount namespace or root, and might read other "
+                         "files than you mean; set COMPILED_SOCKET to a new path to get your own");
     return true;
 }
 

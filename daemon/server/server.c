@@ -111,7 +111,7 @@ struct server *server_start(uv_loop_t *loop, struct listener *listener,
         .errands = errands_new(loop),
         .clients = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .socket_path = g_strdup(listener->path),
-        .mount_namespace = g_file_read_link("/proc/self/ns/mnt", NULL),
+        .mount_namespace = path_view(),
         .started_us = clock_now_us(),
     };
     g_autofree char *directory = path_directory(listener->path);

@@ -11,6 +11,7 @@
 #include "proto/kernel.pb-c.h"
 #include "proto/protocol.h"
 #include "shared/io.h"
+#include "shared/paths.h"
 #include "tests/support/jobs.h"
 
 static const char greeting[GREETING_SIZE] = REQUEST_GREETING;
@@ -176,12 +177,33 @@ static void bad_requests_get_reasons(void **state)
 static void another_mount_namespace_is_refused(void **state)
 {
     struct sandbox *box = *state;
+    if (sandbox_run(box, "unshare", "-Urm", "mount", "-t", "tmpfs", "none", box->directory, NULL)
+            ->status != 0)
+        skip();
+    sandbox_start(box, NULL);
+    sandbox_write(box, "include/value.h", "int value = 1;");
+    sandbox_write(box, "a.c", "#include \"include/value.h\"\n");
+    const char *client = sandbox_script(box, "client",
+                                        "cd \"$BOX\" && mount -t tmpfs none include && "
+                                        "echo 'int value = 2;' >include/value.h && "
+                                        "exec \"$1\" submit a.c");
+    const struct finished_program *refused =
+        sandbox_run(box, "unshare", "-Urm", client, sandbox_built(box, "bin/compilectl"), NULL);
+    assert_exits(refused, 1);
+    assert_contains(refused->err, "mount namespace");
+}
+
+/* As under chroot, which keeps the namespace. */
+static void another_root_is_refused(void **state)
+{
+    struct sandbox *box = *state;
     sandbox_start(box, NULL);
     AUTO_CLOSE int fd = dial(box);
     Pb__Request *request = kernel_request(box, NULL);
-    request->job->context->mount_namespace = g_strdup("mnt:[1]");
+    AUTO_FREE char *view = path_view();
+    request->job->context->mount_namespace = g_strconcat(view, "0", NULL);
     send_frame(fd, frame_of(request));
-    assert_refusal(receive(box, fd), ERR_USAGE, "mount namespace");
+    assert_refusal(receive(box, fd), ERR_USAGE, "namespace or root");
 }
 
 static void an_oversize_message_is_refused_unread(void **state)
@@ -282,6 +304,7 @@ int main(void)
         sandbox_test(hanging_up_in_the_middle_of_traffic_leaks_nothing),
         sandbox_test(bad_requests_get_reasons),
         sandbox_test(another_mount_namespace_is_refused),
+        sandbox_test(another_root_is_refused),
         sandbox_test(an_oversize_message_is_refused_unread),
         sandbox_test(the_queue_is_bounded),
         sandbox_test(a_client_that_floods_and_never_reads_stalls_only_itself),
