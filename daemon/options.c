@@ -205,6 +205,26 @@ static bool apply(struct options *options, const struct setting *setting, const 
     return setting->parse(text, (char *)options + setting->offset, err);
 }
 
+/* Replaces every match. */
+static char *substitute(const char *text, const char *pattern, const char *replacement)
+{
+    g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
+    return g_regex_replace(regex, text, -1, 0, replacement, 0, NULL);
+}
+
+static bool apply_config_value(struct options *options, const struct setting *setting,
+                               const char *written, struct error *err)
+{
+    g_autofree char *value = substitute(written, "\\s+#[^\"']*$", "");
+    g_autofree char *unquoted = g_shell_unquote(g_strstrip(value), NULL);
+    const char *text = unquoted ? unquoted : value;
+
+    /* It would depend on the directory of whichever client starts the daemon. */
+    if (setting->parse == as_path && *text != '/' && !g_str_has_prefix(text, "~/"))
+        return error_set(err, ERR_USAGE, "'%s' starts with neither / nor ~/", text);
+    return apply(options, setting, text, err);
+}
+
 static bool apply_config_key(struct options *options, GKeyFile *file, const char *key,
                              struct error *err)
 {
@@ -212,8 +232,7 @@ static bool apply_config_key(struct options *options, GKeyFile *file, const char
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         if (g_str_equal(settings[i].name, name)) {
             g_autofree char *value = g_key_file_get_value(file, CONFIG_GROUP, key, NULL);
-            g_autofree char *unquoted = g_shell_unquote(g_strstrip(value), NULL);
-            return apply(options, &settings[i], unquoted ? unquoted : value, err) ||
+            return apply_config_value(options, &settings[i], value, err) ||
                    error_prefix(err, "%s", key);
         }
     }
@@ -300,14 +319,23 @@ static bool settle(struct options *options, const struct command_line *line, str
     return options->cache_dir != NULL;
 }
 
+/* A complaint may repeat a misplaced URL, with its password. The form "://[[USER]" stays. */
+static void hide_urls(struct error *err)
+{
+    g_autofree char *hidden = substitute(err->message, "://[^\\s[]\\S*", "://...");
+    error_set(err, err->code, "%s", hidden);
+}
+
 enum options_result options_read(struct options *options, int argc, char **argv, struct error *err)
 {
     *options = (struct options){ 0 };
     struct command_line line = { 0 };
     enum options_result result = scan(argc, argv, &line, options, err);
-    if (result != OPTIONS_READY)
-        return result;
-    return settle(options, &line, err) ? OPTIONS_READY : OPTIONS_INVALID;
+    if (result == OPTIONS_READY && !settle(options, &line, err))
+        result = OPTIONS_INVALID;
+    if (result == OPTIONS_INVALID)
+        hide_urls(err);
+    return result;
 }
 
 void options_clear(struct options *options)

@@ -18,7 +18,7 @@ static void the_last_source_of_a_setting_wins(void **state)
     /* As a Windows editor saves it. */
     const char *config = sandbox_write(box, "settings",
                                        "\xEF\xBB\xBF# mine\r\nworkers = 3 \r\nmin_workers=1\r\n"
-                                       "cache-size = \"2G\"\r\njob-timeout = 1.5m\r\n");
+                                       "cache-size = \"2G\"\r\njob-timeout = 1.5m  # slow\r\n");
     setenv("COMPILED_WORKERS", "4", 1);
     setenv("COMPILED_MIN_WORKERS", "2", 1);
     char *argv[] = { "compiled", "--config", (char *)config, "--workers=5", NULL };
@@ -42,8 +42,24 @@ static void bad_settings_are_named(void **state)
     assert_refuses(DAEMON(box, "--workers", "1", "--min-workers", "2"), 2, "is more than");
     assert_refuses(DAEMON(box, "--config", sandbox_write(box, "c", "wrokers = 1")), 2,
                    "/c: unknown key 'wrokers'");
+    assert_refuses(DAEMON(box, "--config", sandbox_write(box, "c", "cache-dir = $HOME/c")), 2,
+                   "cache-dir: '$HOME/c' starts with neither");
     setenv("COMPILED_CACHE_SIZE", "lots", 1);
     assert_refuses(DAEMON(box, "--workers", "1"), 2, "COMPILED_CACHE_SIZE: 'lots' is not a size");
+}
+
+static void a_misplaced_password_is_not_repeated(void **state)
+{
+    struct sandbox *box = *state;
+    const struct finished_program *daemons[] = {
+        DAEMON(box, "--remote-url=redis://:sesame@localhost"),
+        DAEMON(box, "redis://:sesame@localhost"),
+        DAEMON(box, "--config", sandbox_write(box, "c", "remote-cache redis://:sesame@localhost")),
+    };
+    for (size_t i = 0; i < COUNT_OF(daemons); i++) {
+        assert_refuses(daemons[i], 2, "redis://...");
+        assert_null(strstr(daemons[i]->err, "sesame"));
+    }
 }
 
 static void without_a_home_the_setting_is_named(void **state)
@@ -116,6 +132,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         sandbox_test(the_last_source_of_a_setting_wins),
         sandbox_test(bad_settings_are_named),
+        sandbox_test(a_misplaced_password_is_not_repeated),
         sandbox_test(without_a_home_the_setting_is_named),
         sandbox_test(a_second_daemon_leaves_the_first_alone),
         sandbox_test(unsafe_socket_directories_are_refused),
