@@ -203,32 +203,45 @@ struct fleet {
     compiled_job *jobs[HOST_COUNT][JOB_COUNT];
 };
 
-/* Returns with every lease held, some by each host, and the compilers held back. */
-static void start_fleet(struct sandbox *box, struct fleet *fleet, int job_count,
+/* Returns with every lease held, some by each host, and the compilers held back. The jobs from
+ * `unfinished` on have been built and shared before. */
+static void start_fleet(struct sandbox *box, struct fleet *fleet, int unfinished,
                         const char *first_host_lease)
 {
     fleet->redis = redis_start(box);
     const char *compiler = sandbox_compiler(box, "counting", UNTIL_GO);
-    for (int h = 0; h < HOST_COUNT; h++) {
+    for (int h = 0; h < HOST_COUNT; h++)
         fleet->hosts[h] = host_start(box, sandbox_printf(box, "%d", h), fleet->redis->url,
                                      "--workers=1", h == 0 ? first_host_lease : NULL, NULL);
+    const char *go = sandbox_write(box, "go", "");
+    for (int j = unfinished; j < JOB_COUNT; j++) {
+        for (int h = 0; h < HOST_COUNT; h++)
+            fleet->jobs[h][j] = submit_number(box, fleet->hosts[h]->client, compiler, j);
+    }
+    for (int j = unfinished; j < JOB_COUNT; j++) {
+        for (int h = 0; h < HOST_COUNT; h++)
+            assert_true(compiled_job_wait(fleet->jobs[h][j], PATIENCE_MS, NULL));
+    }
+    unlink(go);
+
+    for (int h = 0; h < HOST_COUNT; h++) {
         fleet->jobs[h][h] = submit_number(box, fleet->hosts[h]->client, compiler, h);
         WAIT_UNTIL(host_number(fleet->hosts[h], "remote", "leases") == 1);
     }
-    for (int j = 0; j < job_count; j++) {
+    for (int j = 0; j < unfinished; j++) {
         for (int h = 0; h < HOST_COUNT; h++) {
             if (h != j)
                 fleet->jobs[h][j] = submit_number(box, fleet->hosts[h]->client, compiler, j);
         }
     }
-    WAIT_UNTIL(redis_ask(box, fleet->redis, "DBSIZE")->integer == job_count);
+    WAIT_UNTIL(redis_ask(box, fleet->redis, "DBSIZE")->integer == JOB_COUNT);
 }
 
-static void finish_fleet(struct sandbox *box, struct fleet *fleet, int job_count)
+static void finish_fleet(struct sandbox *box, struct fleet *fleet)
 {
     sandbox_write(box, "go", "");
     for (int h = 0; h < HOST_COUNT; h++) {
-        for (int j = 0; fleet->hosts[h]->pid && j < job_count; j++)
+        for (int j = 0; fleet->hosts[h]->pid && j < JOB_COUNT; j++)
             assert_job_gives(fleet->jobs[h][j], j);
     }
 }
@@ -237,25 +250,26 @@ static void eight_hosts_compile_fifty_jobs_once(void **state)
 {
     struct fleet fleet;
     start_fleet(*state, &fleet, JOB_COUNT, NULL);
-    finish_fleet(*state, &fleet, JOB_COUNT);
+    finish_fleet(*state, &fleet);
     assert_int_equal(sandbox_count_lines(*state, "counting.runs"), JOB_COUNT);
 }
 
 static void the_fleet_outlives_a_lease_holder(void **state)
 {
     struct fleet fleet;
-    start_fleet(*state, &fleet, HOST_COUNT, "--remote-lease=1s");
+    start_fleet(*state, &fleet, JOB_COUNT, "--remote-lease=1s");
     host_stop(fleet.hosts[0], SIGKILL);
-    finish_fleet(*state, &fleet, HOST_COUNT);
-    assert_in_range(sandbox_count_lines(*state, "counting.runs"), HOST_COUNT, HOST_COUNT + 1);
+    finish_fleet(*state, &fleet);
+    assert_in_range(sandbox_count_lines(*state, "counting.runs"), JOB_COUNT, JOB_COUNT + 1);
 }
 
+/* Each host then builds all that is left, so little is. */
 static void the_fleet_outlives_redis(void **state)
 {
     struct fleet fleet;
     start_fleet(*state, &fleet, HOST_COUNT, NULL);
     redis_kill(fleet.redis);
-    finish_fleet(*state, &fleet, HOST_COUNT);
+    finish_fleet(*state, &fleet);
 }
 
 int main(void)
