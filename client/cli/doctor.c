@@ -155,15 +155,20 @@ static void check_compiler(struct examination *exam, const struct trial *trial)
         conclude(exam, trial->check, FINE, "NVRTC builds a kernel for %s", kernel.architecture);
 }
 
-/* Asks again, since the trials may have been the first jobs to go to Redis. */
+/* The trials may all be local hits, and only a miss goes to Redis. */
 static void check_remote(struct examination *exam)
 {
+    g_autofree char *source =
+        g_strdup_printf("long long now = %" G_GINT64_FORMAT ";\n", g_get_real_time());
+    compiled_kernel novel = { .source = source, .label = "doctor's Redis" };
+    compiled_job_free(compiled_compile_kernel(exam->cli->client, &novel, NULL));
+
     AUTO_JSON json_t *status = cli_report(exam->cli, PB__COMMAND__STATUS, NULL, NULL);
     const json_t *remote = json_object_get(status, "remote");
     bool down = json_object_get(remote, "error");
     if (remote)
         conclude(exam, "Redis", down ? PROBLEM : FINE, "%s: %s", cli_string(remote, "url"),
-                 down ? cli_string(remote, "error") : "its last use went well");
+                 down ? cli_string(remote, "error") : "it answers");
     if (remote && cli_number(json_object_get(status, "counters"), "remote_rejected") > 0)
         conclude(exam, "Redis", NOTE, "entries were rejected: has every host the same key?");
 }
@@ -189,7 +194,8 @@ static bool run_doctor(struct cli *cli, struct error *err)
         check_cache(&exam, status);
         for (size_t i = 0; i < COUNT_OF(trials); i++)
             check_compiler(&exam, &trials[i]);
-        check_remote(&exam);
+        if (json_object_get(status, "remote"))
+            check_remote(&exam);
     } else {
         check_cache_without_daemon(&exam);
     }

@@ -33,6 +33,19 @@ static void a_redis_that_refuses_is_used_once_it_is_back(void **state)
     await_recovery(box, host);
 }
 
+static void doctor_tries_redis_even_when_its_trials_hit(void **state)
+{
+    struct sandbox *box = *state;
+    struct redis *redis = redis_start(box);
+    host_start(box, "a", redis->url, NULL);
+    const char *socket = sandbox_path(box, "a/socket");
+    assert_contains(sandbox_ctl(box, "doctor", "--socket", socket, NULL)->out, "it answers");
+    redis_kill(redis);
+    const struct finished_program *doctor = sandbox_ctl(box, "doctor", "--socket", socket, NULL);
+    assert_exits(doctor, 1);
+    assert_contains(doctor->out, "refused");
+}
+
 static void a_silent_redis_delays_one_job(void **state)
 {
     struct sandbox *box = *state;
@@ -185,6 +198,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         sandbox_test(a_redis_that_refuses_is_used_once_it_is_back),
+        sandbox_test(doctor_tries_redis_even_when_its_trials_hit),
         sandbox_test(a_silent_redis_delays_one_job),
         sandbox_test(an_upload_holds_up_no_result),
         sandbox_test(no_answer_from_a_server_fails_a_job),
