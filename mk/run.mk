@@ -1,13 +1,13 @@
-# CASES is a folder of graphs with eager's answers; see tests/cases/check_cases.c.
+# CASES is a folder of graphs with eager's answers; see tests/torch/check_cases.py.
 
 CASES ?= ../shared/graphs
 
 .PHONY: check-cases bench-run
 
-check-cases: all $(BUILD)/tests/cases/check_cases
-	$(if $(wildcard $(CASES)/*/graph.txt),\
-	    $(BUILD)/tests/cases/check_cases $(dir $(wildcard $(CASES)/*/graph.txt)),\
-	    @echo "no cases in $(CASES)")
+check-cases: all $(PYTHON_ENV)/.installed
+	@$(if $(wildcard $(CASES)/*/graph.txt),\
+	    COMPILED_TEST_CASES=$(CASES) $(PYTEST_COMMAND) tests/torch/check_cases.py,\
+	    echo "no cases in $(CASES)")
 
 $(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(BUILD)/lib/libcompiled.a
 	@mkdir -p $(@D)

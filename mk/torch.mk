@@ -2,6 +2,7 @@
 
 TORCH_TEST_ENV = PYTHONPATH=$(abspath $(BUILD))/python:$(CURDIR)/tests/bench \
     COMPILED_TEST_BUILD=$(abspath $(BUILD)) COMPILED_TEST_SWEEP=$(or $(SWEEP),1)
+PYTEST_COMMAND = $(TORCH_TEST_ENV) $(PYTHON_ENV)/bin/python -m pytest -q -p no:cacheprovider
 
 .PHONY: test-torch op-manual
 
@@ -12,7 +13,7 @@ $(PYTHON_ENV)/.installed: tests/requirements.txt
 
 test-torch: all $(PYTHON_ENV)/.installed $(BUILD)/tests/torch/list_ops
 	@$(MAKE) --no-print-directory -s python
-	@$(TORCH_TEST_ENV) $(PYTHON_ENV)/bin/python -m pytest -q -p no:cacheprovider tests/torch $(PYTEST)
+	@$(PYTEST_COMMAND) tests/torch $(PYTEST)
 
 # Rewrites the list in docs/ops.md from the op table.
 op-manual: $(BUILD)/tests/torch/list_ops

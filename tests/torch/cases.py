@@ -177,21 +177,7 @@ class Trace:
         self.recorder.calls.insert(0, call | {"args": [{"node": placeholder["name"]}]})
 
     def check_values(self, actual, expected, exact):
-        try:
-            torch.testing.assert_close(actual, expected, equal_nan=True)
-        except AssertionError:
-            comparable = isinstance(expected, torch.Tensor) and expected.is_floating_point()
-            if not comparable or actual.dtype != expected.dtype or actual.shape != expected.shape:
-                raise
-            truth = exact()
-            ours, eagers = ((x.double() - truth).abs() for x in (actual, expected))
-            finite = eagers.isfinite()
-            torch.testing.assert_close(actual[~finite], expected[~finite], equal_nan=True)
-            worst = eagers[finite].max()
-            allowed = eagers if self.case.one_op and not self.joint else 2 * worst
-            close = torch.isclose(actual, truth.to(actual.dtype), *tolerances(actual.dtype))
-            if not (close | (ours <= allowed) | ~finite).all():
-                raise
+        assert_matches_eager(actual, expected, exact, self.case.one_op and not self.joint)
 
     def exact_output(self, index):
         with torch.inference_mode():
@@ -222,6 +208,25 @@ class Trace:
             actual = zeros if gradients[i] is None else gradients[i]
             expected = zeros if expected is None else expected
             self.check_values(actual, expected, lambda i=i: self.gradients(torch.float64)[1][i])
+
+
+def assert_matches_eager(actual, expected, exact, one_op=False):
+    """`exact` gives the result of a run in float64, and is called only if that is needed."""
+    try:
+        torch.testing.assert_close(actual, expected, equal_nan=True)
+    except AssertionError:
+        comparable = isinstance(expected, torch.Tensor) and expected.is_floating_point()
+        if not comparable or actual.dtype != expected.dtype or actual.shape != expected.shape:
+            raise
+        truth = exact()
+        ours, eagers = ((x.double() - truth).abs() for x in (actual, expected))
+        finite = eagers.isfinite()
+        torch.testing.assert_close(actual[~finite], expected[~finite], equal_nan=True)
+        worst = eagers[finite].max()
+        allowed = eagers if one_op else 2 * worst
+        close = torch.isclose(actual, truth.to(actual.dtype), *tolerances(actual.dtype))
+        if not (close | (ours <= allowed) | ~finite).all():
+            raise
 
 
 def tolerances(dtype):
