@@ -188,6 +188,10 @@ typedef struct compiled_host {
     bool (*call)(void *context, compiled_call *call, compiled_error *error);
     bool calls_products;
 
+    /* `call` must not change its arguments, so those of a custom op are copied and compared
+     * afterwards. A host that knows its ops to be pure saves that work by setting this. */
+    bool trusts_ops;
+
     /* Is offered each buffer that an output or `call` will see. `memory->tensor` has the layout;
      * set its `data`, and as needed `owner`, `handle` and `release`. To leave the buffer to the
      * pool, set nothing and return true. */

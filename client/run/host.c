@@ -1,6 +1,8 @@
 /* Host ops: lends a step's arguments to CBLAS or the callback, and takes in its results.
  *
  * A result stays where the host put it whenever it has the planned layout. */
+#include <string.h>
+
 #include "client/run/frame.h"
 
 struct host_call {
@@ -204,6 +206,74 @@ static bool take_results(struct host_call *hc, struct error *err)
     return true;
 }
 
+/* The bytes of a step's arguments, one after the other. */
+struct snapshot {
+    struct frame *frame;
+    enum {
+        MEASURE,
+        SAVE,
+        COMPARE
+    } action;
+    char *bytes;
+    size_t size;
+    bool differs;
+};
+
+static void visit_argument(uint32_t index, bool written, void *context)
+{
+    struct snapshot *snapshot = context;
+    const Pb__Tensor *tensor = snapshot->frame->plan->tensors[index];
+    struct placement placed;
+    if (written || !frame_place(snapshot->frame, tensor, &placed, NULL) ||
+        placed.end == placed.offset)
+        return;
+    const char *first = snapshot->frame->slots[tensor->buffer].base + placed.offset;
+    size_t size = placed.end - placed.offset;
+    if (snapshot->action == SAVE)
+        memcpy(snapshot->bytes + snapshot->size, first, size);
+    else if (snapshot->action == COMPARE)
+        snapshot->differs |= memcmp(snapshot->bytes + snapshot->size, first, size) != 0;
+    snapshot->size += size;
+}
+
+static struct snapshot visit_arguments(const struct host_call *hc, struct snapshot snapshot)
+{
+    snapshot.frame = hc->frame;
+    step_visit_tensors(hc->frame->plan->steps[hc->step], visit_argument, &snapshot);
+    return snapshot;
+}
+
+static bool call_back(struct host_call *hc, struct error *err)
+{
+    const compiled_host *host = hc->frame->host;
+    clear_for_host(err);
+    return host->call(host->context, &hc->call, public_error(err)) || host_failed(err, "callback");
+}
+
+/* A graph does not show whether a custom op writes, and is compiled as if it did not. */
+static bool call_back_checked(struct host_call *hc, struct error *err)
+{
+    size_t size = visit_arguments(hc, (struct snapshot){ .action = MEASURE }).size;
+    AUTO_STORAGE struct storage *saved = storage_allocate(hc->frame->pool, size, err);
+    if (!saved)
+        return false;
+    visit_arguments(hc, (struct snapshot){ .action = SAVE, .bytes = saved->data });
+    if (!call_back(hc, err))
+        return false;
+    return !visit_arguments(hc, (struct snapshot){ .action = COMPARE, .bytes = saved->data })
+                .differs ||
+           error_set(err, ERR_INPUT,
+                     "it changed an argument, which the graph does not show; take the graph from "
+                     "run_decompositions() or TORCH_LOGS=aot_graphs, where it is "
+                     "auto_functionalized");
+}
+
+static bool is_custom_op(const char *target)
+{
+    return strncmp(target, "aten.", strlen("aten.")) != 0 &&
+           strncmp(target, "_c10d_functional.", strlen("_c10d_functional.")) != 0;
+}
+
 static bool dispatch(struct host_call *hc, struct error *err)
 {
     const compiled_host *host = hc->frame->host;
@@ -213,8 +283,8 @@ static bool dispatch(struct host_call *hc, struct error *err)
     if (!host->call)
         return error_set(err, ERR_INPUT,
                          "it is a host op, and no callback is registered to run it");
-    clear_for_host(err);
-    return host->call(host->context, &hc->call, public_error(err)) || host_failed(err, "callback");
+    bool checked = !host->trusts_ops && is_custom_op(hc->call.step->name);
+    return checked ? call_back_checked(hc, err) : call_back(hc, err);
 }
 
 bool frame_call_host(struct frame *frame, size_t step, struct error *err)

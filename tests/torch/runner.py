@@ -106,6 +106,7 @@ class Host(c.Structure):
         ("context", c.c_void_p),
         ("call", CallFunction),
         ("calls_products", c.c_bool),
+        ("trusts_ops", c.c_bool),
         ("allocate", AllocateFunction),
         ("observers_and_pool", c.c_void_p * 3),
         ("threads", c.c_int),
@@ -122,10 +123,21 @@ def library():
     return lib
 
 
+def op_named(target):
+    if target.startswith("higher_order."):
+        wrapper = getattr(torch.ops.higher_order, target.split(".")[1])
+        return lambda wrapped, **kwargs: wrapper(op_named(wrapped), **kwargs)
+    return functools.reduce(getattr, target.split("."), torch.ops)
+
+
 def compile_document(document, *options):
+    return compile_text(json.dumps(document), *options)
+
+
+def compile_text(text, *options):
     with tempfile.TemporaryDirectory() as directory:
-        source, artifact = Path(directory, "graph.json"), Path(directory, "artifact")
-        source.write_text(json.dumps(document))
+        source, artifact = Path(directory, "graph.txt"), Path(directory, "artifact")
+        source.write_text(text)
         command = [BUILD / "bin/compilectl", "submit", source, "-o", artifact, *options]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
@@ -235,7 +247,7 @@ class _Run:
         self.host_ops.append(target)
         arguments = call.arguments[: call.argument_count]
         try:
-            results = functools.reduce(getattr, target.split("."), torch.ops)(
+            results = op_named(target)(
                 *[self.load(each) for each in arguments if not each.keyword],
                 **{each.keyword.decode(): self.load(each) for each in arguments if each.keyword},
             )

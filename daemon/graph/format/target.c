@@ -57,6 +57,18 @@ static const char *python_target(struct graph *graph, const char *name)
     return NULL;
 }
 
+bool target_is_functional_wrapper(const char *name)
+{
+    static const char *const wrappers[] = {
+        "higher_order.auto_functionalized",
+        "higher_order.auto_functionalized.default",
+        "higher_order.auto_functionalized_v2",
+        "higher_order.auto_functionalized_v2.default",
+        NULL,
+    };
+    return g_strv_contains(wrappers, name);
+}
+
 const char *target_read(struct graph *graph, const char *name, struct error *err)
 {
     const char *python = python_target(graph, name);
@@ -65,7 +77,7 @@ const char *target_read(struct graph *graph, const char *name, struct error *err
 
     const char *op = name + (g_str_has_prefix(name, "torch.ops.") ? strlen("torch.ops.") : 0);
     size_t parts = g_str_has_prefix(op, "torch.") ? 0 : dotted_name_parts(op);
-    if (g_str_has_prefix(op, "higher_order."))
+    if (g_str_has_prefix(op, "higher_order.") && !target_is_functional_wrapper(op))
         error_set(err, ERR_INPUT, "%s is not supported: a graph has no control flow", name);
     else if (parts == 2 || parts == 3)
         return parts == 3 ? op : arena_printf(graph->arena, "%s.default", op);

@@ -19,3 +19,7 @@ const char *operator_of_target(const char *target, size_t operands);
 
 /* How many identifiers, joined by dots, the text is made of; 0 if it is anything else. */
 size_t dotted_name_parts(const char *text);
+
+/* Whether this is auto_functionalized: a pure op that runs the one it names on copies of the
+ * tensors which that changes, and returns them too. */
+bool target_is_functional_wrapper(const char *name);

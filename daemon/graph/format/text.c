@@ -47,6 +47,28 @@ bool frame_repeat(struct frame *frame, const char *at, size_t bytes)
     return frame_blame(frame, at);
 }
 
+static void note_pick(struct frame *frame, const char *statement)
+{
+    const char *name = *statement == '#' ? NULL : strstr(statement, " = ");
+    size_t length = name ? python_name_length(name += strlen(" = ")) : 0;
+    if (length == 0 || name[length] != '[')
+        return;
+    char *key = arena_strndup(frame->reader->scratch, name, length);
+    guint64 index = g_ascii_strtoull(name + length + 1, NULL, 10);
+    if (index < GRAPH_MAX_NODES && index >= frame_picked_count(frame, key))
+        g_hash_table_insert(frame->picked, key, GSIZE_TO_POINTER(index + 1));
+}
+
+size_t frame_picked_count(struct frame *frame, const char *name)
+{
+    if (!frame->picked) {
+        frame->picked = arena_table(frame->reader->scratch, g_str_hash, g_str_equal);
+        for (size_t i = 0; i < frame->statements->len; i++)
+            note_pick(frame, frame->statements->pdata[i]);
+    }
+    return GPOINTER_TO_SIZE(g_hash_table_lookup(frame->picked, name));
+}
+
 static struct expr *parse(struct frame *frame, const char **at)
 {
     struct expr *expr = expr_parse(frame->reader->scratch, at, frame->reader->err);
@@ -241,7 +263,7 @@ static bool read_frame(struct frame *frame, struct prologue *prologue)
     frame->values = arena_table(tables, g_str_hash, g_str_equal);
     prologue->types = arena_table(tables, g_str_hash, g_str_equal);
     prologue->names = arena_list(tables);
-    if (!statements)
+    if (!(frame->statements = statements))
         return false;
 
     for (size_t i = 0; prologue->call && i < statements->len; i++) {
@@ -258,11 +280,16 @@ static bool read_frame(struct frame *frame, struct prologue *prologue)
            read_return(frame, statements->pdata[statements->len - 1]);
 }
 
-bool frame_inline(struct frame *caller, const char *at, struct listed_graph *source,
-                  const struct arg *args, size_t count, struct arg *result)
+bool frame_inline(struct frame *caller, const char *at, const char *name, const struct arg *args,
+                  size_t count, struct arg *result)
 {
+    g_autofree char *path = g_strconcat(caller->path, name, ".", NULL);
     struct frame frame = {
-        .reader = caller->reader, .source = source, .depth = caller->depth + 1, .meta = caller->meta
+        .reader = caller->reader,
+        .source = listing_nested(caller->source, name),
+        .path = path,
+        .depth = caller->depth + 1,
+        .meta = caller->meta,
     };
     struct prologue prologue = { .call = at, .args = args, .arg_count = count };
     bool done = read_frame(&frame, &prologue);
@@ -294,7 +321,9 @@ struct graph *text_read(const char *text, size_t size, struct graph_choice choic
                                   .steering = steering,
                                   .scratch = scratch,
                                   .err = err };
-    struct frame frame = { .reader = &reader, .source = source, .meta.seq_nr = NO_SEQ_NR };
+    struct frame frame = {
+        .reader = &reader, .source = source, .path = "", .meta.seq_nr = NO_SEQ_NR
+    };
     if (!read_frame(&frame, &(struct prologue){ 0 }))
         return NULL;
 

@@ -18,8 +18,11 @@ struct text_reader {
 struct frame {
     struct text_reader *reader;
     struct listed_graph *source;
+    const char *path; /* of its module, ending in a dot; "" for the outermost */
     unsigned depth;
+    const GPtrArray *statements;
     GHashTable *values; /* name -> struct arg */
+    GHashTable *picked; /* name -> one more than the highest index of it; null until it is needed */
     struct metadata meta;
     struct arg result;
 };
@@ -42,6 +45,9 @@ bool frame_read_value(struct frame *frame, const char *name, const struct expr *
 bool frame_read_type(struct frame *frame, const struct expr *expr, bool of_input,
                      const struct type **type);
 
-/* Reads a nested graph with these arguments, and gives what it returns. */
-bool frame_inline(struct frame *caller, const char *at, struct listed_graph *source,
-                  const struct arg *args, size_t count, struct arg *result);
+/* How many results `name` must have, to judge by the statements such as `a = name[2]`. */
+size_t frame_picked_count(struct frame *frame, const char *name);
+
+/* Reads the caller's nested graph of that name with these arguments, and gives what it returns. */
+bool frame_inline(struct frame *caller, const char *at, const char *name, const struct arg *args,
+                  size_t count, struct arg *result);

@@ -221,10 +221,10 @@ static bool read_wrapper(const struct assignment *to, const struct wrapper *wrap
         return false;
     while (args.count > 0 && args.items[args.count - 1].keyword)
         args.count--;
-    struct listed_graph *nested = NULL;
+    const char *nested = NULL;
     if (args.count >= wrapper->first_operand && args.items[wrapper->graph].kind == ARG_STRING)
-        nested = listing_nested(to->frame->source, args.items[wrapper->graph].text);
-    if (!nested)
+        nested = args.items[wrapper->graph].text;
+    if (!nested || !listing_nested(to->frame->source, nested))
         return frame_error(to->frame, to->expr->start,
                            "the class that this calls is missing below the graph");
 
@@ -236,28 +236,46 @@ static bool read_wrapper(const struct assignment *to, const struct wrapper *wrap
     return true;
 }
 
-/* with_effects(token, op, ...) gives a token and the op's result. Host ops keep their order
- * without the token. */
+/* with_effects(token, op, ...) gives a token, then the op's result or each of its results. Host ops
+ * keep their order without the token. */
 static bool read_effect(const struct assignment *to)
 {
-    struct arg results[2];
+    struct graph *graph = to->frame->reader->graph;
+    size_t count = MAX(frame_picked_count(to->frame, to->name), 2);
+    struct arg *results = ARENA_NEW(graph->arena, struct arg, count);
     struct assignment call = { to->frame, to->name, NULL, to->expr, &results[1] };
     if (!frame_read_arg(to->frame, to->expr->items[0], &results[0]) ||
         !add_call(&call, to->expr->items[1]->text, 2))
         return false;
-    *to->value = arg_list(to->frame->reader->graph, results, COUNT_OF(results));
+    struct arg tuple = results[1];
+    for (size_t i = 1; count > 2 && i < count; i++)
+        results[i] = arg_node(
+            GRAPH_CALL(graph, "operator.getitem", NULL, &to->frame->meta, tuple, arg_int(i - 1)));
+    *to->value = (struct arg){ .kind = ARG_LIST, .count = count, .items = results };
     return true;
+}
+
+/* The op that is its first argument becomes a string, which a host can be given. */
+static bool read_functional_wrapper(const struct assignment *to)
+{
+    struct expr *wrapped = to->expr->items[0];
+    const char *target =
+        target_read(to->frame->reader->graph, wrapped->text, to->frame->reader->err);
+    if (!target)
+        return frame_blame(to->frame, wrapped->start);
+    wrapped->kind = EXPR_STRING;
+    wrapped->text = target;
+    return add_call(to, to->expr->text, 0);
 }
 
 static bool read_call(const struct assignment *to)
 {
     const struct expr *call = to->expr;
     const char *module = after_prefix(call->text, "self.");
-    struct listed_graph *nested = module ? listing_nested(to->frame->source, module) : NULL;
     struct arg args;
-    if (nested)
+    if (module && listing_nested(to->frame->source, module))
         return read_items(to->frame, call->items, call->count, &args) &&
-               frame_inline(to->frame, call->start, nested, args.items, args.count, to->value);
+               frame_inline(to->frame, call->start, module, args.items, args.count, to->value);
 
     /* It checks the inputs against their types, as every run does. */
     if (g_strcmp0(module, "_guards_fn") == 0)
@@ -271,6 +289,9 @@ static bool read_call(const struct assignment *to)
         if (g_str_has_suffix(call->text, ".with_effects") && call->count >= 2 &&
             call->items[1]->kind == EXPR_NAME)
             return read_effect(to);
+        if (target_is_functional_wrapper(after_prefix(call->text, "torch.ops.")) &&
+            call->count >= 1 && call->items[0]->kind == EXPR_NAME)
+            return read_functional_wrapper(to);
     }
     return add_call(to, call->text, 0);
 }
@@ -303,8 +324,10 @@ bool frame_read_value(struct frame *frame, const char *name, const struct expr *
         *value = arg_text(ARG_STRING, graph_intern(graph, path));
         return true;
     }
-    if (path)
-        return add_node(&to, NODE_ATTRIBUTE, path, arg_list(graph, NULL, 0));
+    if (path) {
+        g_autofree char *whole = g_strconcat(frame->path, path, NULL);
+        return add_node(&to, NODE_ATTRIBUTE, whole, arg_list(graph, NULL, 0));
+    }
     if (expr->kind == EXPR_CALL)
         return read_call(&to);
     if (expr->kind == EXPR_INDEX)

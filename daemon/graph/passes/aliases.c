@@ -115,7 +115,7 @@ struct tensor *tensor_track(struct aliases *aliases, const struct node *source, 
                                .first = value,
                                .value = value,
                                .recipe = value,
-                               .version = parent ? parent->root->version : 0,
+                               .version = parent ? parent->version : 0,
                                .root = parent ? parent->root : tensor,
                                .parent = parent,
                                .next_overlap = tensor };

@@ -14,6 +14,7 @@ struct tensor {
     unsigned version;
     const struct node *recipe; /* of a view: the call that makes it again, but for its base */
     const struct size **edges; /* of a tuple of slices: where each starts, and the last ends */
+    struct tensor **items;     /* of a tuple whose items may each view another tensor */
 
     struct tensor *root;   /* itself, for a root */
     struct tensor *parent; /* of a view */

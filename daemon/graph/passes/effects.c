@@ -25,7 +25,14 @@ static const struct {
 static const char *const irregular_writers[] = {
     "_amp_update_scale_",
     "_batch_norm_with_update",
+    "_cudnn_attention_forward_no_dropout_inplace",
+    "_cummax_helper",
+    "_cummin_helper",
+    "_flash_attention_forward_no_dropout_inplace",
     "_fused_moving_avg_obs_fq_helper",
+    "batch_norm_gather_stats",
+    "batch_norm_gather_stats_with_counts",
+    "batch_norm_update_stats",
     "fill_diagonal_",
     "fused_moving_avg_obs_fake_quant",
     "resize_as_",
@@ -37,13 +44,21 @@ static const char *const irregular_writers[] = {
 };
 
 /* What ATen calls the tensors that an overload such as sort.values writes. */
-static const char *const output_keywords[] = { "out", "grad_input", "values", "max",
-                                               "min", "output",     NULL };
+static const char *const output_keywords[] = {
+    "L",           "LD",      "LU",         "P",      "Q",       "U",        "X",      "a",
+    "eigenvalues", "eigvals", "grad_input", "hist",   "inverse", "mantissa", "max",    "min",
+    "out",         "out0",    "output",     "result", "sign",    "solution", "values", NULL,
+};
 
 /* Ops of aten and prims that may return a view, should they have no row. */
 static const char *const host_views[] = {
+    "_autocast_to_full_precision",
+    "_autocast_to_reduced_precision",
     "_conj",
+    "_fw_primal",
+    "_make_dual",
     "_neg_view",
+    "_unpack_dual",
     "adjoint",
     "alpha_dropout",
     "as_tensor",
@@ -51,23 +66,31 @@ static const char *const host_views[] = {
     "atleast_2d",
     "atleast_3d",
     "broadcast_in_dim",
+    "coalesce",
     "collapse_view",
     "conj",
+    "conj_physical",
     "cpu",
+    "cuda",
+    "data",
     "dsplit",
     "feature_alpha_dropout",
     "feature_dropout",
     "hsplit",
     "imag",
+    "lift",
     "linalg_diagonal",
     "mH",
     "matrix_H",
     "moveaxis",
     "pin_memory",
     "real",
+    "slice_inverse",
     "split_dim",
     "swapaxes",
     "tensor_split",
+    "to_dense",
+    "unflatten_dense_tensors",
     "unsafe_chunk",
     "view_as_complex",
     "view_as_real",
@@ -75,6 +98,22 @@ static const char *const host_views[] = {
     "view_of_dtype",
     "vsplit",
     NULL,
+};
+
+/* Ops that may return views of the tensors in a list, though their schemas do not say so. */
+static const struct {
+    const char *name;
+    size_t position;
+    bool only_of_one; /* its one result is a view only if the list has one tensor */
+} list_views[] = {
+    { "atleast_1d", .position = 0 },
+    { "atleast_2d", .position = 0 },
+    { "atleast_3d", .position = 0 },
+    { "broadcast_tensors", .position = 0 },
+    { "cartesian_prod", .position = 0, .only_of_one = true },
+    { "einsum", .position = 1, .only_of_one = true },
+    { "flatten_dense_tensors", .position = 0, .only_of_one = true },
+    { "meshgrid", .position = 0 },
 };
 
 /* "add_" for "aten.add_.Tensor". */
@@ -94,8 +133,16 @@ static bool is_in_place(const char *name)
 /* The schemas of most of these do not say that they write. */
 static bool updates_statistics(const struct node *node, const char *name)
 {
-    static const char *const norms[] = { "batch_norm", "native_batch_norm",
-                                         "_native_batch_norm_legit", "instance_norm", NULL };
+    static const char *const norms[] = {
+        "_batch_norm_impl_index",
+        "_native_batch_norm_legit",
+        "batch_norm",
+        "cudnn_batch_norm",
+        "instance_norm",
+        "miopen_batch_norm",
+        "native_batch_norm",
+        NULL,
+    };
     const struct arg *mean = node_arg(node, NORM_RUNNING_MEAN, "running_mean");
     const struct arg *training = node_arg(node, NORM_TRAINING, "training");
     return mean && mean->kind == ARG_NODE && training && training->kind == ARG_BOOL &&
@@ -106,7 +153,9 @@ static bool has_output_keyword(const struct node *node)
 {
     for (size_t i = 0; i < node->arg_count; i++) {
         const struct arg *arg = &node->args[i];
-        if (arg->keyword && arg->kind == ARG_NODE && g_strv_contains(output_keywords, arg->keyword))
+        bool tensors = arg->kind == ARG_NODE ||
+                       (arg->kind == ARG_LIST && arg->count > 0 && arg->items->kind == ARG_NODE);
+        if (arg->keyword && tensors && g_strv_contains(output_keywords, arg->keyword))
             return !op_find(node->target);
     }
     return false;
@@ -188,4 +237,19 @@ enum view_kind node_views(const struct node *node)
     const struct op *namesake = op_find_name(name);
     return (namesake && namesake->view) || g_strv_contains(host_views, name) ? VIEW_PERHAPS
                                                                              : VIEW_NEVER;
+}
+
+const struct arg *node_viewed_list(const struct node *node)
+{
+    if (node->kind != NODE_CALL || !g_str_has_prefix(node->target, "aten."))
+        return NULL;
+    g_autofree char *name = name_of_op(node->target);
+    for (size_t i = 0; i < COUNT_OF(list_views); i++) {
+        if (strcmp(name, list_views[i].name) != 0)
+            continue;
+        const struct arg *list = node_arg(node, list_views[i].position, "tensors");
+        if (list && list->kind == ARG_LIST && (list->count == 1 || !list_views[i].only_of_one))
+            return list;
+    }
+    return NULL;
 }

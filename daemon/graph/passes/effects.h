@@ -32,3 +32,6 @@ enum view_kind {
 
 /* Whether the result shares memory with the first argument, a tensor. Needs inferred types. */
 enum view_kind node_views(const struct node *node);
+
+/* Of an op such as meshgrid: the list whose item i its result i may be a view of. Else null. */
+const struct arg *node_viewed_list(const struct node *node);

@@ -60,13 +60,43 @@ static struct node *call_as(struct pass *pass, const struct node *node, const ch
     return call;
 }
 
+static struct tensor *track_list_views(struct pass *pass, const struct node *node,
+                                       struct node *value, const struct arg *list)
+{
+    struct tensor **items = ARENA_NEW(pass->aliases.graph->arena, struct tensor *, list->count);
+    for (size_t i = 0; i < list->count; i++) {
+        items[i] = tensor_track(&pass->aliases, node, value, tensor_of(pass, &list->items[i]));
+        items[i]->uncertain = true;
+    }
+    if (list->count == 1 && node->type->kind == TYPE_TENSOR)
+        return items[0];
+    struct tensor *tuple = tensor_track(&pass->aliases, node, value, NULL);
+    tuple->items = items;
+    return tuple;
+}
+
+/* The view that a getitem is part of, if any. */
+static struct tensor *viewed_by_item(const struct pass *pass, const struct node *getitem)
+{
+    struct tensor *tuple = pass->tensors[getitem->args[0].node->index];
+    int64_t index = getitem->args[1].integer;
+    if (tuple->items && index < node_viewed_list(tuple->source)->count)
+        tuple = tuple->items[index];
+    return tuple->parent ? tuple : NULL;
+}
+
 static void track(struct pass *pass, const struct node *node, struct node *value)
 {
+    const struct arg *list = node->type ? node_viewed_list(node) : NULL;
+    if (list) {
+        pass->tensors[node->index] = track_list_views(pass, node, value, list);
+        return;
+    }
     struct tensor *base = tensor_of(pass, node_arg(node, 0, NULL));
     enum view_kind view = base ? node_views(node) : VIEW_NEVER;
     struct tensor *parent = view == VIEW_NEVER ? NULL : base;
-    if (node_calls(node, "operator.getitem") && pass->tensors[node->args[0].node->index]->parent)
-        parent = pass->tensors[node->args[0].node->index];
+    if (node_calls(node, "operator.getitem"))
+        parent = viewed_by_item(pass, node);
 
     struct tensor *tensor = tensor_track(&pass->aliases, node, value, parent);
     tensor->uncertain = view == VIEW_PERHAPS;

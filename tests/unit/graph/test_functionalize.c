@@ -105,6 +105,21 @@ static void dropout_writes_only_in_training(void **state)
                         "dropout {}\n");
 }
 
+static void a_view_of_one_tensor_in_a_list_leaves_the_others_free(void **state)
+{
+    // clang-format off
+    static const char text[] = GRAPH("x: \"f32[3]\", y: \"f32[3]\"",
+        ATEN("both", "broadcast_tensors.default([x, y])")
+        LINE("same: \"f32[3]\" = both[0]")
+        ATEN("product: \"f32[3]\"", "einsum.default('i,i->i', [x, y])")
+        ATEN("neg_", "neg_.default(y)")
+        ATEN("abs_", "abs_.default(product)")
+        LINE("return (same, product)"));
+    // clang-format on
+    assert_string_equal(sandbox_annotations(*state, PREPARED(*state, text, .functionalize = true)),
+                        "broadcast_tensors {}\ngetitem {}\neinsum {}\nneg {}\nabs {}\ncopy_ {}\n");
+}
+
 static void writes_that_cannot_be_followed_are_refused(void **state)
 {
     static const char *const cases[][2] = {
@@ -114,6 +129,17 @@ static void writes_that_cannot_be_followed_are_refused(void **state)
               ATEN("z", "zero_.default(x)") ATEN("y", "neg.default(c)"),
           "cannot be followed through p" },
         { ATEN("y: \"f32[2, 3]\"", "tanh_backward.grad_input(x, x, grad_input = x)"),
+          "changes its arguments" },
+        { ATEN("y: \"f32[3, 2]\"", "einsum.default('ij->ji', [x])") ATEN("z", "zero_.default(y)"),
+          "cannot be followed through y" },
+        { ATEN("c", "clone.default(x)") ATEN("p", "broadcast_tensors.default([x, c])")
+              LINE("y: \"f32[2, 3]\" = p[1]") ATEN("z", "zero_.default(y)"),
+          "cannot be followed through p" },
+        { ATEN("r", "select.int(x, 0, 0)") ATEN("p", "meshgrid.default([r, r])")
+              ATEN("z", "zero_.default(x)") LINE("y: \"f32[3, 3]\" = p[1]"),
+          "cannot be followed through p" },
+        { ATEN("y: \"f32[2, 3]\"", "_foreach_neg.out([x], out = [x])"), "changes its arguments" },
+        { ATEN("y: \"f32[2, 3]\"", "frexp.Tensor_out(x, mantissa = x, exponent = x)"),
           "changes its arguments" },
         { ATEN("y", "t_.default(x)"), "changes the shape of the input x" },
         { ATEN("c", "clone.default(x)") ATEN("t", "t_.default(c)") ATEN("y", "neg.default(c)"),
@@ -140,6 +166,7 @@ int main(void)
         cmocka_unit_test(a_functional_graph_stays_as_it_is),
         cmocka_unit_test(writes_to_types_that_only_the_host_knows_are_followed),
         cmocka_unit_test(dropout_writes_only_in_training),
+        cmocka_unit_test(a_view_of_one_tensor_in_a_list_leaves_the_others_free),
         cmocka_unit_test(writes_that_cannot_be_followed_are_refused),
     };
     return cmocka_run_group_tests(tests, sandbox_setup, sandbox_teardown);

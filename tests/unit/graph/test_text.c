@@ -185,6 +185,25 @@ static void nested_graphs_are_inlined(void **state)
         "line 4, column 15: torch.ops.higher_order.cond is not supported");
 }
 
+static void each_wrapper_passes_its_operands(void **state)
+{
+    static const char *const calls[] = {
+        "wrap(submod_3, x)",
+        "tag_activation_checkpoint(submod_3, x, use_reentrant = False)",
+        "invoke_subgraph(submod_3, 'subgraph_0', x)",
+        "wrap_with_set_grad_enabled(True, submod_3, x)",
+    };
+    for (size_t i = 0; i < COUNT_OF(calls); i++) {
+        const struct graph *graph = PREPARED(
+            *state, sandbox_replace(*state, nested,
+                                    "wrap_with_set_grad_enabled(False, submod_3, x)", calls[i]));
+        assert_string_equal(sandbox_annotations(*state, graph),
+                            "neg {'inner': True}\nneg {'inner': True}\n");
+        assert_string_equal(graph->nodes[1]->args[0].node->name, "x");
+        assert_ptr_equal(graph->nodes[2]->args[0].node, graph->nodes[1]);
+    }
+}
+
 static void errors_give_line_and_column(void **state)
 {
     static const char *const cases[][3] = {
@@ -258,6 +277,7 @@ int main(void)
         cmocka_unit_test(strides_and_devices_are_kept),
         cmocka_unit_test(several_graphs_are_listed_and_picked),
         cmocka_unit_test(nested_graphs_are_inlined),
+        cmocka_unit_test(each_wrapper_passes_its_operands),
         cmocka_unit_test(errors_give_line_and_column),
         cmocka_unit_test(a_steering_value_must_be_whole),
         cmocka_unit_test(limits_are_stated),
