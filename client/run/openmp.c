@@ -6,7 +6,7 @@
 
 /* Less work than this for each thread is done sooner than the thread can join in. */
 enum {
-    WORK_PER_THREAD = 32768
+    WORK_PER_THREAD = 16384
 };
 
 struct openmp openmp_find(void)

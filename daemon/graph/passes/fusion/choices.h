@@ -3,6 +3,10 @@
 
 #include "daemon/graph/passes/fusion/nest.h"
 
+enum {
+    TILED_COST = 4 /* of an access, with its share of the transposing */
+};
+
 /* The next live expression from `*id` on, or null. */
 const struct expr *next_live(const struct nest *nest, size_t *id);
 

@@ -13,6 +13,7 @@ enum {
     TILE_WIDTH = 128, /* along the vector axis */
     ROWS_IN_A_TILE = 16,
     LONG_CHAIN = 32, /* instructions */
+    CALL_COST = 30,  /* no op that is inlined costs as much */
     WORK_WORTH_STRANDS = 1 << 18,
 };
 
@@ -195,9 +196,19 @@ static size_t cost_of_a_step(const struct nest *nest)
     const struct expr *expr;
     FOR_EACH_LIVE (expr, nest) {
         if (nest->roles[expr->id].varies || nest->lanes == 1)
-            cost += expr_cost(expr);
+            cost += nest->roles[expr->id].tiled ? TILED_COST : expr_cost(expr);
     }
     return cost;
+}
+
+static bool calls_a_function(const struct nest *nest)
+{
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (nest->roles[expr->id].varies && expr_cost(expr) >= CALL_COST)
+            return true;
+    }
+    return false;
 }
 
 /* The processor looks too few instructions ahead to overlap steps that are long chains. Several
@@ -207,7 +218,7 @@ static size_t choose_strands(const struct nest *nest, size_t vector_bytes)
     size_t strands = vector_bytes == 64 ? 4 : 2;
     size_t cost = cost_of_a_step(nest);
     if (nest->reduced || nest->lanes == 1 || cost < LONG_CHAIN || cost > 4 * (size_t)LONG_CHAIN ||
-        size_estimate(nest_work(nest)) < WORK_WORTH_STRANDS ||
+        calls_a_function(nest) || size_estimate(nest_work(nest)) < WORK_WORTH_STRANDS ||
         !is_multiple(nest->extents[nest->vector_axis], strands * nest->lanes))
         return 1;
     return strands;

@@ -7,7 +7,6 @@
 
 enum {
     SMALLEST_TILE = 8,
-    TILED_COST = 4,
     FOLD_COST = 10, /* of combining the lanes of a vector */
 };
 

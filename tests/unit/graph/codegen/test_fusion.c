@@ -233,7 +233,8 @@ static void a_large_kernel_is_right_too(void **state)
     struct prim *x = prim_scalar(program, SCALAR_ADD, prim_expand(program, row, shape),
                                  prim_cast(program, prim_iota(program, shape, 0), DTYPE_F64), NULL);
     for (size_t i = 0; i < 3; i++)
-        x = prim_scalar(program, SCALAR_SQRT, prim_scalar(program, SCALAR_MUL, x, x, NULL), NULL, NULL);
+        x = prim_scalar(program, SCALAR_SQRT, prim_scalar(program, SCALAR_MUL, x, x, NULL), NULL,
+                        NULL);
     trial_output(trial, x);
 
     const number *result = trial_run(trial, test_toolchains()).outputs[0];
