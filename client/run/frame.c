@@ -147,13 +147,18 @@ void frame_drop(struct frame *frame, uint32_t buffer)
     frame->slots[buffer] = (struct slot){ 0 };
 }
 
+/* Between the threads' scratch memory, so that none prefetches lines that another is writing. */
+enum {
+    SCRATCH_GAP = 4096
+};
+
 bool frame_scratch(struct frame *frame, struct launch *launch, int64_t size,
                    struct storage **scratch, struct error *err)
 {
     if (size <= 0 || launch->items <= 0)
         return true;
     size_t total;
-    launch->scratch_size = ((size_t)size + STORAGE_ALIGNMENT - 1) & -(size_t)STORAGE_ALIGNMENT;
+    launch->scratch_size = ((size_t)size + 2 * (size_t)SCRATCH_GAP - 1) & -(size_t)SCRATCH_GAP;
     if (__builtin_mul_overflow(launch->scratch_size, launch->workers, &total))
         total = SIZE_MAX;
     if (!(*scratch = storage_allocate(frame->pool, total, err)))

@@ -108,6 +108,14 @@ static void a_group_norm_fuses_through_its_reshapes(void **state)
                  "2>1");
 }
 
+static void a_sum_of_at_most_one_element_is_not_divided(void **state)
+{
+    assert_steps(compile(state, "n: \"Sym(s0)\", x: \"f32[1, s0]\"",
+                         "y = " ATEN "trace.default(x)\n"
+                         "return (y,)"),
+                 "1>1");
+}
+
 static void a_transposed_input_is_tiled(void **state)
 {
     const Pb__Plan *plan = compile(state, "x: " M ", y: \"f32[2048, 512]\"",
@@ -275,6 +283,7 @@ int main(void)
         graph_test(softmax_is_one_kernel_with_one_exp),
         graph_test(row_and_column_sums_share_their_reads),
         graph_test(a_group_norm_fuses_through_its_reshapes),
+        graph_test(a_sum_of_at_most_one_element_is_not_divided),
         graph_test(a_transposed_input_is_tiled),
         graph_test(views_reach_the_host_and_the_caller_uncopied),
         graph_test(inputs_change_in_place_where_that_is_safe),

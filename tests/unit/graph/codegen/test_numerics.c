@@ -124,6 +124,32 @@ static void erf_and_tanh_reach_exactly_one(void **state)
     }
 }
 
+/* An op on vectors is inlined or SLEEF's; on scalars it is libm's. */
+static void vectors_agree_with_scalars(void **state)
+{
+    (void)state;
+    FOR_EACH_TOOLCHAIN (toolchain) {
+        AUTO_TRIAL struct trial *trial = trial_new();
+        for (enum dtype dtype = DTYPE_F32; dtype <= DTYPE_F64; dtype++) {
+            struct prim *inputs[] = { trial_input(trial, dtype, (struct shape){ 0 }, NULL),
+                                      trial_input(trial, dtype, SHAPE(trial, 16), NULL) };
+            trial_values(trial, inputs[0])[0] = trial_values(trial, inputs[1])[0] = 0.625;
+            for (size_t i = 0; i < 2 * (size_t)SCALAR_OP_COUNT; i++) {
+                struct prim *x = inputs[i % 2];
+                struct prim *y = prim_real(trial->program, dtype, prim_shape(x), 0.375);
+                if (scalar_def(i / 2)->domain != DOMAIN_BITS && i / 2 != SCALAR_SELECT)
+                    trial_output(trial, prim_scalar(trial->program, i / 2, x, y, x));
+            }
+        }
+        number **results = trial_run(trial, toolchain).outputs;
+        for (size_t i = 0; i < trial->plan->n_outputs; i += 2)
+            if (!isnan(results[i][0]) != !isnan(results[i + 1][0]) ||
+                fabsl(results[i][0] - results[i + 1][0]) > 5e-7)
+                fail_msg("%s, output %zu: %Lg and %Lg", toolchain->target, i, results[i][0],
+                         results[i + 1][0]);
+    }
+}
+
 static bool is_same(number a, number b)
 {
     return isnan(a) ? isnan(b) : a == b && !signbit(a) == !signbit(b);
@@ -310,6 +336,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(functions_stay_within_their_bounds),
         cmocka_unit_test(erf_and_tanh_reach_exactly_one),
+        cmocka_unit_test(vectors_agree_with_scalars),
         cmocka_unit_test(casts_round_to_nearest_even),
         cmocka_unit_test(a_half_product_equals_its_stored_value),
         cmocka_unit_test(bits_survive_a_change_of_type),
