@@ -1,6 +1,12 @@
-/* Times all that a worker does before it knows a graph's hashes, at two sizes ten times apart. */
+/* Measures all that a worker does before it knows a graph's hashes, at two sizes ten times apart.
+ */
+#include <malloc.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "daemon/graph/canonical.h"
 #include "daemon/graph/format/document.h"
@@ -69,21 +75,50 @@ static void write_document(GString *text, unsigned nodes)
     g_string_assign(text, document);
 }
 
-static double best_milliseconds(void (*write)(GString *, unsigned), unsigned nodes)
+struct cost {
+    double milliseconds, megabytes;
+};
+
+static double peak_megabytes(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return (double)usage.ru_maxrss / 1024;
+}
+
+static struct cost read_once(const GString *text)
+{
+    double before = peak_megabytes();
+    uint64_t start = clock_now_us();
+    AUTO_GRAPH struct graph *graph = prepare(text, GRAPH_TO_COMPILE);
+    g_autofree char *form = canonical_form(graph);
+    struct digest hash = graph_hash(form);
+    metadata_hash(graph, &hash);
+    return (struct cost){ (double)(clock_now_us() - start) / 1000, peak_megabytes() - before };
+}
+
+/* Each read is in a new process, so that neither size finds its memory already faulted in. */
+static struct cost best_cost(void (*write)(GString *, unsigned), unsigned nodes)
 {
     g_autoptr(GString) text = g_string_new(NULL);
     write(text, nodes);
-    uint64_t best = UINT64_MAX;
+    malloc_trim(0);
+    struct cost *shared =
+        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct cost best = { .milliseconds = G_MAXDOUBLE };
     for (int i = 0; i < REPEATS; i++) {
-        uint64_t start = clock_now_us();
-        AUTO_GRAPH struct graph *graph = prepare(text, GRAPH_TO_COMPILE);
-        g_autofree char *form = canonical_form(graph);
-        struct digest hash = graph_hash(form);
-        metadata_hash(graph, &hash);
-        uint64_t elapsed = clock_now_us() - start;
-        best = MIN(best, elapsed);
+        pid_t child = shared == MAP_FAILED ? -1 : fork();
+        if (child == 0) {
+            *shared = read_once(text);
+            _exit(EXIT_SUCCESS);
+        }
+        int status;
+        if (child < 0 || waitpid(child, &status, 0) < 0 || status != 0)
+            exit(EXIT_FAILURE);
+        best = shared->milliseconds < best.milliseconds ? *shared : best;
     }
-    return (double)best / 1000;
+    munmap(shared, sizeof *shared);
+    return best;
 }
 
 int main(void)
@@ -97,10 +132,15 @@ int main(void)
         { "a write to each row of an input", write_rows },
     };
     printf("%-34s %8d nodes %8d nodes  growth\n", "Read, check and hash a graph", SMALL, LARGE);
+    fflush(stdout);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        double small = best_milliseconds(cases[i].write, SMALL);
-        double large = best_milliseconds(cases[i].write, LARGE);
-        printf("%-34s %11.1f ms %11.1f ms %6.1fx\n", cases[i].name, small, large, large / small);
+        struct cost small = best_cost(cases[i].write, SMALL),
+                    large = best_cost(cases[i].write, LARGE);
+        printf("%-34s %11.1f ms %11.1f ms %6.1fx\n", cases[i].name, small.milliseconds,
+               large.milliseconds, large.milliseconds / small.milliseconds);
+        printf("%-34s %11.1f MB %11.1f MB %6.1fx\n", "", small.megabytes, large.megabytes,
+               large.megabytes / small.megabytes);
+        fflush(stdout);
     }
     return EXIT_SUCCESS;
 }
