@@ -6,6 +6,7 @@
 #include "daemon/graph/format/literal.h"
 #include "daemon/graph/format/print.h"
 #include "daemon/graph/format/text.h"
+#include "daemon/graph/ops/lower.h"
 #include "daemon/graph/verify.h"
 
 /* PyTorch's message goes on to name symbols and a node. */
@@ -165,16 +166,31 @@ char *canonical_form(const struct graph *graph)
     return graph_print_with(form, true);
 }
 
+static bool is_left_to_host(const struct node *node)
+{
+    return json_object_get(node->meta.annotations, "host") != NULL;
+}
+
+/* Views are never left to the host, and only inference tells which nodes are views. */
+static bool find_views(struct graph *graph, struct error *err)
+{
+    for (size_t i = 0; i < graph->count; i++) {
+        if (is_left_to_host(graph->nodes[i]))
+            return graph_infer_types(graph, err);
+    }
+    return true;
+}
+
 struct graph *canonical_read(const char *form, size_t size, struct error *err)
 {
     AUTO_GRAPH struct graph *graph =
         text_read(form, size, (struct graph_choice){ .rank = ANY_RANK }, NULL, err);
-    if (!graph || !graph_verify(graph, err))
+    if (!graph || !graph_verify(graph, err) || !find_views(graph, err))
         return NULL;
     for (size_t i = 0; i < graph->count; i++) {
         struct node *node = graph->nodes[i];
         node->steering = json_object_get(node->meta.annotations, "steering");
-        node->left_to_host = json_object_get(node->meta.annotations, "host") != NULL;
+        node->left_to_host = is_left_to_host(node);
         node->meta = (struct metadata){ .annotations = node->steering, .seq_nr = NO_SEQ_NR };
     }
     graph_number_regions(graph);
