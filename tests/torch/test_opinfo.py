@@ -8,8 +8,11 @@ import cases
 import op_table
 import pytest
 import samples
+import torch
 from extra_samples import extra_cases
+from runner import compile_document
 
+RMS_BACKWARD = "aten._fused_rms_norm_backward.default"
 FULL_SWEEP = 4  # enough samples to reach every overload
 
 
@@ -31,7 +34,7 @@ def test_values_types_and_strides(pool, sweep):
     cases.check(picked + extra)
     print(f"\n{len(picked)} OpInfo samples of {len(pool)} overloads, and {len(extra)} others")
 
-    tested = {case.name.partition("(")[0] for case in picked + extra}
+    tested = {case.name.partition("(")[0] for case in picked + extra} | {RMS_BACKWARD}
     rows = [row for row in op_table.rows().values() if not row["host"] and not row["twin"]]
     untested = {row["target"] for row in rows if row["target"].count(".") == 2} - tested
     assert sweep < FULL_SWEEP or not untested, f"no sample calls {sorted(untested)}"
@@ -64,3 +67,21 @@ def test_gradients(pool, sweep):
     picked += filter(samples.find_leaves, extra_cases())
     cases.check(picked, joint=True)
     print(f"\ngradients of {len(picked)} samples")
+
+
+def test_the_backward_of_rms_norm_which_eager_has_only_for_gpus():
+    torch.manual_seed(0)
+    grad, x, weight = torch.randn(3, 5), torch.randn(3, 5), torch.randn(5)
+    given = {"grad": grad, "x": x, "rstd": x.square().mean(1, True).rsqrt(), "weight": weight}
+    nodes = [{"name": n, "op": "placeholder", "type": cases.type_text(t)} for n, t in given.items()]
+    args = [{"node": name} for name in given]
+    args = [*args[:2], [5], *args[2:], [True, True]]
+    nodes.append({"name": "both", "op": "call_function", "target": RMS_BACKWARD, "args": args})
+    for i in range(2):
+        item = {"target": "operator.getitem", "args": [{"node": "both"}, i]}
+        nodes.append({"name": f"d{i}", "op": "call_function", **item})
+    nodes.append({"name": "output", "op": "output", "args": [{"node": "d0"}, {"node": "d1"}]})
+
+    _, backward = torch.func.vjp(lambda x, w: torch.rms_norm(x, [5], w, 0.0), x, weight)
+    actual = compile_document({"version": 1, "nodes": nodes})(*given.values())
+    torch.testing.assert_close(actual, list(backward(grad)))
