@@ -125,6 +125,27 @@ def test_empty_scalar_and_strided_inputs():
         cases.check([Case(name, basics, [x]) for name, x in inputs.items()])
 
 
+def test_products_of_any_view():
+    torch.manual_seed(0)
+    views = {
+        "flipped": lambda x: x.flip(1),
+        "stepped": lambda x: x[:, ::2],
+        "expanded": lambda x: x[:1].expand(4, 6),
+        "windows": lambda x: x[0].unfold(0, 3, 1),
+    }
+    products = [
+        Case(name, lambda x, view=view: view(x) @ view(x).t(), [torch.randn(4, 6)])
+        for name, view in views.items()
+    ]
+    assert not cases.check(products)
+
+
+def test_a_sum_over_at_most_one_element():
+    program = compile_function(torch.trace, torch.ones(1, 5), types=["f32[1, s0]"])
+    for x in (torch.full([1, 5], 2.0), torch.ones(1, 0)):
+        same(program(x), [x.trace()])
+
+
 def test_an_empty_dimension_has_no_extreme():
     program = compile_function(lambda x: x.amax(1), torch.ones(2, 3), types=["f32[s0, s1]"])
     assert program(torch.ones(0, 3))[0].shape == (0,)
