@@ -72,6 +72,8 @@ def calls():
         (aten.xlogy.Scalar_Other, (x, 3)),
         (aten._cdist_forward.default, (x, y, 3.0, None)),
         (aten.copysign.Scalar, (x, -1)),
+        (aten.eye.default, (3,)),
+        (aten.scatter.value_reduce, (x, 1, m.long(), 0.5), {"reduce": "add"}),
         (aten.scatter.reduce, (x, 1, m.long(), y), {"reduce": "multiply"}),
         (aten._fused_rms_norm.default, (x, [5], gain, None)),
         (aten._native_batch_norm_legit_no_training.default, (x, gain, None, -gain, spread, 0, 0.1)),

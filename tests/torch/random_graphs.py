@@ -117,7 +117,7 @@ def index(rng, x, _y):
 
 
 def product(_rng, _x, _y):
-    return lambda x, y: x @ y.mT / x.shape[-1]
+    return lambda x, y: x @ y.transpose(-2, -1) / x.shape[-1]
 
 
 def write(rng, _x, _y):

@@ -59,7 +59,10 @@ def case_of(op, args, kwargs):
 
     def call(*inputs):
         given = dict(zip(places, inputs, strict=True))
-        args, kwargs = tree_unflatten([given.get(i, x) for i, x in enumerate(others)], tree)
+        values = [given.get(i, x) for i, x in enumerate(others)]
+        if any(x.dtype != own.dtype for x, own in zip(inputs, tensors, strict=True)):
+            values = [torch.float64 if x is tensors[0].dtype else x for x in values]
+        args, kwargs = tree_unflatten(values, tree)
         return op(*args, **kwargs)
 
     words = [*map(describe, args), *(f"{key}={describe(value)}" for key, value in kwargs.items())]

@@ -93,8 +93,19 @@ static const struct size *agree(struct lowering *lw, const struct size *inferred
     return size_is_constant(inferred) ? inferred : declared;
 }
 
+static bool may_have_strides(struct lowering *lw, const struct value *tensor,
+                             const struct size *const *strides)
+{
+    const struct size *const *own = tensor_strides(lw, tensor);
+    for (size_t d = 0; d < tensor->prim->rank; d++) {
+        if (!size_is(tensor->prim->shape[d], 1) && size_is(size_eq(own[d], strides[d]), 0))
+            return false;
+    }
+    return true;
+}
+
 static struct value *conform_strides(struct lowering *lw, struct value *tensor,
-                                     const struct type *declared)
+                                     const struct type *declared, bool is_view)
 {
     struct shape shape = prim_shape(tensor->prim);
     for (size_t d = 0; declared->strides && d < shape.rank; d++) {
@@ -107,7 +118,12 @@ static struct value *conform_strides(struct lowering *lw, struct value *tensor,
         return tensor;
     if (tensor_has_strides(lw, tensor, strides))
         return tensor_view(lw, tensor, tensor->prim, strides, tensor->offset);
-    return strides_are_dense(lw, shape, strides) ? tensor_new(lw, tensor->prim, strides) : tensor;
+
+    /* A view stays one, unless its strides are sure to be other than the stated ones. */
+    if ((is_view && may_have_strides(lw, tensor, strides)) ||
+        !strides_are_dense(lw, shape, strides))
+        return tensor;
+    return tensor_new(lw, tensor->prim, strides);
 }
 
 static struct value *conform_tensor(struct lowering *lw, struct value *tensor,
@@ -118,18 +134,18 @@ static struct value *conform_tensor(struct lowering *lw, struct value *tensor,
         fail_mismatch(lw, tensor, declared);
 
     struct prim *prim = tensor->prim;
+    bool is_view = lw->aliases || prim != tensor->storage->value;
     for (size_t d = 0; d < declared->rank; d++) {
         const struct size *size = agree(lw, prim->shape[d], declared->sizes[d]);
         if (!size)
             fail_mismatch(lw, tensor, declared);
         prim = fit_dim(lw, prim, d, size);
     }
-    if (prim != tensor->prim) {
-        bool is_view = tensor->prim != tensor->storage->value || tensor->strides;
-        tensor = is_view ? tensor_view(lw, tensor, prim, tensor->strides, tensor->offset)
-                         : tensor_new(lw, prim, NULL);
-    }
-    return conform_strides(lw, tensor, declared);
+    if (prim != tensor->prim)
+        tensor = is_view || tensor->strides
+                     ? tensor_view(lw, tensor, prim, tensor->strides, tensor->offset)
+                     : tensor_new(lw, prim, NULL);
+    return conform_strides(lw, tensor, declared, is_view);
 }
 
 static struct value *conform_number(struct lowering *lw, struct value *number,

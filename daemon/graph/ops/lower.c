@@ -17,8 +17,7 @@ static void infer_node(struct lowering *lw)
     if (node->kind != NODE_CALL || !value)
         return;
 
-    node->aliases = node->arg_count > 0 && node->args[0].kind == ARG_NODE &&
-                    shares_storage(value, lw->values[node->args[0].node->index]);
+    node->aliases = lw->aliases;
     const struct type *stated = node->type;
     if (!stated || (stated->kind == TYPE_TUPLE && op_find(node->target)))
         node->type = type_of(lw, value);

@@ -59,6 +59,7 @@ struct lowering {
     GHashTable *symbols;     /* the unbacked ones so far, and what each stands for */
     GHashTable *checked;     /* conditions, and in which region each was last checked */
     const struct node *node; /* being lowered */
+    bool aliases;            /* its value shares storage with its first argument */
     bool infers_only;        /* so ops may write their arguments */
     unsigned depth;
 

@@ -132,7 +132,7 @@ static struct value *run_in_place(struct lowering *lw, const struct op_call *cal
     return self;
 }
 
-bool shares_storage(const struct value *value, const struct value *base)
+static bool shares_storage(const struct value *value, const struct value *base)
 {
     if (value->kind == VALUE_LIST)
         return value->count > 0 && shares_storage(value->items[0], base);
@@ -203,6 +203,14 @@ static struct value *retype_statistic(struct lowering *lw, struct value *value)
     return convert(lw, value, node->type->dtype);
 }
 
+static bool aliases_first_argument(const struct lowering *lw)
+{
+    const struct node *node = lw->node;
+    const struct value *value = lw->values[node->index];
+    return value && node->arg_count > 0 && node->args[0].kind == ARG_NODE &&
+           shares_storage(value, lw->values[node->args[0].node->index]);
+}
+
 static struct value *lower_input(struct lowering *lw)
 {
     resolve_type(lw, lw->node->type);
@@ -227,10 +235,12 @@ void lower_node(struct lowering *lw)
     require_operands(lw);
     switch (lowering_try(lw, lower_by_row)) {
     case ESCAPE_NONE:
+        lw->aliases = aliases_first_argument(lw);
         *value = conform(lw, retype_statistic(lw, *value), node->type);
         break;
     case ESCAPE_DECLINED:
         *value = lower_on_host(lw);
+        lw->aliases = aliases_first_argument(lw);
         break;
     case ESCAPE_FAILED:
         longjmp(*lw->escape, ESCAPE_FAILED);

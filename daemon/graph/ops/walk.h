@@ -25,6 +25,3 @@ bool is_write_back(const struct node *node);
 
 /* Sets `marks[index]` for each node that this one uses. */
 void mark_operands(const struct node *node, bool *marks);
-
-/* Whether the value, or the first of its items, is `base` or a view of the same storage. */
-bool shares_storage(const struct value *value, const struct value *base);

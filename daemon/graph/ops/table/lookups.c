@@ -98,7 +98,9 @@ const struct op_def lookup_ops[] = {
           "else "
           "gather(constant_pad_nd(rows, [0, 0, 0, 1]), 0, first);"
           "told = zeros_like(sizes) if mode == 0 else sizes;"
-          "plain = mode == 0 and padding_idx < 0 and weight.dtype != float64;"
+          "plain = mode == 0 and padding_idx < 0 and weight.dtype != float64 and "
+          "equals(weight.strides[1], 1) and "
+          "(not per_sample_weights or equals(per_sample_weights.strides, [1]));"
           "[soften(pooled, weight.dtype), slice(bag_of, 0, 0, 0) if plain else bag_of, told, "
           "cast(index(constant_pad_nd(indices, [0, 1]), [first]), offsets.dtype) if mode == 2 else "
           "told]" },

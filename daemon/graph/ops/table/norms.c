@@ -115,7 +115,7 @@ const struct op_def norm_ops[] = {
                          "soften(view(rstd, [N, group]), kept.dtype)]",
       .gradient = "all = native_group_norm_backward(grad[0], input, result[1], result[2], weight, "
                   "N, C, HxW, group, [True, weight != None, bias != None]);"
-                  "x = reshape(input, [N, group, -1]); m = unsqueeze(result[1], 2);"
+                  "x = reshape(input, [N, group, C // group * HxW]); m = unsqueeze(result[1], 2);"
                   "r = unsqueeze(result[2], 2);"
                   "extra = unsqueeze(grad[1], 2) - unsqueeze(grad[2], 2) * r ** 3 * (x - m);"
                   "d_input = all[0] + reshape(extra / x.shape[2], input.shape) "

@@ -272,8 +272,8 @@ const struct op_def pointwise_ops[] = {
       .gradient = "d_self = logit_backward(grad, self, eps)" },
     { "logit_backward(Tensor grad_output, Tensor self, float? eps=None)", PROMOTE_REAL,
       .formula = "x = widen(self); margin = given(eps, 0);"
-                 "where((x < margin) | (x > 1 - margin), nan if eps == None else 0, grad_output / "
-                 "(x * (1 - x)))" },
+                 "where((x >= margin) & (x <= 1 - margin), grad_output / (x * (1 - x)), nan if eps "
+                 "== None else 0)" },
     { TENSORS("logaddexp"), PROMOTE_REAL,
       .formula = "a = widen(self); b = widen(other);"
                  "where(isinf(a) & (a == b), a, maximum(a, b) + log1p(exp(-abs(a - b))))",
