@@ -73,6 +73,7 @@ def calls():
         (aten._cdist_forward.default, (x, y, 3.0, None)),
         (aten.copysign.Scalar, (x, -1)),
         (aten.eye.default, (3,)),
+        (aten.batch_norm.default, (x[:0], None, None, gain, spread, True, 0.1, 1e-5, False)),
         (aten.scatter.value_reduce, (x, 1, m.long(), 0.5), {"reduce": "add"}),
         (aten.scatter.reduce, (x, 1, m.long(), y), {"reduce": "multiply"}),
         (aten._fused_rms_norm.default, (x, [5], gain, None)),

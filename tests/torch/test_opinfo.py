@@ -29,6 +29,7 @@ def pick(pool, per_op, seed, wanted=None):
     return picked
 
 
+@pytest.mark.filterwarnings("ignore:The reduce argument")
 def test_values_types_and_strides(pool, sweep):
     picked, extra = pick(pool, sweep, seed=1), extra_cases()
     cases.check(picked + extra)

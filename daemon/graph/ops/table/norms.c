@@ -154,14 +154,17 @@ const struct op_def norm_ops[] = {
       "y = affine(x - m[0], affine(rstd, along(weight, x, 1), None), along(bias, x, 1));"
       "saved = [soften(view(m[0], [-1]), kept.dtype), soften(view(rstd, [-1]), kept.dtype)] "
       "if training else [new_zeros(kept, [0]), new_zeros(kept, [0])];"
-      "updated = [blend(running_mean, m[0], momentum), blend(running_var, m[1] * n / (n - 1), "
-      "momentum)] "
+      "updated = [blend(running_mean, m[0], momentum, n), "
+      "blend(running_var, m[1] * n / (n - 1), momentum, n)] "
       "if training else [running_mean, running_var];"
+      "[input, input, input, running_mean, running_var] if input.shape == [0] else "
       "[soften(y, input.dtype)] + saved + (updated if running_mean and training != None else [])",
       .gradient = BATCH_GRADIENT, .saves_statistics = true },
-    { "helper::blend(Tensor running, Tensor latest, float momentum)",
-      .formula = "soften(momentum * view(latest, [-1]) + (1 - momentum) * widen(running), "
-                 "running.dtype)" },
+
+    /* An empty batch leaves a running statistic as it is. */
+    { "helper::blend(Tensor running, Tensor latest, float momentum, SymInt count)",
+      .formula = "mixed = momentum * view(latest, [-1]) + (1 - momentum) * widen(running);"
+                 "where(full([], count) > 0, soften(mixed, running.dtype), running)" },
     { "native_batch_norm(" BATCH_ARGUMENTS "Tensor? running_mean, Tensor? running_var, "
       "bool training, float momentum, float eps); "
       "_native_batch_norm_legit(" BATCH_ARGUMENTS
