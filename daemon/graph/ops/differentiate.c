@@ -123,8 +123,10 @@ static struct value *remember(struct joint *joint, const struct op_call *call,
 {
     bool varying = !joint->meta.backward && is_differentiated(joint, call);
     struct value *result = attach(joint, value, node, varying);
-    for (size_t i = 1; call->op && call->op->def->saves_statistics && i < result->count; i++)
-        fact_of(joint, result->items[i]->node)->varies = false;
+    for (size_t i = 1; call->op && call->op->def->saves_statistics && i < result->count; i++) {
+        if (result->items[i]->node)
+            fact_of(joint, result->items[i]->node)->varies = false;
+    }
     if (varies(joint, result)) {
         struct tape_entry entry = { joint->lw.node, *call, result };
         g_array_append_val(joint->tape, entry);

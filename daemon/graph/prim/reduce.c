@@ -127,8 +127,8 @@ struct prim *prim_reduce(struct program *program, struct prim *value, enum combi
                             combine == COMBINE_PROD || combine == COMBINE_MIN);
 
     const struct size *parts = part_count(program, value, dims);
-    return parts ? reduce_in_parts(program, value, combine, dims, parts)
-                 : program_intern(program, &draft);
+    return parts && parts->high > 1 ? reduce_in_parts(program, value, combine, dims, parts)
+                                    : program_intern(program, &draft);
 }
 
 /* The least position that holds the extreme: a second pass over a row that is still in cache. */

@@ -157,8 +157,9 @@ const struct op_def norm_ops[] = {
       "updated = [blend(running_mean, m[0], momentum, n), "
       "blend(running_var, m[1] * n / (n - 1), momentum, n)] "
       "if training else [running_mean, running_var];"
-      "[input, input, input, running_mean, running_var] if input.shape == [0] else "
-      "[soften(y, input.dtype)] + saved + (updated if running_mean and training != None else [])",
+      "blank = input.shape == [0]; updates = running_mean and training != None;"
+      "([input] * 3 if blank else [soften(y, input.dtype)] + saved) + "
+      "([] if not updates else [running_mean, running_var] if blank else updated)",
       .gradient = BATCH_GRADIENT, .saves_statistics = true },
 
     /* An empty batch leaves a running statistic as it is. */
