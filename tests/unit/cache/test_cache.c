@@ -174,8 +174,9 @@ static void a_hundred_thousand_entries_are_never_scanned(void **state)
     assert_false(hits(cache, 2));
     assert_null(cache_find(cache, "absent", NULL));
     cache_rest(cache);
-    assert_int_equal(counter(cache, "evictions") + number_in(cache_stats(cache, NULL), "entries"),
-                     100001);
+    /* The upkeep that follows opening may still be evicting, and counts when it is done. */
+    WAIT_UNTIL(counter(cache, "evictions") + number_in(cache_stats(cache, NULL), "entries") ==
+               100001);
     assert_true(counter(cache, "evictions") > 0);
     assert_in_range(process_number(getpid(), "io", "rchar:") - before, 0, 4 * MEGABYTE);
 }
