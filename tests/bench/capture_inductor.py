@@ -17,9 +17,8 @@ tempfile.tempdir = os.environ["TMPDIR"] = str(directory)
 os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(directory / "inductor")
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 
-import torch  # noqa: E402
+from llama import train_one_step  # noqa: E402
 from torch._inductor import cpp_builder  # noqa: E402
-from transformers import LlamaConfig, LlamaForCausalLM  # noqa: E402
 
 commands = []
 run_compile_cmd = cpp_builder.run_compile_cmd
@@ -34,17 +33,5 @@ def record(command, cwd):
 
 cpp_builder.run_compile_cmd = record
 
-torch.manual_seed(0)
-config = LlamaConfig(
-    vocab_size=1024,
-    hidden_size=256,
-    intermediate_size=688,
-    num_hidden_layers=4,
-    num_attention_heads=8,
-    num_key_value_heads=4,
-    use_cache=False,
-)
-model = torch.compile(LlamaForCausalLM(config))
-tokens = torch.randint(config.vocab_size, (4, 64))
-model(input_ids=tokens, labels=tokens).loss.backward()
+train_one_step()
 (directory / "commands.json").write_text(json.dumps(commands))

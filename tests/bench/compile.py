@@ -1,7 +1,7 @@
 """The time to compile graphs: a Llama training step beside Inductor, and how it grows with size.
 
-Usage: compile.py [llama] [growth]. Both compilers have built a small graph before they are timed, so
-neither pays for its start, its probes or a precompiled header. No kernel is in a cache.
+Usage: compile.py [llama] [growth]. Both compilers have built a small graph before they are timed,
+so neither pays for its start, its probes or a precompiled header. No kernel is in a cache.
 """
 
 import json
@@ -89,32 +89,21 @@ def growth():
 
 def llama_graphs():
     """The forward and the backward graph in Core ATen, each with its inputs."""
-    import torch
     from functorch.compile import make_boxed_func
+    from llama import train_one_step
     from torch._decomp import core_aten_decompositions
     from torch._dynamo.backends.common import aot_autograd
-    from transformers import LlamaConfig, LlamaForCausalLM
 
     graphs = []
 
     def keep(graph, _):
         text = graph.print_readable(print_output=False, include_stride=True)
-        return make_boxed_func(lambda *inputs: graphs.append((graph, inputs, text)) or graph(*inputs))
+        return make_boxed_func(
+            lambda *inputs: graphs.append((graph, inputs, text)) or graph(*inputs)
+        )
 
-    config = LlamaConfig(
-        vocab_size=1024,
-        hidden_size=256,
-        intermediate_size=688,
-        num_hidden_layers=4,
-        num_attention_heads=8,
-        num_key_value_heads=4,
-        use_cache=False,
-        attn_implementation="eager",
-    )
     backend = aot_autograd(fw_compiler=keep, decompositions=core_aten_decompositions())
-    model = torch.compile(LlamaForCausalLM(config), backend=backend)
-    tokens = torch.randint(config.vocab_size, (4, 64))
-    model(input_ids=tokens, labels=tokens).loss.backward()
+    train_one_step(backend, attn_implementation="eager")
     assert len(graphs) == 2
     return graphs
 
@@ -146,7 +135,9 @@ def llama():
         theirs = [inductor_seconds(graph, inputs) for graph, inputs, _ in graphs]
 
     report = Report("Inductor")
-    for name, (graph, _, _), *times in zip(["forward", "backward"], graphs, ours, theirs, strict=True):
+    for name, (graph, _, _), *times in zip(
+        ["forward", "backward"], graphs, ours, theirs, strict=True
+    ):
         report.times(f"Llama {name}, {len(graph.graph.nodes)} nodes", *times)
     report.times("both", sum(ours), sum(theirs), 10)
 

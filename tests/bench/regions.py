@@ -66,7 +66,9 @@ class Theirs:
         self.calls = []
         for name, kernel in list(vars(module).items()):
             if name.startswith("cpp_fused"):
-                setattr(module, name, lambda *args, k=kernel: self.calls.append((k, args)) or k(*args))
+                setattr(
+                    module, name, lambda *args, k=kernel: self.calls.append((k, args)) or k(*args)
+                )
         function(*inputs)
         assert self.calls
 
@@ -140,7 +142,9 @@ def main():
                     ours, theirs, traffic = result
                     ratios.append(theirs / ours)
                     name = f"  {case.__name__:<26}{traffic / ours / peak:>5.0%} of that"
-                    report.row(name, format_seconds(ours), format_seconds(theirs), f"{ratios[-1]:.2f}x")
+                    report.row(
+                        name, format_seconds(ours), format_seconds(theirs), f"{ratios[-1]:.2f}x"
+                    )
     if ratios:
         for name, ratio, target in [
             ("geometric mean", statistics.geometric_mean(ratios), 1.5),

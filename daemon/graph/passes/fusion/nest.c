@@ -9,9 +9,9 @@
 enum {
     ITEM_ELEMENTS = 2048,
     SCATTER_BLOCK = 256,
-    TILE_HEIGHT = 32, /* along the tile axis */
-    TILE_WIDTH = 128, /* along the vector axis */
-    ROWS_IN_A_TILE = 16,
+    TILE_HEIGHT = 16,  /* along the tile axis */
+    TILE_WIDTH = 1024, /* along the vector axis */
+    POINTS_BEYOND_CACHES = 1 << 22,
     LONG_CHAIN = 32, /* instructions */
     CALL_COST = 30,  /* no op that is inlined costs as much */
     WORK_WORTH_STRANDS = 1 << 18,
@@ -170,6 +170,21 @@ static void fill_item(struct nest *nest)
     }
 }
 
+static const struct size *point_count(const struct nest *nest)
+{
+    const struct space *space = &nest->body->space;
+    return space_extent(space, nest->body->sizes, space_axes(space));
+}
+
+/* From main memory, tiles are squarer, so that the transposed side too is read in longer runs. */
+static void shape_tiles(struct nest *nest)
+{
+    bool squarer = !nest->reduced && size_estimate(point_count(nest)) > POINTS_BEYOND_CACHES;
+    set_block(nest, nest->tile_axis, squarer ? 2 * TILE_HEIGHT : TILE_HEIGHT);
+    if (!nest->reduced)
+        set_block(nest, nest->vector_axis, squarer ? TILE_WIDTH / 4 : TILE_WIDTH);
+}
+
 static void choose_blocks(struct nest *nest)
 {
     axis_set serial = nest->body->space.serial;
@@ -177,9 +192,7 @@ static void choose_blocks(struct nest *nest)
         nest->blocks[nest->order[i]] = is_in(serial, nest->order[i]) ? WHOLE_AXIS : 1;
 
     if (nest->tile_axis != NO_AXIS) {
-        set_block(nest, nest->tile_axis, nest->reduced ? ROWS_IN_A_TILE : TILE_HEIGHT);
-        if (!nest->reduced)
-            set_block(nest, nest->vector_axis, TILE_WIDTH);
+        shape_tiles(nest);
     } else if (nest->reduced) {
         if (is_in(nest->axes & ~nest->reduced, nest->vector_axis))
             set_block(nest, nest->vector_axis, (int64_t)nest->lanes);
@@ -278,6 +291,5 @@ const struct size *nest_work(const struct nest *nest)
 {
     /* An addition takes two loads and a store as well; without vectors everything costs more. */
     size_t cost = nest->lanes == 1 ? 2 * cost_of_a_step(nest) : cost_of_a_step(nest) / 4;
-    const struct space *space = &nest->body->space;
-    return size_mul_int(space_extent(space, nest->body->sizes, space_axes(space)), MAX(cost, 1));
+    return size_mul_int(point_count(nest), MAX(cost, 1));
 }
