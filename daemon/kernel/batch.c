@@ -45,20 +45,43 @@ struct digest batch_tag(const struct unit *unit)
 }
 
 /* A name that the prelude has too would be overloaded or redeclared in a lone build, but hidden in
- * a batch. These lines make it an error instead. */
+ * a batch. These lines make it an error instead. They follow all the members, which therefore
+ * cannot use a neighbour's name. */
 static void append_probes(GString *text, const struct member *member, GHashTable *probed)
 {
     const struct outline *outline = member->unit->outline;
     text_append_line_marker(text, member->mark);
     for (size_t i = 0; i < outline->names->len; i++) {
         char *name = outline->names->pdata[i];
-        if (g_hash_table_add(probed, name))
-            g_string_append_printf(text,
-                                   "#ifdef %1$s\n#error\n#endif\n"
-                                   "typedef struct compiled_probe %1$s;\n"
-                                   "typedef %1$s compiled_probe_of_%1$s;\n",
-                                   name);
+        if (!g_hash_table_add(probed, name))
+            continue;
+        g_string_append_printf(
+            text, "#ifdef %1$s\n#error\n#endif\ntypedef struct compiled_probe %1$s;\n", name);
+        if (!unit_is_cxx(member->unit))
+            g_string_append_printf(text, "enum %1$s { compiled_probe_of_%1$s };\n", name);
     }
+    if (!unit_is_cxx(member->unit))
+        return;
+
+    /* Here a name is ambiguous if a namespace that the prelude or the member uses has it too. */
+    g_string_append_printf(text, "namespace %sprobes {\n", member->mark);
+    for (size_t i = 0; i < outline->namespaces->len; i++)
+        g_string_append_printf(text, "using namespace %s;\n",
+                               (char *)outline->namespaces->pdata[i]);
+    for (size_t i = 0; i < outline->names->len; i++)
+        g_string_append_printf(text, "typedef %1$s compiled_probe_of_%1$s;\n",
+                               (char *)outline->names->pdata[i]);
+    g_string_append(text, "}\n");
+}
+
+/* Only the compiler knows whether its target has fused multiply-add, which gcc then forms across
+ * statements by default. A missing header stops it at once. */
+static void append_rounding_probe(GString *text, const struct unit *unit)
+{
+    g_string_append(text, "#if defined __FAST_MATH__ || defined __ASSOCIATIVE_MATH__");
+    if (!unit->flags.names_contraction)
+        g_string_append(text, " || (defined __FP_FAST_FMAF && !defined __clang__)");
+    g_string_append(text, "\n#include <a batch could change how these flags round>\n#endif\n");
 }
 
 /* Without `extern "C"`, an entry keeps its name for __func__ and gets a symbol of its own. */
@@ -92,6 +115,9 @@ static void append_member(GString *text, const struct member *member)
     const GPtrArray *names = unit->outline->names;
     append_pragmas(text, "push_macro", unit->outline->macros);
 
+    /* A macro of the prelude may hold a _Pragma. */
+    g_string_append(text, "#pragma pack(push)\n#pragma GCC diagnostic push\n");
+
     /* A macro of the prelude that would show a changed name now draws an error. */
     append_renaming(text, member, "__PRETTY_FUNCTION__");
     if (unit_is_cxx(unit)) {
@@ -107,20 +133,23 @@ static void append_member(GString *text, const struct member *member)
         append_body(text, unit);
         append_pragmas(text, "pop_macro", names);
     }
+    g_string_append(text, "#pragma GCC diagnostic pop\n#pragma pack(pop)\n");
     append_pragmas(text, "pop_macro", unit->outline->macros);
 }
 
 static GString *batch_text(const GArray *members, const struct unit *first)
 {
-    GString *text = g_string_new(first->prelude ? NULL : first->source->prelude->str);
+    GString *text = g_string_new(NULL);
+    append_rounding_probe(text, first);
+    g_string_append(text, first->prelude ? "" : first->source->prelude->str);
     g_autoptr(GHashTable) probed = g_hash_table_new(g_str_hash, g_str_equal);
 
     /* A macro of the prelude may use __COUNTER__, which would count a neighbour's uses too. */
     g_string_append(text, "enum { compiled_counter = __COUNTER__ };\n");
-    for (struct member *member = (void *)members->data; member < members_end(members); member++) {
-        append_probes(text, member, probed);
+    for (struct member *member = (void *)members->data; member < members_end(members); member++)
         append_member(text, member);
-    }
+    for (struct member *member = (void *)members->data; member < members_end(members); member++)
+        append_probes(text, member, probed);
     text_append_line_marker(text, "compiled_batch");
     g_string_append(
         text, "typedef char compiled_uncounted[__COUNTER__ == compiled_counter + 1 ? 1 : -1];\n");

@@ -7,6 +7,7 @@
 
 #include "daemon/cache/context.h"
 #include "daemon/kernel/flags.h"
+#include "daemon/kernel/source.h"
 #include "daemon/kernel/watch.h"
 #include "daemon/kernel/words.h"
 #include "proto/message.h"
@@ -62,6 +63,8 @@ static const char *const wording_variables[] = {
     "COLLECT_NO_DEMANGLE",
     "GCC_EXTRA_DIAGNOSTIC_OUTPUT",
 };
+
+static const char *const place_macros[] = { PLACE_MACROS, NULL };
 
 static bool is_c(const Pb__KernelSpec *spec)
 {
@@ -261,7 +264,8 @@ static void add_environment(struct command *command, const struct build *build)
     const Pb__Context *context = build->context;
     for (size_t i = 0; context && i < context->n_environment; i++) {
         const char *assignment = context->environment[i];
-        if (!STARTS_WITH_ONE_OF(assignment, "PATH=", "PWD=", "TMPDIR=", "CCACHE_DISABLE="))
+        if (!STARTS_WITH_ONE_OF(assignment, "PATH=", "PWD=", "TMPDIR=", "CCACHE_DISABLE=") &&
+            strcmp(assignment, "TZ=:") != 0)
             g_ptr_array_add(command->environment, g_strdup(assignment));
     }
     add_variable(command, "PATH", context_search_path(context));
@@ -269,6 +273,10 @@ static void add_environment(struct command *command, const struct build *build)
                  flags_summarize(build->spec).hides_directory ? ANONYMOUS_DIRECTORY
                                                               : context_directory(context));
     add_variable(command, "TMPDIR", command->directory);
+
+    /* Both mean UTC, but only this makes a time macro open a file, which shows that it is used. */
+    if (g_strcmp0(context_variable(context, "TZ"), ":") == 0)
+        add_variable(command, "TZ", "");
 
     /* Where cc is ccache, a hit of its own would hide the files that the compiler looks for. */
     add_variable(command, "CCACHE_DISABLE", "1");
@@ -318,6 +326,8 @@ static bool command_run(struct command *command, struct build *build, int *statu
     watch_exempt(watch, scratch_directory(build->scratch, err));
     if (build->prelude)
         watch_exempt(watch, build->prelude);
+    if (build->has_split_text)
+        watch_seek(watch, place_macros);
     struct trace_plan plan = {
         .directory = context_directory(build->context),
         .input = command->input,
@@ -331,7 +341,9 @@ static bool command_run(struct command *command, struct build *build, int *statu
         return false;
     watch_finish(watch);
     build->text_size = watch_text_size(watch);
-    return true;
+    return !watch_found(watch) ||
+           error_set(err, ERR_INPUT, "a header uses %s, so its source must be built whole",
+                     watch_found(watch));
 }
 
 /* Null if the compiler printed nothing. */
@@ -347,8 +359,21 @@ static char *read_diagnostics(int fd)
     return g_strconcat(valid, size > count ? "\n(further diagnostics were cut off)\n" : "", NULL);
 }
 
-static bool check_status(const Pb__KernelSpec *spec, int status, struct error *err)
+/* A driver outlives a part that is killed, as by a want of memory, and only says so. */
+static bool reports_a_killed_part(const char *diagnostics)
 {
+    return diagnostics && g_regex_match_simple(
+                              "^[^\\s:]+: (fatal |internal compiler )?error: .*(signal terminated "
+                              "program|terminated with signal|failed due to signal)",
+                              diagnostics, G_REGEX_MULTILINE, 0);
+}
+
+static bool check_status(const Pb__KernelSpec *spec, int status, const char *diagnostics,
+                         struct error *err)
+{
+    if (status != 0 && reports_a_killed_part(diagnostics))
+        return error_set(err, ERR_CRASHED, "a part of %s was ended by a signal",
+                         compiler_name(spec));
     if (WIFSIGNALED(status))
         return error_set(err, ERR_CRASHED, "%s was ended by signal %d (%s)", compiler_name(spec),
                          WTERMSIG(status), g_strsignal(WTERMSIG(status)));
@@ -412,7 +437,8 @@ Pb__Outcome *build_run(struct build *build)
 
     AUTO_MESSAGE Pb__Product *product = message_new(&pb__product__descriptor);
     product->diagnostics = read_diagnostics(command.messages);
-    if (!check_status(build->spec, status, &err) || !read_module(&command, build, product, &err)) {
+    if (!check_status(build->spec, status, product->diagnostics, &err) ||
+        !read_module(&command, build, product, &err)) {
         Pb__Failure *failure = failure_from_error(&err);
         failure->diagnostics = TAKE(product->diagnostics);
         return outcome_of_failure(failure);

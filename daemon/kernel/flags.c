@@ -21,12 +21,19 @@ static bool looks_ordinary_but_is_not(const char *flag)
 {
     return STARTS_WITH_ONE_OF(
         flag, "-Wp,", "-Wa,", "-Weverything", "-Wunused-macros", "-Wmissing-prototypes",
-        "-Wmissing-declarations", "-Wsystem-headers", "-I-", "-flto", "-fplugin", "-fpass-plugin",
-        "-fprofile", "-fcoverage", "-ftest-coverage", "-fauto-profile", "-fsanitize", "-fdump",
-        "-fstack-usage", "-fcallgraph-info", "-fopt-info", "-ftime-", "-fsave-", "-fmodule",
-        "-fpch", "-fpreprocessed", "-fdirectives-only", "-finput-charset", "-fsyntax-only",
-        "-fwhole-program", "-fcommon", "-fpermissive", "-fdiagnostics-format", "-gsplit-dwarf",
-        "-g3", "-ggdb3", "-mllvm");
+        "-Wmissing-declarations", "-Wsystem-headers", "-Wunused-const-variable", "-I-", "-flto",
+        "-fplugin", "-fpass-plugin", "-fprofile", "-fcoverage", "-ftest-coverage", "-fauto-profile",
+        "-fsanitize", "-fdump", "-fstack-usage", "-fcallgraph-info", "-fopt-info", "-ftime-",
+        "-fsave-", "-fmodule", "-fpch", "-fpreprocessed", "-fdirectives-only", "-finput-charset",
+        "-fsyntax-only", "-fwhole-program", "-fcommon", "-fpermissive", "-fdiagnostics-format",
+        "-gsplit-dwarf", "-g3", "-ggdb3", "-mllvm");
+}
+
+/* A split source finds the headers beside it under a longer name, which such a map would miss. */
+static bool maps_relative_path(const char *flag)
+{
+    return STARTS_WITH_ONE_OF(flag, "-ffile-prefix-map=", "-fmacro-prefix-map=") &&
+           strchr(flag, '=')[1] != '/';
 }
 
 static enum flag_class class_of(const char *flag)
@@ -37,7 +44,7 @@ static enum flag_class class_of(const char *flag)
     if (IS_ONE_OF(flag, "-s", "-Xlinker", "-nostdlib", "-nostartfiles", "-nodefaultlibs") ||
         STARTS_WITH_ONE_OF(flag, "-Wl,", "-static-lib"))
         return FLAG_LINKING_SYMBOLS;
-    if (looks_ordinary_but_is_not(flag))
+    if (looks_ordinary_but_is_not(flag) || maps_relative_path(flag))
         return FLAG_OPAQUE;
     if (IS_ONE_OF(flag, "-w", "-ansi", "-pipe", "-pthread", "-target") ||
         STARTS_WITH_ONE_OF(flag, "-D", "-U", "-I", "-O", "-W", "-f", "-m", "-g",
@@ -47,9 +54,29 @@ static enum flag_class class_of(const char *flag)
     return FLAG_OPAQUE;
 }
 
+/* The compiler inlines differently in a batch, which moves a rounding if it may reorder
+ * floating-point arithmetic, or fuse it across statements. */
+static bool rounds_as_it_likes(const Pb__KernelSpec *spec)
+{
+    bool reorders = false, fuses = false;
+    for (size_t i = 0; i < spec->n_flags; i++) {
+        const char *flag = spec->flags[i];
+        if (IS_ONE_OF(flag, "-Ofast", "-ffast-math", "-funsafe-math-optimizations",
+                      "-fassociative-math", "-freciprocal-math", "-ffp-model=fast",
+                      "-ffp-model=aggressive", "-mfpmath=387"))
+            reorders = true;
+        else if (IS_ONE_OF(flag, "-fno-fast-math", "-fno-unsafe-math-optimizations"))
+            reorders = false;
+        else if (g_str_has_prefix(flag, "-ffp-contract="))
+            fuses = g_str_has_prefix(flag, "-ffp-contract=fast");
+    }
+    return reorders || fuses;
+}
+
 struct flag_summary flags_summarize(const Pb__KernelSpec *spec)
 {
     struct flag_summary summary = { .links = true, .allows_prelude = true, .allows_batch = true };
+    bool silenced = false;
     for (size_t i = 0; i < spec->n_flags; i += 1 + takes_next(spec->flags[i])) {
         const char *flag = spec->flags[i];
         enum flag_class class = class_of(flag);
@@ -57,12 +84,15 @@ struct flag_summary flags_summarize(const Pb__KernelSpec *spec)
         summary.hides_directory |= strcmp(flag, FLAG_HIDING_DIRECTORY) == 0;
         summary.names_output |= STARTS_WITH_ONE_OF(flag, "-o", "--output");
         summary.warns |= class == FLAG_COMPILING && g_str_has_prefix(flag, "-W");
+        silenced |= strcmp(flag, "-w") == 0;
+        summary.names_contraction |= g_str_has_prefix(flag, "-ffp-contract=");
         summary.names_library |= g_str_has_prefix(flag, "-l") && strcmp(flag, "-lm") != 0;
         summary.steers_linker |= STARTS_WITH_ONE_OF(flag, "-Wl,", "-fuse-ld=");
         summary.allows_prelude &= class != FLAG_OPAQUE;
         summary.allows_batch &= class == FLAG_COMPILING || class == FLAG_LINKING;
     }
-    summary.allows_batch &= summary.links;
+    summary.warns &= !silenced;
+    summary.allows_batch &= summary.links && !rounds_as_it_likes(spec);
     return summary;
 }
 

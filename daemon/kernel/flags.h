@@ -15,7 +15,8 @@ struct flag_summary {
     bool hides_directory;
     bool links;
     bool names_output;
-    bool warns;
+    bool warns; /* about more than the compiler does by default */
+    bool names_contraction;
     bool names_library;
     bool steers_linker;
     bool allows_prelude;

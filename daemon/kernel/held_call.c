@@ -50,6 +50,7 @@ static const struct system_call system_calls[] = {
     { SYS_renameat2, TRACE_WRITE, .directory = 3, .path = 4 },
     { SYS_chdir, TRACE_ENTER, .path = 1 },
     { SYS_fchdir, TRACE_ENTER, .path = 0 },
+    { SYS_getcwd, TRACE_LOCATE, .path = 0 },
     { SYS_connect, TRACE_CONNECT, .path = 0 },
 #ifdef SYS_open
     { SYS_open, TRACE_READ, .path = 1, .open_flags = 2 },

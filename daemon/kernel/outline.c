@@ -369,6 +369,20 @@ static bool all_linkage_is_known(const struct outline *outline, const GArray *to
     return unknown == 0;
 }
 
+static bool find_namespaces(struct outline *outline, const GArray *tokens)
+{
+    const struct token *token = (const struct token *)tokens->data, *last = token + tokens->len - 1;
+    for (; token < last; token++) {
+        if (!token_is(token, "namespace"))
+            continue;
+        GString *name = g_string_new(NULL);
+        for (token++; token->kind == TOKEN_WORD || token_is(token, "::"); token++)
+            g_string_append_len(name, token->start, (gssize)token->length);
+        g_ptr_array_add(outline->namespaces, g_string_free(name, false));
+    }
+    return outline->namespaces->len <= MOST_NAMES;
+}
+
 struct outline *outline_new(const struct source *source, const Pb__KernelSpec *spec)
 {
     bool is_cxx = spec->language == PB__KERNEL_SPEC__LANGUAGE__CXX;
@@ -377,12 +391,13 @@ struct outline *outline_new(const struct source *source, const Pb__KernelSpec *s
         .names = g_ptr_array_new_with_free_func(g_free),
         .unmangled = g_ptr_array_new_with_free_func(g_free),
         .macros = g_ptr_array_new_with_free_func(g_free),
+        .namespaces = g_ptr_array_new_with_free_func(g_free),
         .linkage = g_array_new(false, false, sizeof(struct token)),
     };
     g_autoptr(GArray) code = code_of(outline, source->tokens, is_cxx);
     if (!code ||
         !read_declarations(&(struct reader){ outline, is_cxx, (void *)code->data, false }) ||
-        !all_linkage_is_known(outline, source->tokens))
+        !all_linkage_is_known(outline, source->tokens) || !find_namespaces(outline, source->tokens))
         return NULL;
     for (size_t i = 0; i < outline->macros->len; i++) {
         if (has_name(outline->names, outline->macros->pdata[i]))
@@ -400,6 +415,7 @@ void outline_free(struct outline *outline)
     g_ptr_array_unref(outline->names);
     g_ptr_array_unref(outline->unmangled);
     g_ptr_array_unref(outline->macros);
+    g_ptr_array_unref(outline->namespaces);
     g_array_unref(outline->linkage);
     g_free(outline);
 }

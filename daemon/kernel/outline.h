@@ -8,10 +8,11 @@
 #include "daemon/kernel/source.h"
 
 struct outline {
-    GPtrArray *names;     /* of functions, types and variables, each once */
-    GPtrArray *unmangled; /* the functions that it defines with C linkage */
-    GPtrArray *macros;    /* that it defines */
-    GArray *linkage;      /* struct token: the parts of each `extern "C"` */
+    GPtrArray *names;      /* of functions, types and variables, each once */
+    GPtrArray *unmangled;  /* the functions that it defines with C linkage */
+    GPtrArray *macros;     /* that it defines */
+    GPtrArray *namespaces; /* that it names in using-directives */
+    GArray *linkage;       /* struct token: the parts of each `extern "C"` */
     bool has_templates;
 };
 

@@ -76,11 +76,9 @@ static const struct token *prelude_end(const struct token *token)
     return end;
 }
 
-/* These tell the main file from a header, or from standard input. */
 static bool knows_its_place(const struct token *token)
 {
-    return token_is_any(token, WORDS("__BASE_FILE__", "__TIMESTAMP__", "__INCLUDE_LEVEL__",
-                                     "include_next", "__has_include_next"));
+    return token_is_any(token, WORDS(PLACE_MACROS, "include_next", "__has_include_next"));
 }
 
 /* A source looks for "name" beside itself first, which its prelude cannot do once it has moved. */

@@ -9,6 +9,9 @@
 #include "daemon/kernel/token.h"
 #include "proto/kernel.pb-c.h"
 
+/* These tell the main file from a header, or from standard input. */
+#define PLACE_MACROS "__BASE_FILE__", "__TIMESTAMP__", "__INCLUDE_LEVEL__"
+
 struct source {
     GString *prelude; /* without the comments between its lines; may be empty */
     GString *body;    /* the whole text, with blanks in the place of the prelude */

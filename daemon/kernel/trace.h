@@ -18,6 +18,7 @@ enum trace_action {
     TRACE_LINK,    /* readlink */
     TRACE_RUN,     /* exec */
     TRACE_ENTER,   /* chdir; the path may be empty */
+    TRACE_LOCATE,  /* getcwd; the path is empty */
     TRACE_CONNECT, /* the path is a Unix socket's, or empty */
     TRACE_BLIND,   /* something goes unseen; the path says why */
 };

@@ -1,5 +1,6 @@
 #include "daemon/kernel/unit.h"
 
+#include "daemon/kernel/lost_warnings.h"
 #include "proto/message.h"
 
 struct unit *unit_new(const Pb__Task *task, Pb__KernelSpec *spec)
@@ -14,6 +15,8 @@ struct unit *unit_new(const Pb__Task *task, Pb__KernelSpec *spec)
     };
     if (unit->flags.allows_prelude)
         unit->source = source_split(spec, unit->context, unit->witness);
+    if (unit->source && unit->flags.warns && may_lose_warnings(unit->source, unit_is_cxx(unit)))
+        g_clear_pointer(&unit->source, source_free);
     if (unit->source && unit->flags.allows_batch && spec->n_entries > 0 && spec->n_objects == 0)
         unit->outline = outline_new(unit->source, spec);
     if (unit->source && task->n_stages > 0 && task->stages[0]->entry)

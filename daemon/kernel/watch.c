@@ -35,6 +35,9 @@ struct watch {
     GString *scripts;
     bool arguments_computed; /* the driver got one that neither the job nor a script spells out */
     const char *whim;        /* what a wrapper consulted that differs on every run */
+    bool ran_stranger;
+    const char *const *sought;
+    const char *found;
     uint64_t text_size;
 };
 
@@ -87,6 +90,36 @@ uint64_t watch_text_size(const struct watch *watch)
     return watch->text_size;
 }
 
+void watch_seek(struct watch *watch, const char *const *words)
+{
+    watch->sought = words;
+}
+
+static bool is_in_word(char c)
+{
+    return g_ascii_isalnum(c) || c == '_';
+}
+
+void watch_search(struct watch *watch, const char *text)
+{
+    for (const char *end = text, *start; !watch->found && (start = end = strstr(end, "__"));) {
+        while (start > text && is_in_word(start[-1]))
+            start--;
+        while (is_in_word(*end))
+            end++;
+        size_t length = (size_t)(end - start);
+        for (const char *const *word = watch->sought; *word; word++) {
+            if (strlen(*word) == length && memcmp(*word, start, length) == 0)
+                watch->found = *word;
+        }
+    }
+}
+
+const char *watch_found(const struct watch *watch)
+{
+    return watch->found;
+}
+
 /* "gcc" for /usr/bin/x86_64-linux-gnu-gcc-12. */
 static char *tool_name(const char *program)
 {
@@ -133,8 +166,10 @@ static enum role role_of_program(struct watch *watch, const char *program)
     if (!IS_ONE_OF(name, "basename", "cat", "cp", "cut", "date", "dirname", "echo", "env", "expr",
                    "flock", "grep", "head", "mkdir", "mktemp", "mv", "nice", "printf", "readlink",
                    "realpath", "rm", "sed", "seq", "sleep", "tail", "tee", "test", "timeout",
-                   "touch", "tr", "true", "wc"))
+                   "touch", "tr", "true", "wc")) {
         witness_environment(watch->witness);
+        watch->ran_stranger = true;
+    }
     return ROLE_HELPER;
 }
 
@@ -187,14 +222,19 @@ static void note_arguments(struct watch *watch, pid_t thread, bool is_driver)
 }
 
 /* Asks the kernel, which has by now put an interpreter in the place of a script. */
+static char *program_of(pid_t thread)
+{
+    g_autofree char *link = g_strdup_printf("/proc/%d/exe", (int)thread);
+    return g_file_read_link(link, NULL);
+}
+
 static enum role role_of_thread(struct watch *watch, pid_t thread)
 {
     enum role role = GPOINTER_TO_INT(g_hash_table_lookup(watch->roles, GINT_TO_POINTER(thread)));
     if (role != ROLE_UNKNOWN)
         return role;
 
-    g_autofree char *link = g_strdup_printf("/proc/%d/exe", (int)thread);
-    g_autofree char *program = g_file_read_link(link, NULL);
+    g_autofree char *program = program_of(thread);
     if (!program) {
         witness_give_up(watch->witness, "a program that the build ran could not be identified");
         role = ROLE_TOOL;
@@ -260,7 +300,9 @@ static bool is_time_zone(const struct watch *watch, const char *path)
         return true;
     const char *zone = context_variable(watch->context, "TZ");
     zone = zone && *zone == ':' ? zone + 1 : zone;
-    return zone && *zone && g_str_has_suffix(path, zone);
+
+    /* The library reads an empty name as this one. */
+    return zone && g_str_has_suffix(path, *zone ? zone : "/Universal");
 }
 
 /* Returns false for a path that says nothing lasting about the result. */
@@ -286,6 +328,19 @@ static bool is_input(struct watch *watch, const char *path, enum role role)
            !IS_ONE_OF(path, "/dev/null", "/dev/zero", "/dev/tty", "/dev/urandom", "/dev/random");
 }
 
+static void note_text(struct watch *watch, const char *path, uint64_t size)
+{
+    /* clang reads a megabyte of this on every run, to learn which CUDA is installed. */
+    if (size == 0 || (watch->arguments && g_str_has_suffix(path, "/include/cuda.h")))
+        return;
+    watch->text_size += size;
+    if (watch->sought) {
+        g_autofree char *absolute = context_path(watch->context, path);
+        AUTO_FREE char *text = io_read_file(absolute, SIZE_MAX, NULL, NULL);
+        watch_search(watch, text ? text : "");
+    }
+}
+
 static void note_read(struct watch *watch, const char *path, enum role role)
 {
     if (is_time_zone(watch, path)) {
@@ -300,7 +355,7 @@ static void note_read(struct watch *watch, const char *path, enum role role)
     if (role == ROLE_SHELL)
         note_script(watch, path);
     if (role == ROLE_TOOL)
-        watch->text_size += size;
+        note_text(watch, path, size);
     if (size > 0 && ENDS_WITH_ONE_OF(path, "/specs", ".cfg"))
         assume_any_option(watch);
 }
@@ -327,6 +382,16 @@ static void note_connection(struct watch *watch, const char *path)
         witness_give_up(watch->witness, "the compiler talks to a server, which cannot be watched");
 }
 
+/* A wrapper may turn a relative path into an absolute one, as gcc itself does for a system header
+ * unless it is told not to. The other tools only compare the paths that they resolve. */
+static void note_location(struct watch *watch, pid_t thread)
+{
+    g_autofree char *program = program_of(thread);
+    if (!program || role_of_thread(watch, thread) != ROLE_TOOL ||
+        ENDS_WITH_ONE_OF(program, "/cc1", "/cc1plus"))
+        witness_directory(watch->witness);
+}
+
 static void note_path(struct watch *watch, const struct trace_event *event, enum role role)
 {
     if (role != ROLE_TOOL && event->action != TRACE_WRITE)
@@ -346,6 +411,10 @@ static void note_path(struct watch *watch, const struct trace_event *event, enum
         break;
     case TRACE_RUN:
         witness_run(watch->witness, event->path);
+
+        /* It goes on to name its parts by absolute paths. */
+        if (*event->path != '/' && driver_of(watch->context, event->path) != DRIVER_OTHER)
+            witness_directory(watch->witness);
         g_hash_table_remove(watch->roles, GINT_TO_POINTER(event->thread));
         break;
     default:
@@ -360,6 +429,8 @@ void watch_observe(const struct trace_event *event, void *observer)
         witness_give_up(watch->witness, "%s", event->path);
     } else if (event->action == TRACE_CONNECT) {
         note_connection(watch, event->path);
+    } else if (event->action == TRACE_LOCATE) {
+        note_location(watch, event->thread);
     } else {
         /* From here on, relative paths arrive as absolute ones. */
         if (event->action == TRACE_ENTER)
@@ -386,7 +457,14 @@ void watch_finish(struct watch *watch)
             witness_disregard(watch->witness, path);
         }
     }
-    bool steers = watch->arguments_computed;
+
+    /* An unknown program may ask the processor itself. If no known compiler ran, it is one. */
+    bool is_compiler = watch->ran_stranger && !watch->driver;
+    bool steers = watch->arguments_computed || is_compiler;
+    if (watch->ran_stranger && steers)
+        witness_processor(watch->witness);
+    if (is_compiler && g_hash_table_size(watch->wrapper_outputs) > 0)
+        witness_give_up(watch->witness, "the build also writes files of its own");
     for (g_hash_table_iter_init(&paths, watch->wrapper_outputs);
          g_hash_table_iter_next(&paths, &path, NULL);)
         steers |= g_hash_table_contains(watch->tool_inputs, path);

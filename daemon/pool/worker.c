@@ -82,6 +82,26 @@ static bool is_valid(const Pb__Delivery *delivery, const struct worker *worker)
     return true;
 }
 
+static void retry_alone(struct pool *pool, struct round *round)
+{
+    g_clear_pointer(&round->item.tag, g_bytes_unref);
+    round->item.urgent = true;
+    queue_push(pool->queue, &round->item);
+}
+
+/* A compiler that crashed gets as many tries as a worker that did. */
+static void settle_delivered(struct pool *pool, struct round *round, Pb__Outcome *outcome,
+                             uint64_t cost_us)
+{
+    if (!round->cancelled && outcome->failure && outcome->failure->code == ERR_CRASHED &&
+        ++round->crashes < MAX_CRASHES) {
+        message_free(outcome);
+        retry_alone(pool, round);
+    } else {
+        round_finish(round, outcome, cost_us);
+    }
+}
+
 static void on_delivery(void *data, void *message)
 {
     struct worker *worker = data;
@@ -97,7 +117,7 @@ static void on_delivery(void *data, void *message)
 
     delivery->n_outcomes = 0; /* they pass to the rounds */
     for (unsigned i = 0; i < rounds->len; i++)
-        round_finish(rounds->pdata[i], delivery->outcomes[i], cost_us);
+        settle_delivered(worker->pool, rounds->pdata[i], delivery->outcomes[i], cost_us);
 }
 
 struct worker *worker_fork(struct pool *pool, const char *runtime, struct error *err)
@@ -153,13 +173,6 @@ void worker_assign(struct worker *worker)
     MESSAGE_SET(&order, log_level, config->log_level);
     conduit_send(worker->conduit, &order);
     enter(worker, WORKER_BUSY);
-}
-
-static void retry_alone(struct pool *pool, struct round *round)
-{
-    g_clear_pointer(&round->item.tag, g_bytes_unref);
-    round->item.urgent = true;
-    queue_push(pool->queue, &round->item);
 }
 
 /* Nobody can tell which member of a batch was at fault, so each gets a fresh start. */

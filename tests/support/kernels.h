@@ -11,6 +11,7 @@
 #test " (clang)", test, use_clang, sandbox_teardown, NULL \
     }
 #define gcc_test(test) cmocka_unit_test_setup_teardown(test, use_gcc, sandbox_teardown)
+#define clang_test(test) cmocka_unit_test_setup_teardown(test, use_clang, sandbox_teardown)
 int use_gcc(void **state);
 int use_clang(void **state);
 

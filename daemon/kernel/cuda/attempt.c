@@ -13,32 +13,21 @@
 
 struct run {
     const struct attempt *attempt;
-    struct watch *watch;
     Pb__Outcome *outcome; /* from a thread */
     int result;           /* from a child */
 };
 
-/* NVRTC reads the clock in every run, so only the text can tell whether the result shows it. */
-static void check_for_time(struct witness *witness, const char *text)
-{
-    for (const char *at = text; (at = strstr(at, "__")); at++) {
-        if (STARTS_WITH_ONE_OF(at, "__DATE", "__TIME"))
-            witness_give_up(witness, "it uses __DATE__, __TIME__ or __TIMESTAMP__");
-    }
-}
+/* NVRTC reads the clock in every run and lets nobody redefine these macros, so only the text can
+ * tell whether the result shows the time. The pieces are those that ## would join. */
+static const char *const time_macros[] = {
+    "__DATE__", "__DATE", "__DAT", "__DA",   "DATE__",        "__TIME__",
+    "__TIME",   "__TIM",  "__TI",  "TIME__", "__TIMESTAMP__", NULL,
+};
 
-static void observe(const struct trace_event *event, void *observer)
+static void observe(const struct trace_event *event, void *watch)
 {
-    const struct run *run = observer;
-    if (event->action <= TRACE_READ && g_str_equal(event->path, "/etc/localtime"))
-        return;
-    uint64_t size_before = watch_text_size(run->watch);
-    watch_observe(event, run->watch);
-    if (watch_text_size(run->watch) == size_before)
-        return;
-    g_autofree char *path = context_path(run->attempt->context, event->path);
-    AUTO_FREE char *text = io_read_file(path, SIZE_MAX, NULL, NULL);
-    check_for_time(run->attempt->witness, text ?: "");
+    if (event->action > TRACE_READ || !g_str_equal(event->path, "/etc/localtime"))
+        watch_observe(event, watch);
 }
 
 static int compile_here(void *argument)
@@ -58,12 +47,12 @@ static int compile_in_child(void *argument)
     return io_write_all(run->result, bytes.data, bytes.len) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static void note_input(const struct attempt *attempt)
+static void note_input(const struct attempt *attempt, struct watch *watch)
 {
-    check_for_time(attempt->witness, attempt->input.source);
+    watch_search(watch, attempt->input.source);
     for (size_t i = 0; i < attempt->input.options->len; i++) {
         const char *option = attempt->input.options->pdata[i];
-        check_for_time(attempt->witness, option);
+        watch_search(watch, option + (g_str_has_prefix(option, "-D") ? 2 : 0));
         if (option_records_files(option))
             witness_directory(attempt->witness);
     }
@@ -103,24 +92,27 @@ static Pb__Outcome *run_in_child(struct trace_plan plan, struct run *run)
 
 Pb__Outcome *attempt_run(struct attempt *attempt)
 {
-    note_input(attempt);
     g_autoptr(Watch) watch = watch_new(attempt->witness, attempt->context, NULL);
+    watch_seek(watch, time_macros);
+    note_input(attempt, watch);
     if (attempt->scratch)
         watch_exempt(watch, attempt->scratch);
 
-    struct run run = { attempt, watch, .result = -1 };
+    struct run run = { attempt, .result = -1 };
     struct trace_plan plan = {
         .directory = context_directory(attempt->context),
         .start = compile_here,
         .argument = &run,
         .observe = observe,
-        .observer = &run,
+        .observer = watch,
     };
 
     /* A precompiled header would stay in the worker's memory for good. */
     bool on_thread = !attempt->scratch && trace_call(&plan);
     Pb__Outcome *outcome = on_thread ? run.outcome : run_in_child(plan, &run);
     watch_finish(watch);
+    if (watch_found(watch))
+        witness_give_up(attempt->witness, "it uses __DATE__, __TIME__ or __TIMESTAMP__");
     attempt->text_size = watch_text_size(watch);
     return outcome;
 }

@@ -98,6 +98,12 @@ static void the_time_is_never_cached(void **state)
     sandbox_write(box, "now.h", "#define VALUE __TIME__[7]\n");
     compiled_job *job = COMPILE(box, .source = "#include \"now.h\"\n" STORE_VALUE);
     assert_contains(compiled_job_uncached_reason(job), "__TIME__");
+
+    sandbox_write(box, "now.h", "#define JOIN(a, b) a##b\n#define VALUE JOIN(__TI, ME__)[7]\n");
+    job = COMPILE(box, .source = "#include \"now.h\"\n" STORE_VALUE);
+    assert_contains(compiled_job_uncached_reason(job), "__TIME__");
+    job = COMPILE(box, .source = "#define __TIMER 1\n#define VALUE __TIMER\n" STORE_VALUE);
+    assert_null(compiled_job_uncached_reason(job));
 }
 
 static void errors_and_warnings_name_their_line(void **state)

@@ -92,7 +92,11 @@ static void native_code_stays_on_like_hosts(void **state)
         .flags = (const char *[]){ "-march=native", NULL },
     };
     compiled_kernel portable = native;
-    portable.flags = NULL;
+#ifdef __x86_64__
+    portable.flags = (const char *[]){ "-march=x86-64", NULL };
+#else
+    portable.flags = (const char *[]){ "-march=armv8-a", NULL };
+#endif
 
     sandbox_write(box, "processor", "-DOLD_PROCESSOR");
     assert_string_equal(source_of(box, a, native), "compiled");

@@ -23,7 +23,7 @@ struct trial {
 static void hold_the_pool(struct sandbox *box)
 {
     sandbox_stop(box);
-    sandbox_start(box, "--workers", "1", NULL);
+    sandbox_start(box, "--workers", "1", "--log-level", "debug", NULL);
     kernel_submit(box, (compiled_kernel){ .source = "int gate;",
                                           .compiler = sandbox_compiler(box, "gate", UNTIL_GO) });
     WAIT_UNTIL(sandbox_has(box, "gate.runs"));
@@ -51,11 +51,9 @@ static void assert_as_if_alone(struct sandbox *box, compiled_kernel kernel, comp
         return;
     if (kernel_value(job) != value)
         fail_msg("not %d, as it is alone: %s", value, sample->text);
-
-    /* Under load, clang's jobs do not always wait together, and a straggler is built alone. */
-    bool must_share = sample->company == BATCHED && strcmp(compiler_for(COMPILED_C), "gcc") == 0;
-    if (was_batched(job) ? sample->company == ALONE : must_share)
-        fail_msg("%s: %s", was_batched(job) ? "batched" : "built alone", sample->text);
+    if (sample->company == (was_batched(job) ? ALONE : BATCHED))
+        fail_msg("%s: %s\n%s", was_batched(job) ? "batched" : "built alone", sample->text,
+                 sandbox_read(box, "daemon.log"));
     assert_hit(box, kernel, value);
 }
 
@@ -99,6 +97,9 @@ static void c_jobs_keep_their_names_apart(void **state)
                    "  return __LINE__ * 1000 + __FILE__[5];\n#endif\n}" },
         { BATCHED, "#undef BASE\n#define BASE 7\nint value(void) { return BASE; }" },
         { BATCHED, "int value(void) { return BASE + twice(1); }" },
+        { BATCHED,
+          "int value(void) { PACKED struct s { char a; int b; }; return sizeof(struct s); }" },
+        { BATCHED, "int value(void) { struct s { char a; int b; }; return sizeof(struct s); }" },
         { ALONE, "int hook(void) { return 8; }\nint value(void) { return call_hook(); }" },
         { ALONE, "#pragma pack(1)\nstruct s { char a; int b; };\n"
                  "int value(void) { return sizeof(struct s); }" },
@@ -108,7 +109,7 @@ static void c_jobs_keep_their_names_apart(void **state)
     };
     struct trial trial = {
         COMPILED_C,
-        "#define BASE 100\n#define NAME __func__\n"
+        "#define BASE 100\n#define NAME __func__\n#define PACKED _Pragma(\"pack(1)\")\n"
         "static inline int twice(int x) { return 2 * x; }\n"
         "int hook(void);\nstatic inline int call_hook(void) { return hook(); }\n",
         WORDS("-O2", "-Wall"),
@@ -128,6 +129,8 @@ static void cxx_jobs_keep_their_names_apart(void **state)
         { BATCHED, "extern \"C\" int value() { static int calls; return NAME[0] + calls++; }" },
         { ALONE, "static int choose(double) { return 2; }\n"
                  "extern \"C\" int value() { return choose(0) * 10 + choose(0.5); }" },
+        { ALONE, "using namespace lib;\nstatic int pick(double) { return 2; }\n"
+                 "extern \"C\" int value() { return pick(0) * 10 + pick(0.5); }" },
         { ALONE, "namespace lib { int pick(long) { return 6; } }\n"
                  "extern \"C\" int value() { return lib::pick(0L); }" },
         { ALONE, "static int v = choose(0);\nextern \"C\" int value() { return v; }" },
@@ -155,6 +158,65 @@ static void each_job_gets_its_own_diagnostics(void **state)
     };
     run_trial(*state, (struct trial){ COMPILED_C, "", WORDS("-Wall") }, samples,
               G_N_ELEMENTS(samples));
+}
+
+static void a_job_that_fails_alone_fails_in_company(void **state)
+{
+    static const struct sample samples[] = {
+        { BATCHED, "typedef int word;\nint value(void) { return sizeof(word); }" },
+        { ALONE, "int value(void) { word *none = 0; return !none; }" },
+        { ALONE, "struct pair { char a; };\nint value(void) { return sizeof(struct pair); }" },
+        { BATCHED, "int value(void) { return sizeof(struct pair); }" },
+    };
+    run_trial(*state, (struct trial){ COMPILED_C, "struct pair { int a, b; };\n", WORDS("-O1") },
+              samples, G_N_ELEMENTS(samples));
+}
+
+static void warnings_about_the_file_itself_are_kept(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, "static const int spare = 1;\nint value(void) { return 1; }" },
+        { ALONE, "int value(void) {\n  int n = 0;\n  if (n)\n    n++;\n    n++;\n  return n;\n}" },
+        { BATCHED, "int value(void) {\n  int n = 0;\n  if (n)\n    n++;\n  return n;\n}" },
+        { BATCHED, "static const int used = 4;\nint value(void) { return used; }" },
+    };
+    run_trial(*state, (struct trial){ COMPILED_C, "", WORDS("-Wall") }, samples,
+              G_N_ELEMENTS(samples));
+}
+
+static void a_header_may_name_the_main_file(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, "int value(void) { return sizeof MAIN; }" },
+        { ALONE, "int value(void) { return 10 * sizeof MAIN; }" },
+    };
+    run_trial(*state, (struct trial){ COMPILED_C, "#define MAIN __BASE_FILE__\n", WORDS("-O1") },
+              samples, G_N_ELEMENTS(samples));
+}
+
+#ifdef __x86_64__
+#define FUSING_TARGET "-mfma"
+#else
+#define FUSING_TARGET "-O2"
+#endif
+
+static void assert_company(struct sandbox *box, const char *const *flags, enum company company)
+{
+    const struct sample samples[] = {
+        { company, "int value(void) { return 1; }" },
+        { company, "int value(void) { return 2; }" },
+    };
+    unlink("go");
+    unlink("gate.runs");
+    sandbox_ctl(box, "cache", "clear", NULL);
+    run_trial(box, (struct trial){ COMPILED_C, "", flags }, samples, G_N_ELEMENTS(samples));
+}
+
+static void flags_that_let_inlining_move_a_rounding_rule_out_a_batch(void **state)
+{
+    assert_company(*state, WORDS(FUSING_TARGET), ALONE);
+    assert_company(*state, WORDS(FUSING_TARGET, "-ffp-contract=off"), BATCHED);
+    assert_company(*state, WORDS("-freciprocal-math", "-ffp-contract=off"), ALONE);
 }
 
 static void a_neighbour_hides_no_warning(void **state)
@@ -247,6 +309,10 @@ int main(void)
         compiler_test(c_jobs_keep_their_names_apart),
         compiler_test(cxx_jobs_keep_their_names_apart),
         compiler_test(each_job_gets_its_own_diagnostics),
+        gcc_test(a_job_that_fails_alone_fails_in_company),
+        gcc_test(warnings_about_the_file_itself_are_kept),
+        gcc_test(a_header_may_name_the_main_file),
+        gcc_test(flags_that_let_inlining_move_a_rounding_rule_out_a_batch),
         gcc_test(a_neighbour_hides_no_warning),
         gcc_test(jobs_do_not_share_the_preludes_variables),
         gcc_test(jobs_do_not_share_the_counter),

@@ -186,7 +186,7 @@ static void time_macros_are_never_cached(void **state)
     struct sandbox *box = *state;
     compiled_kernel kernel = { .source = "#define JOIN(a, b) a##b\n"
                                          "int value(void) { return JOIN(__TI, ME__)[2]; }\n" };
-    const char *zones[] = { "UTC0", "Europe/Paris", "", NULL };
+    const char *zones[] = { "UTC0", "Europe/Paris", "", ":", NULL };
     for (size_t i = 0; i < G_N_ELEMENTS(zones); i++) {
         zones[i] ? setenv("TZ", zones[i], true) : unsetenv("TZ");
         setenv(i == 0 ? "SOURCE_DATE_EPOCH" : "UNRELATED", "5", true);

@@ -107,6 +107,14 @@ static void a_pragma_that_outlasts_the_prelude_is_kept(void **state)
         assert_miss(box, kernel_number(box, i, "sizeof(struct { char a; word b; })"), 5 + i);
 }
 
+static void a_header_may_name_the_main_file(void **state)
+{
+    struct sandbox *box = *state;
+    write_header(box, "#define MAIN __BASE_FILE__");
+    for (int i = 1; i <= 2; i++)
+        assert_miss(box, kernel_number(box, i, "sizeof MAIN"), sizeof "src/k1.c" + i);
+}
+
 static void light_and_unshared_preludes_cost_no_extra_run(void **state)
 {
     struct sandbox *box = *state;
@@ -145,7 +153,8 @@ int main(void)
         gcc_test(a_prelude_that_does_not_fit_the_cache_stops_no_job),
         compiler_test(diagnostics_are_those_of_a_plain_build),
         gcc_test(a_pragma_that_outlasts_the_prelude_is_kept),
-        gcc_test(light_and_unshared_preludes_cost_no_extra_run),
+        gcc_test(a_header_may_name_the_main_file),
+        compiler_test(light_and_unshared_preludes_cost_no_extra_run),
         gcc_test(a_header_beside_the_source_still_shadows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -172,6 +172,57 @@ static void files_that_change_during_the_build_are_not_cached(void **state)
     }
 }
 
+static void a_path_that_is_resolved_ties_the_entry_to_its_directory(void **state)
+{
+    struct sandbox *box = *state;
+    const char *far = "./././././././././././././././././././././././././././././././././././inc";
+    const compiled_kernel kernels[] = {
+        { .source = INCLUDES_V,
+          .compiler = sandbox_script(box, "resolver", "exec gcc -I\"$(realpath inc)\" \"$@\"") },
+        { .source = INCLUDES_V,
+          .compiler = sandbox_script(box, "wrapper", "exec gcc \"$@\""),
+          .flags = WORDS("-isystem", far) },
+    };
+    for (int value = 1; value <= 2; value++) {
+        sandbox_write(box, sandbox_printf(box, "%d/inc/v.h", value),
+                      sandbox_printf(box, "#define V %d\n", value));
+        assert_return_code(chdir(sandbox_path(box, value == 1 ? "1" : "2")), errno);
+        for (size_t i = 0; i < G_N_ELEMENTS(kernels); i++)
+            assert_miss(box, kernels[i], value);
+    }
+}
+
+static void the_time_is_not_cached_under_a_compiler_of_another_name(void **state)
+{
+    struct sandbox *box = *state;
+    assert_exits(sandbox_run(box, "sh", "-c", "cp \"$(command -v $0)\" vendorc",
+                             compiler_for(COMPILED_C), NULL),
+                 0);
+    compiled_kernel kernel = { .source = "char when[] = __TIME__;\n",
+                               .compiler = "./vendorc",
+                               .flags = WORDS("-c") };
+    assert_contains(compiled_job_uncached_reason(kernel_compile(box, kernel)), "the clock");
+}
+
+static void a_killed_part_of_the_compiler_is_a_crash_and_is_retried(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_script(box, "parts/ld",
+                   "echo >>runs; [ -e spared ] || { [ -e always ] || : >spared; kill -KILL $$; }\n"
+                   "exec ld \"$@\"");
+    compiled_kernel kernel = { .source = RETURNS_V, .flags = WORDS("-DV=1", "-Bparts") };
+    assert_int_equal(kernel_value(kernel_compile(box, kernel)), 1);
+    assert_int_equal(sandbox_count_lines(box, "runs"), 2);
+
+    sandbox_script(box, "parts/cc1", "kill -KILL $$");
+    sandbox_write(box, "always", "");
+    unlink("spared");
+    kernel.flags = WORDS("-DV=2", "-Bparts");
+    compiled_error error;
+    assert_false(compiled_job_wait(kernel_submit(box, kernel), PATIENCE_MS, &error));
+    assert_int_equal(error.code, COMPILED_ERROR_CRASHED);
+}
+
 static void a_wrapper_that_resolves_native_differently_is_a_miss(void **state)
 {
     struct sandbox *box = *state;
@@ -243,6 +294,9 @@ int main(void)
         gcc_test(a_wrapper_may_keep_books),
         gcc_test(a_wrapper_that_passes_on_its_whims_is_not_cached),
         gcc_test(files_that_change_during_the_build_are_not_cached),
+        gcc_test(a_path_that_is_resolved_ties_the_entry_to_its_directory),
+        clang_test(the_time_is_not_cached_under_a_compiler_of_another_name),
+        compiler_test(a_killed_part_of_the_compiler_is_a_crash_and_is_retried),
         gcc_test(a_wrapper_that_resolves_native_differently_is_a_miss),
         gcc_test(native_code_is_for_its_processor_only),
     };

@@ -1,4 +1,5 @@
 /* Which part of a source is its prelude, and which bodies may share a translation unit. */
+#include "daemon/kernel/lost_warnings.h"
 #include "daemon/kernel/outline.h"
 #include "tests/support/support.h"
 
@@ -109,12 +110,41 @@ static void every_name_of_a_cxx_body_is_found_or_it_is_refused(void **state)
         assert_names(PB__KERNEL_SPEC__LANGUAGE__CXX, cases[i][0], cases[i][1]);
 }
 
+static void a_body_that_may_draw_a_warning_about_its_file_is_found(void **state)
+{
+    (void)state;
+    static const struct {
+        bool may;
+        const char *text;
+    } cases[] = {
+        { false, "void f() {\n if (a)\n  b;\n else if (c)\n  d;\n else\n  e;\n g(); h();\n}" },
+        { false, "void f() {\n for (;;)\n  if (a)\n   b;\n  else\n   c;\n d;\n}" },
+        { false, "void f() {\n do {\n  a;\n } while (b);\n c;\n}" },
+        { true, "void f() { if (a) b; c; }" },
+        { true, "void f() {\n if (a)\n  b;\n else\n  c;\n  d;\n}" },
+        { true, "void f() {\n if (a)\n  for (;;) {\n  }\n  b;\n}" },
+        { true, "void f() {\n if (a);\n {\n }\n}" },
+        { true, "void f() {\n EACH(i)\n  a;\n  b;\n}" },
+        { true, "void f() {\n        if (a)\n\t\tb;\n\t\tc;\n}" },
+        { false, "static const int a[] = { 1 };\nint f() { return a[0]; }" },
+        { true, "static const int a = 1, b = 2;\nint f() { return a; }" },
+        { true, "static const int a = 1;\nint f() {\n#if 0\nreturn a;\n#endif\n}" },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        Pb__KernelSpec spec = spec_of(cases[i].text, PB__KERNEL_SPEC__LANGUAGE__C);
+        g_autoptr(Source) source = split(&spec);
+        if (may_lose_warnings(source, false) != cases[i].may)
+            fail_msg("misjudged: %s", cases[i].text);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_prelude_ends_at_its_last_include),
         cmocka_unit_test(every_name_of_a_c_body_is_found_or_it_is_refused),
         cmocka_unit_test(every_name_of_a_cxx_body_is_found_or_it_is_refused),
+        cmocka_unit_test(a_body_that_may_draw_a_warning_about_its_file_is_found),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
