@@ -5,10 +5,6 @@
 #include <pthread.h>
 #include <unistd.h>
 
-enum {
-    SLOTS_PER_CLASS = 2048
-};
-
 /* `seal` binds the value to its key, so a slot that is torn, damaged or taken is merely a miss. */
 struct slot {
     struct digest value, seal;
@@ -39,8 +35,8 @@ static int memo_descriptor(void)
 
 static off_t slot_offset(enum memo_class class, const struct digest *key)
 {
-    size_t index = class * SLOTS_PER_CLASS + digest_hash(key) % SLOTS_PER_CLASS;
-    return (off_t)(index * sizeof(struct slot));
+    size_t index = digest_hash(key) % (MEMO_CLASS_SIZE / sizeof(struct slot));
+    return (off_t)(class * MEMO_CLASS_SIZE + index * sizeof(struct slot));
 }
 
 static struct digest seal_of(const struct digest *key, const struct digest *value)

@@ -13,6 +13,9 @@ enum memo_class {
     MEMO_PRELUDE
 };
 
+/* Each class has this many bytes of the file, in the order above. */
+#define MEMO_CLASS_SIZE ((size_t)128 << 10)
+
 /* Until a process calls this it remembers nothing. The first call counts, and precedes any use
  * from another thread. */
 void memo_locate(const char *cache_directory);

@@ -1,6 +1,27 @@
 #include "tests/support/kernels.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
+
+#include "daemon/cache/memo.h"
+
+/* Passed from each test's cache to the next, or reading the compilers would take most of a test. */
+static char large_file_digests[MEMO_CLASS_SIZE];
+
+#define DIGESTS_OFFSET ((off_t)(MEMO_LARGE_FILE * MEMO_CLASS_SIZE))
+
+static int open_memo(struct sandbox *box)
+{
+    g_mkdir_with_parents(box->cache, 0700);
+    return open(sandbox_printf(box, "%s/memo", box->cache), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+}
+
+int leave_compilers(void **state)
+{
+    AUTO_CLOSE int memo = open_memo(*state);
+    ssize_t size = pread(memo, large_file_digests, sizeof large_file_digests, DIGESTS_OFFSET);
+    return sandbox_teardown(state) || size < 0;
+}
 
 static int use_compilers(void **state, const char *c, const char *cxx)
 {
@@ -8,6 +29,9 @@ static int use_compilers(void **state, const char *c, const char *cxx)
     struct sandbox *box = *state;
     setenv("CC", c, true);
     setenv("CXX", cxx, true);
+    AUTO_CLOSE int memo = open_memo(box);
+    if (pwrite(memo, large_file_digests, sizeof large_file_digests, DIGESTS_OFFSET) < 0)
+        return -1;
     sandbox_start(box, "--workers", "2", NULL);
     return chdir(box->directory);
 }

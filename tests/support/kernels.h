@@ -5,15 +5,16 @@
 #include "tests/support/support.h"
 
 /* A test that runs in its sandbox's directory, with a daemon, once for gcc and once for clang. */
-#define compiler_test(test)                                       \
-    { #test " (gcc)", test, use_gcc, sandbox_teardown, NULL },    \
-    {                                                             \
-#test " (clang)", test, use_clang, sandbox_teardown, NULL \
+#define compiler_test(test)                                      \
+    { #test " (gcc)", test, use_gcc, leave_compilers, NULL },    \
+    {                                                            \
+#test " (clang)", test, use_clang, leave_compilers, NULL \
     }
-#define gcc_test(test) cmocka_unit_test_setup_teardown(test, use_gcc, sandbox_teardown)
-#define clang_test(test) cmocka_unit_test_setup_teardown(test, use_clang, sandbox_teardown)
+#define gcc_test(test) cmocka_unit_test_setup_teardown(test, use_gcc, leave_compilers)
+#define clang_test(test) cmocka_unit_test_setup_teardown(test, use_clang, leave_compilers)
 int use_gcc(void **state);
 int use_clang(void **state);
+int leave_compilers(void **state);
 
 /* The test's compiler, which is also that of any kernel that names none. */
 const char *compiler_for(compiled_language language);
