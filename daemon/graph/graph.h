@@ -106,6 +106,8 @@ struct node {
     struct node *alias_of;
     int64_t alias_offset;
 
+    bool without_grad; /* it was read from a no_grad block, so gradients ignore its writes */
+
     /* Set by graph_infer_types(): the result shares memory with the first argument. */
     bool aliases;
 

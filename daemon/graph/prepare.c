@@ -123,7 +123,7 @@ static bool transform(struct graph **graph, const Pb__GraphSpec *spec, struct er
     type_tuples(*graph);
     if (!graph_infer_types(*graph, err))
         return false;
-    if (graph_has_writes(*graph) && !replace(graph, graph_functionalize(*graph, err)))
+    if (graph_has_writes(*graph) && !replace(graph, graph_functionalize(*graph, spec->joint, err)))
         return false;
     if (!spec->joint)
         return true;

@@ -86,3 +86,24 @@ def test_a_nested_graph_has_its_own_constants(build_dir, tmp_path):
     command = [build_dir / "bin/compilectl", "run", "-", "-i", "in", "-o", "out"]
     subprocess.run(command, input=text, text=True, cwd=tmp_path, check=True)
     torch.testing.assert_close(load_file(tmp_path / "out")["0"], expected)
+
+
+class Untracked(torch.nn.Module):
+    def forward(self, x):
+        a, b, c = x * 3, x + 4, x - 5
+        a.detach()[1:].mul_(2)
+        with torch.no_grad():
+            b.clamp_(max=4.5)
+            scale = (x * 2).add_(1)
+        d = c.detach()
+        d.add_(x.sin())
+        c.add_(x * 7)
+        return a * a + b * b * scale + c * c + d * d
+
+
+def test_gradients_ignore_the_writes_that_autograd_does_not_see():
+    x, tangent = torch.tensor([-1.0, 0.25, 2.0], requires_grad=True), torch.tensor([1.0, 2.0, 3.0])
+    program = compile_text(str(torch.export.export(Untracked(), (x.detach(),))), "--joint")
+    y = Untracked()(x)
+    expected = [y.detach(), *torch.autograd.grad(y, x, tangent)]
+    torch.testing.assert_close(program(x.detach(), tangent), expected)

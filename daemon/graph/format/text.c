@@ -240,12 +240,35 @@ static bool read_assignment(struct frame *frame, struct prologue *prologue, cons
     return true;
 }
 
-static bool read_statement(struct frame *frame, struct prologue *prologue, const char *at)
+/* A nested graph is traced once, under the annotations of its first call. Those give way to the
+ * annotations of this call. */
+static void enter_scope(struct frame *frame)
+{
+    const json_t *traced = g_hash_table_lookup(frame->reader->first_scopes, frame->source);
+    json_t *merged = frame->scope ? json_copy(frame->scope) : json_object(), *value;
+    const char *key;
+    json_object_foreach(frame->meta.annotations, key, value)
+    {
+        if (!json_equal(value, json_object_get(traced, key)))
+            json_object_set(merged, key, value);
+    }
+    frame->meta.annotations = graph_own_annotations(frame->reader->graph, merged);
+}
+
+static bool read_comment(struct frame *frame, const char *at)
 {
     struct text_reader *reader = frame->reader;
+    if (!comment_read(reader->graph, &at, reader->steering, &frame->meta, reader->err))
+        return frame_blame(frame, at);
+    if (frame->depth > 0)
+        enter_scope(frame);
+    return true;
+}
+
+static bool read_statement(struct frame *frame, struct prologue *prologue, const char *at)
+{
     if (*at == '#')
-        return comment_read(reader->graph, &at, reader->steering, &frame->meta, reader->err) ||
-               frame_blame(frame, at);
+        return read_comment(frame, at);
     while (*at) {
         if (!skip_deletion(&at) && !read_assignment(frame, prologue, &at))
             return false;
@@ -289,8 +312,11 @@ bool frame_inline(struct frame *caller, const char *at, const char *name, const 
         .source = listing_nested(caller->source, name),
         .path = path,
         .depth = caller->depth + 1,
+        .scope = caller->meta.annotations,
         .meta = caller->meta,
     };
+    if (!g_hash_table_contains(caller->reader->first_scopes, frame.source))
+        g_hash_table_insert(caller->reader->first_scopes, frame.source, frame.scope);
     struct prologue prologue = { .call = at, .args = args, .arg_count = count };
     bool done = read_frame(&frame, &prologue);
     *result = frame.result;
@@ -320,6 +346,7 @@ struct graph *text_read(const char *text, size_t size, struct graph_choice choic
                                   .types = type_reader_new(graph),
                                   .steering = steering,
                                   .scratch = scratch,
+                                  .first_scopes = arena_table(scratch, NULL, NULL),
                                   .err = err };
     struct frame frame = {
         .reader = &reader, .source = source, .path = "", .meta.seq_nr = NO_SEQ_NR

@@ -9,8 +9,9 @@ struct text_reader {
     struct listing *listing;
     struct type_reader *types;
     const struct steering *steering;
-    struct arena *scratch; /* lasts for the whole text */
-    size_t repeated_bytes; /* of nested graphs and named lists, each time that they are used */
+    struct arena *scratch;    /* lasts for the whole text */
+    size_t repeated_bytes;    /* of nested graphs and named lists, each time that they are used */
+    GHashTable *first_scopes; /* nested graph -> the annotations of its first call */
     struct error *err;
 };
 
@@ -23,6 +24,7 @@ struct frame {
     const GPtrArray *statements;
     GHashTable *values; /* name -> struct arg */
     GHashTable *picked; /* name -> one more than the highest index of it; null until it is needed */
+    json_t *scope;      /* the annotations of its call */
     struct metadata meta;
     struct arg result;
 };

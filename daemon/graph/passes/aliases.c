@@ -156,6 +156,47 @@ static bool check_view(struct aliases *aliases, const struct tensor *view)
     return graph_check_count(aliases->graph, aliases->err);
 }
 
+/* Ops on an element type that is not generated go to the host, so nothing infers their types. */
+static struct node *typed_as(struct node *node, const struct type *type)
+{
+    if (node && !node->type && type->kind == TYPE_TENSOR && !dtype_is_generated(type->dtype))
+        node->type = type;
+    return node;
+}
+
+/* Later views count on the old strides, and an op's result may have another element type. */
+static struct node *laid_out_as(struct aliases *aliases, const struct tensor *tensor,
+                                struct node *value)
+{
+    struct node *old = tensor->value;
+    if (node_calls(value, "aten.copy.default") && value->args[0].node == old)
+        return value;
+    struct node *copy = EMIT(aliases, "aten.copy.default", arg_node(old), arg_node(value));
+    mark_scaffold(aliases, copy, SCAFFOLD_LAYOUT);
+    return typed_as(copy, type_of_tensor(tensor));
+}
+
+/* Autograd keeps separate histories for a tensor and its detach, though they share memory. */
+static bool has_own_history(const struct aliases *aliases, const struct tensor *view)
+{
+    return aliases->for_gradients && node_calls(view->recipe, "aten.detach.default");
+}
+
+/* `value`, whose gradient goes to the tensor's old value: what is taken from it is zero. */
+static struct node *with_history_of(struct aliases *aliases, const struct tensor *tensor,
+                                    struct node *value)
+{
+    enum dtype dtype = type_of_tensor(tensor)->dtype;
+    if (!dtype_is_float(dtype) || !dtype_is_generated(dtype))
+        return value;
+    struct node *zero = EMIT(aliases, "aten.detach.default", arg_node(tensor->value));
+    zero = EMIT(aliases, "aten.sub.Tensor", arg_node(zero), arg_node(tensor->value));
+    zero = EMIT(aliases, "aten.nan_to_num.default", arg_node(zero));
+    value = EMIT(aliases, "aten.detach.default", arg_node(value));
+    return laid_out_as(aliases, tensor,
+                       EMIT(aliases, "aten.sub.Tensor", arg_node(value), arg_node(zero)));
+}
+
 struct node *tensor_read(struct aliases *aliases, struct tensor *tensor)
 {
     if (tensor->version == tensor->root->version)
@@ -170,11 +211,13 @@ struct node *tensor_read(struct aliases *aliases, struct tensor *tensor)
             return NULL;
         struct metadata meta = view->recipe->meta;
         meta.regenerated = true;
-        view->value =
+        struct node *value =
             call_like(aliases, view, view->recipe->target, view->parent->value, NULL, &meta);
-        view->value->type = view->source->type;
+        value->type = view->source->type;
+        mark_scaffold(aliases, value, SCAFFOLD_IF_UNUSED);
+        view->value =
+            has_own_history(aliases, view) ? with_history_of(aliases, view, value) : value;
         view->version = view->root->version;
-        mark_scaffold(aliases, view->value, SCAFFOLD_IF_UNUSED);
     }
     return tensor->value;
 }
@@ -286,26 +329,6 @@ static struct node *put_by_position(struct aliases *aliases, const GPtrArray *pa
     return EMIT(aliases, "aten.reshape.default", arg_node(flat), sizes_of(aliases, type));
 }
 
-/* Ops on an element type that is not generated go to the host, so nothing infers their types. */
-static struct node *typed_as(struct node *node, const struct type *type)
-{
-    if (node && !node->type && type->kind == TYPE_TENSOR && !dtype_is_generated(type->dtype))
-        node->type = type;
-    return node;
-}
-
-/* Later views count on the old strides, and an op's result may have another element type. */
-static struct node *laid_out_as(struct aliases *aliases, const struct tensor *tensor,
-                                struct node *value)
-{
-    struct node *old = tensor->value;
-    if (node_calls(value, "aten.copy.default") && value->args[0].node == old)
-        return value;
-    struct node *copy = EMIT(aliases, "aten.copy.default", arg_node(old), arg_node(value));
-    mark_scaffold(aliases, copy, SCAFFOLD_LAYOUT);
-    return typed_as(copy, type_of_tensor(tensor));
-}
-
 static const struct size *end_in_memory(struct aliases *aliases, const struct tensor *input,
                                         int64_t start)
 {
@@ -363,24 +386,41 @@ bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *v
 
     g_autoptr(GPtrArray) path = g_ptr_array_new();
     bool invertible = true;
+    struct tensor *detached = NULL; /* the one whose history the write joins, if not the root */
     for (struct tensor *view = tensor; view != root; view = view->parent) {
         if (!check_view(aliases, view))
             return false;
         invertible &= has_inverse(view);
         g_ptr_array_add(path, view);
+        if (!detached && has_own_history(aliases, view))
+            detached = view;
     }
+    if (detached && !invertible)
+        return node_error(
+            aliases->at, aliases->err,
+            "gradients cannot follow a write through these views of %s; clone that first",
+            detached->source->name);
 
+    struct node *tracked = NULL;
     value = tensor_read(aliases, tensor) ? laid_out_as(aliases, tensor, value) : NULL;
     if (value && !invertible)
         value = put_by_position(aliases, path, value);
     for (size_t i = 0; value && invertible && i < path->len; i++) {
         const struct tensor *view = path->pdata[i];
+        if (view == detached && !aliases->at->without_grad)
+            tracked = laid_out_as(aliases, view, value);
         value = typed_as(invert(aliases, view, value), type_of_tensor(view->parent));
     }
     if (!value)
         return false;
 
+    if (detached || (aliases->for_gradients && aliases->at->without_grad))
+        value = with_history_of(aliases, root, value);
     tensor_replace_root(root, laid_out_as(aliases, root, value));
+    if (tracked) {
+        detached->value = tracked;
+        detached->version = root->version;
+    }
     root->last_write = aliases->at;
     for (struct tensor *other = root->next_overlap; other != root; other = other->next_overlap)
         tensor_replace_root(other, overlaid(aliases, other, root));

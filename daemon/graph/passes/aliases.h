@@ -38,6 +38,7 @@ struct aliases {
     struct graph *graph;   /* the new one */
     GHashTable *scaffolds; /* its nodes -> enum scaffold */
     const struct node *at; /* of the source: blamed for errors, and gives writes their metadata */
+    bool for_gradients;    /* the new graph will be differentiated */
     struct error *err;
 };
 

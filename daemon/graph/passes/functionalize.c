@@ -350,14 +350,17 @@ static struct graph *without_scaffolds(const struct graph *graph, GHashTable *sc
     return result;
 }
 
-struct graph *graph_functionalize(const struct graph *source, struct error *err)
+struct graph *graph_functionalize(const struct graph *source, bool for_gradients, struct error *err)
 {
     AUTO_GRAPH struct graph *graph = graph_derive(source);
     g_autoptr(GHashTable) scaffolds = g_hash_table_new(NULL, NULL);
     g_autofree struct tensor **tensors = g_new0(struct tensor *, source->count);
     g_autofree struct node **map = g_new0(struct node *, source->count);
     struct pass pass = {
-        .aliases = { .graph = graph, .scaffolds = scaffolds, .err = err },
+        .aliases = { .graph = graph,
+                     .scaffolds = scaffolds,
+                     .for_gradients = for_gradients,
+                     .err = err },
         .tensors = tensors,
         .map = map,
     };

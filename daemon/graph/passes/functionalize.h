@@ -10,5 +10,7 @@
 
 bool graph_has_writes(const struct graph *graph);
 
-/* `source` has been through graph_infer_types(), and so has the result. */
-struct graph *graph_functionalize(const struct graph *source, struct error *err);
+/* `source` has been through graph_infer_types(), and so has the result. With `for_gradients`, the
+ * writes that autograd does not see leave the flow of gradients as it was. */
+struct graph *graph_functionalize(const struct graph *source, bool for_gradients,
+                                  struct error *err);

@@ -204,6 +204,26 @@ static void each_wrapper_passes_its_operands(void **state)
     }
 }
 
+static void a_shared_graph_takes_the_annotations_of_each_call(void **state)
+{
+    // clang-format off
+    static const char text[] = GRAPH("x: \"f32[3]\"",
+        FROM("{'pp_stage': 0, 'first': 1}", 1, "a = layer(x)")
+        LINE("a = self.layer(x)")
+        FROM("{'pp_stage': 1}", 2, "b = layer(a)")
+        LINE("b = self.layer(a)")
+        LINE("return (b,)"))
+        "    class layer(torch.nn.Module):\n"
+        "        def forward(self, y: \"f32[3]\"):\n"
+        "            # Annotation: {'pp_stage': 0, 'first': 1, 'own': 2} No stacktrace found\n"
+        "            neg = torch.ops.aten.neg.default(y)\n"
+        "            return neg\n";
+    // clang-format on
+    assert_string_equal(sandbox_annotations(*state, PREPARED(*state, text)),
+                        "neg {'pp_stage': 0, 'first': 1, 'own': 2}\n"
+                        "neg {'pp_stage': 1, 'own': 2}\n");
+}
+
 static void errors_give_line_and_column(void **state)
 {
     static const char *const cases[][3] = {
@@ -278,6 +298,7 @@ int main(void)
         cmocka_unit_test(several_graphs_are_listed_and_picked),
         cmocka_unit_test(nested_graphs_are_inlined),
         cmocka_unit_test(each_wrapper_passes_its_operands),
+        cmocka_unit_test(a_shared_graph_takes_the_annotations_of_each_call),
         cmocka_unit_test(errors_give_line_and_column),
         cmocka_unit_test(a_steering_value_must_be_whole),
         cmocka_unit_test(limits_are_stated),
