@@ -8,11 +8,16 @@
 #define US_PER_SECOND UINT64_C(1000000)
 #define NEVER UINT64_MAX
 
-static inline uint64_t clock_now_us(void)
+static inline uint64_t clock_now_ns(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * US_PER_SECOND + (uint64_t)now.tv_nsec / 1000;
+    return (uint64_t)now.tv_sec * US_PER_SECOND * 1000 + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t clock_now_us(void)
+{
+    return clock_now_ns() / 1000;
 }
 
 /* NEVER if the duration is. */

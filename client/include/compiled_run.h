@@ -119,6 +119,7 @@ typedef enum compiled_step_kind {
 typedef struct compiled_step {
     compiled_step_kind kind;
     const char *name; /* the kernel's symbol, or the host op's target */
+    bool is_fallback; /* a host op that is neither listed as one nor left out by `only` */
     size_t region;
     const compiled_node *const *nodes;
     size_t node_count;

@@ -22,3 +22,15 @@ def daemon():
 def sweep():
     """By how much to multiply the number of cases."""
     return int(os.environ.get("COMPILED_TEST_SWEEP", "1"))
+
+
+@pytest.fixture
+def fresh_backend(tmp_path, monkeypatch):
+    """Nothing is traced, cached by PyTorch, counted or warned of yet."""
+    import torch
+    from compiled import _fallbacks, _log
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+    torch.compiler.reset()
+    _fallbacks.counts.clear()
+    _log.warn_once.cache_clear()

@@ -4,11 +4,12 @@ Every `import torch` imports this module, so it imports next to nothing until it
 """
 
 import os
+from contextlib import AbstractContextManager
 from typing import Any
 
-from compiled._errors import Code, Error
+from compiled._errors import Code, Error, FallbackError
 
-__all__ = ["Code", "Error", "enable", "status"]
+__all__ = ["Code", "Error", "FallbackError", "augment", "enable", "fallbacks", "record", "status"]
 
 
 def enable() -> bool:
@@ -26,6 +27,27 @@ def status() -> dict[str, Any]:
     from compiled import _client
 
     return _client.status()
+
+
+def fallbacks() -> dict[str, int]:
+    """How often the backend has left work to PyTorch in this process, for each reason."""
+    from compiled import _fallbacks
+
+    return dict(_fallbacks.counts)
+
+
+def record() -> AbstractContextManager[list[dict[str, Any]]]:
+    """Gives a list, which gains an event for each step that the backend runs within the block."""
+    from compiled import _profile
+
+    return _profile.record()
+
+
+def augment(snapshot: Any) -> Any:
+    """A copy of a profile or memory snapshot whose frames from generated code name their nodes."""
+    from compiled import _profile
+
+    return _profile.augment(snapshot)
 
 
 def _on_torch_import() -> None:

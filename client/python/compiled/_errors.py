@@ -32,5 +32,9 @@ class Error(RuntimeError):
         return self.message
 
 
+class FallbackError(RuntimeError):
+    """The backend would have left work to PyTorch, but it is strict."""
+
+
 def error_from_c(code: int, message: bytes) -> Error:
     return Error(Code(code), message.decode(errors="replace"))

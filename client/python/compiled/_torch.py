@@ -279,3 +279,156 @@ def prepare_worker(key: bytes) -> None:
     triton_compat.triton_key()
     utils._IN_TOPLEVEL_PROCESS = False  # so that no kernel's module is kept for the next job
     triton_helpers.set_driver_to_gpu = lambda: None  # each kernel names its target
+
+
+# The backend: AOTAutograd
+
+
+def compile_with_inductor(
+    module: Any, inputs: Sequence[Any], mode: str | None
+) -> Callable[..., Any]:
+    compiled: Callable[..., Any] = torch._TorchCompileInductorWrapper(mode, None, None)(
+        module, inputs
+    )
+    return compiled
+
+
+def compile_with_autograd(
+    module: Any,
+    inputs: Sequence[Any],
+    compile_graph: Callable[[str, Any, object], Any],
+    partition_graph: Callable[..., Any],
+    cache_tag: str | None,
+) -> Callable[..., Any]:
+    """`compile_graph` gets "inference", or "forward" and at once "backward"."""
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch import config
+    from torch._functorch.aot_autograd import SerializableAOTDispatchCompiler
+
+    def compiler(name: str) -> Any:
+        bound = functools.partial(compile_graph, name)
+        return SerializableAOTDispatchCompiler(output_code_base(), bound) if cache_tag else bound
+
+    with (
+        config.patch(bundled_autograd_cache=True, force_non_lazy_backward_lowering=True),
+        torch.compiler.config.patch(
+            cache_key_tag=f"{torch.compiler.config.cache_key_tag} {cache_tag}"
+        ),
+        torch.fx.traceback.preserve_node_meta(),
+    ):
+        compiled: Callable[..., Any] = aot_autograd(
+            inference_compiler=compiler("inference"),
+            fw_compiler=compiler("forward"),
+            bw_compiler=compiler("backward"),
+            partition_fn=partition_graph,
+            keep_inference_input_mutations=True,
+        )(module, inputs)
+    return compiled
+
+
+def partition(joint: Any, inputs: Any, **settings: Any) -> Any:
+    from torch._functorch import partitioners
+
+    if os.environ.get("PART") == "cut":
+        return partitioners.min_cut_rematerialization_partition(joint, inputs, **settings)
+    return partitioners.default_partition(joint, inputs, **settings)
+
+
+def output_code_base() -> Any:
+    from torch._inductor.output_code import OutputCode
+
+    return OutputCode
+
+
+def start_output_code(code: Any) -> None:
+    code._boxed_call = True
+    code._time_taken_ns = 0
+
+
+def cache_bypass(reason: str) -> Exception:
+    from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache
+
+    error: Exception = BypassAOTAutogradCache(reason)
+    return error
+
+
+# The backend: ops and tensors
+
+_OWN_NAMESPACES = ("aten", "prims", "mkldnn", "_c10d_functional", "_c10d_functional_autograd")
+
+_TYPE_CODES = {
+    "TensorType": "T",
+    "IntType": "i",
+    "SymIntType": "i",
+    "FloatType": "f",
+    "BoolType": "b",
+    "StringType": "s",
+    "ScalarTypeType": "d",
+    "LayoutType": "l",
+    "MemoryFormatType": "m",
+    "DeviceObjType": "D",
+}
+
+
+def is_op(target: object) -> bool:
+    return isinstance(target, torch._ops.OpOverload)
+
+
+def is_custom_op(target: Any) -> bool:
+    if isinstance(target, torch._ops.OpOverloadPacket):
+        return target._qualified_op_name.partition("::")[0] not in _OWN_NAMESPACES
+    return is_op(target) and target.namespace not in _OWN_NAMESPACES
+
+
+def is_with_effects(target: object) -> bool:
+    return isinstance(target, torch._ops.HigherOrderOperator) and target.name() == "with_effects"
+
+
+def name_of_call(node: Any) -> str:
+    """For a higher-order op that only wraps another, the name of that."""
+    return str(next(filter(is_op, node.args[:2]), node.target))
+
+
+def _type_codes(kind: Any) -> str:
+    prefix = {"OptionalType": "?", "ListType": "["}.get(kind.kind())
+    return prefix + _type_codes(kind.getElementType()) if prefix else _TYPE_CODES.get(kind.kind(), "x")
+
+
+def describe_op(op: Any) -> Any:
+    """A `_native.HostOp`. Custom ops are called in Python, which keeps their exceptions."""
+    own = is_op(op) and not is_custom_op(op)
+    results = [_type_codes(each.real_type) for each in op._schema.returns] if own else ["x"]
+    if not set(results) <= {"T", "[T", "i", "f", "b"}:
+        return op, None, "", "", ()
+    parameters = tuple(
+        (each.name, _type_codes(each.real_type), each.default_value)[: 2 + each.has_default_value()]
+        for each in op._schema.arguments
+    )
+    codes = "".join(result[0] for result in results)
+    return op, op._schema.name, op._schema.overload_name, codes, parameters
+
+
+def shim_arguments() -> tuple[object, bytes, object, int]:
+    """For `_native.open_aten`."""
+    sample = torch.empty(0, device="cpu")
+    return torch, b"libtorch_python.so", sample, sample._cdata
+
+
+def dtype_name(dtype: Any) -> str:
+    from torch.utils._dtype_abbrs import dtype_abbrs
+
+    return str(dtype_abbrs[dtype])
+
+
+def flaw_of(tensor: Any) -> str | None:
+    """Why a tensor's elements are not simply what lies in its memory."""
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        return "a sparse, nested or quantized tensor"
+    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+        return "a tensor that is lazily conjugated, negated or zeroed"
+    return None
+
+
+def share_storage(first: object, second: object) -> bool:
+    are_tensors = isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor)
+    return are_tensors and bool(torch._C._is_alias_of(first, second))

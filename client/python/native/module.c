@@ -23,6 +23,8 @@ PyMODINIT_FUNC PyInit__native(void)
         native_client_functions,
         native_submit_functions,
         native_kernel_functions,
+        native_aten_functions,
+        native_program_functions,
     };
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && i < COUNT_OF(tables); i++) {

@@ -18,4 +18,12 @@ int native_to_job(PyObject *capsule, void *job);
 /* Takes the job. If that is null, raises the error. */
 PyObject *native_from_job(compiled_job *job, const compiled_error *error);
 
+#define AUTO_OBJECT CLEANUP(release_object)
+
+static inline void release_object(PyObject **object)
+{
+    Py_XDECREF(*object);
+}
+
+extern PyMethodDef native_aten_functions[], native_program_functions[];
 extern PyMethodDef native_client_functions[], native_submit_functions[], native_kernel_functions[];

@@ -3,6 +3,8 @@
 #include "client/python/native/native.h"
 #include "proto/python.pb-c.h"
 
+#include <compiled_graph.h>
+
 /* An allocated array, ended by null, that borrows from a tuple of bytes. */
 static const char **borrow_strings(PyObject *tuple)
 {
@@ -54,7 +56,29 @@ static PyObject *submit_python(PyObject *module, PyObject *arguments)
     return native_from_job(client_submit(client, kind, label, &spec, own_error(&error)), &error);
 }
 
+static PyObject *submit_graph(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    compiled_client *client;
+    compiled_graph_options options = { 0 };
+    const char *text;
+    Py_ssize_t size;
+    PyObject *split_tuple, *only_tuple;
+    if (!PyArg_ParseTuple(arguments, "O&ss#O!O!", native_to_client, &client, &options.label, &text,
+                          &size, &PyTuple_Type, &split_tuple, &PyTuple_Type, &only_tuple))
+        return NULL;
+    AUTO_FREE const char **split_on = borrow_strings(split_tuple);
+    AUTO_FREE const char **only = split_on ? borrow_strings(only_tuple) : NULL;
+    if (!only)
+        return NULL;
+    options.split_on = split_on;
+    options.only = only;
+    compiled_error error;
+    return native_from_job(compiled_submit_graph_with(client, text, size, &options, &error), &error);
+}
+
 PyMethodDef native_submit_functions[] = {
+    { "submit_graph", submit_graph, METH_VARARGS, NULL },
     { "submit_cxx", submit_cxx, METH_VARARGS, NULL },
     { "submit_python", submit_python, METH_VARARGS, NULL },
     { 0 },

@@ -1,5 +1,7 @@
 #include "daemon/graph/codegen/plan.h"
 
+#include "daemon/graph/ops/op.h"
+
 struct planner *planner_new(const struct program *program, const struct fact *facts)
 {
     struct arena *arena = program->graph->arena;
@@ -317,6 +319,12 @@ static Pb__Step__Host *plan_host(struct planner *planner, const struct host_call
     return host;
 }
 
+static bool is_fallback(const struct graph *graph, const struct prim *effect)
+{
+    const struct op *op = op_find(effect->call->target);
+    return !(op && op->def->host) && !graph->nodes[effect->origins->node]->left_to_host;
+}
+
 void plan_effect(struct planner *planner, const struct prim *effect)
 {
     g_autoptr(GArray) origins = g_array_new(false, false, sizeof(uint32_t));
@@ -324,6 +332,8 @@ void plan_effect(struct planner *planner, const struct prim *effect)
     Pb__Step__Host *host = effect->kind == PRIM_HOST ? plan_host(planner, effect->call) : NULL;
     Pb__Step *step = plan_step(planner, effect->region, origins);
     step->host = host;
+    if (host)
+        host->has_fallback = host->fallback = is_fallback(planner->program->graph, effect);
     if (effect->kind == PRIM_ITEM)
         plan_item(planner, step, effect->operands[0], plan_size(planner, effect->size));
     if (effect->kind == PRIM_CHECK) {

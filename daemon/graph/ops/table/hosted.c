@@ -29,6 +29,16 @@ const struct op_def host_ops[] = {
       "max_pool2d_with_indices_backward(...); max_pool3d_with_indices(...); grid_sampler_2d(...); "
       "upsample_bilinear2d.vec(...); upsample_nearest2d.vec(...)",
       .host = "pooling and resampling" },
+    { "_adaptive_avg_pool3d_backward(...); avg_pool3d_backward(...); adaptive_max_pool2d(...); "
+      "adaptive_max_pool2d_backward(...); max_pool3d_with_indices_backward(...); "
+      "grid_sampler_2d_backward(...); upsample_bilinear2d(...); upsample_bilinear2d_backward(...); "
+      "upsample_nearest2d(...); upsample_nearest2d_backward(...); upsample_bicubic2d(...); "
+      "upsample_bicubic2d_backward(...)",
+      .host = "pooling and resampling" },
+    { "_grouped_mm(...); _int_mm(...)", .host = "matrix products" },
+    { "histc(...); bincount(...); bucketize.Tensor(...); searchsorted.Tensor(...); "
+      "repeat_interleave.Tensor(...); kthvalue(...)",
+      .host = "sorting" },
     { "_scaled_dot_product_flash_attention_for_cpu_backward(...)", .host = "attention" },
     { "_scaled_dot_product_flash_attention_for_cpu(...); scaled_dot_product_attention(...)",
       .host = "attention", .effectful = true },
@@ -52,6 +62,9 @@ const struct op_def host_ops[] = {
       "bool? pin_memory=None)",
       .host = "random numbers", .effectful = true,
       .types = "empty([n], dtype=given(dtype, int64))" },
+    { "bernoulli(...); bernoulli.p(...); uniform(...); normal_functional(...); exponential(...); "
+      "multinomial(...); rand_like(...); randn_like(...); randint(...); randint.low(...)",
+      .host = "random numbers", .effectful = true },
     { "native_dropout(Tensor input, float p, bool? train)", .host = "random numbers",
       .effectful = true, .types = "[empty_like(input), empty_like(input, dtype=bool)]",
       .gradient =
@@ -66,5 +79,8 @@ const struct op_def host_ops[] = {
       .types = "new_empty(input, replace(input.shape, 0, [torch.sym_sum(output_split_sizes)]))",
       .gradient = "d_input = _c10d_functional.wait_tensor(_c10d_functional.all_to_all_single("
                   "contiguous(grad), input_split_sizes, output_split_sizes, group_name))" },
+    { "_c10d_functional::all_reduce(...); _c10d_functional::all_gather_into_tensor(...); "
+      "_c10d_functional::reduce_scatter_tensor(...); _c10d_functional::broadcast(...)",
+      .host = "collectives", .effectful = true },
     { 0 },
 };

@@ -1,0 +1,288 @@
+"""Writes an FX graph as the daemon's document; proto/graph.schema.json describes that."""
+
+import dataclasses
+import json
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node, map_arg
+
+from compiled import _layouts, _torch
+
+_MAX_NESTING = 60
+_MODULES = {"_operator": "operator", "math": "math", "builtins": "builtins", "torch": "torch"}
+_TAGS = {torch.dtype: "dtype", torch.layout: "enum", torch.memory_format: "enum"}
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_PASSED = (torch.Tensor, int, float, *_SYMBOLIC)
+
+# These count from the start of the storage, but the daemon from an input's first element.
+_OFFSET_POSITIONS = {
+    "aten.as_strided.default": 3,
+    "aten.as_strided_copy.default": 3,
+    "aten.as_strided_scatter.default": 4,
+    "aten.sym_storage_offset.default": 0,
+}
+
+
+class UnsupportedError(Exception):
+    """Says what the document cannot hold."""
+
+
+@dataclasses.dataclass
+class Document:
+    """A graph, and how a call's values pass through it.
+
+    The call's arguments, then `constants`, then the graph's results make one list. `inputs` and
+    `outputs` are positions in that, so a value that is only passed on never enters the graph.
+    """
+
+    text: str = ""
+    constants: list[object] = dataclasses.field(default_factory=list)
+    inputs: list[int] = dataclasses.field(default_factory=list)
+    outputs: list[int] = dataclasses.field(default_factory=list)
+    visible_results: int = 0  # how many of the first results the user may get
+    unshifted: list[int] = dataclasses.field(default_factory=list)  # must start their storage
+    annotations: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # each set, once
+    fallbacks: list[str] = dataclasses.field(default_factory=list)
+    has_custom_ops: bool = False
+
+    # By target, the calls that the document only names.
+    functions: dict[str, Callable[..., Any]] = dataclasses.field(default_factory=dict)
+
+
+def _real(value: float) -> object:
+    return value if math.isfinite(value) else {"float": str(value)}
+
+
+def _label(value: object, outer: tuple[int, ...] = ()) -> Any:
+    if isinstance(value, float):
+        return _real(value)
+    if value is None or isinstance(value, str) or isinstance(value, int) and abs(value) < 2**63:
+        return value
+    if not isinstance(value, dict | list | tuple):
+        return repr(value)
+    if id(value) in outer or len(outer) > _MAX_NESTING:
+        raise UnsupportedError("contains itself" if id(value) in outer else "is nested too deeply")
+    outer = (*outer, id(value))
+    if isinstance(value, dict):
+        return {str(key): _label(item, outer) for key, item in value.items()}
+    return [_label(item, outer) for item in value]
+
+
+def annotations_of(node: Node, complaints: list[str]) -> dict[str, Any]:
+    annotations = {}
+    for key, value in node.meta.get("custom", {}).items():
+        try:
+            annotations[str(key)] = _label(value)
+        except UnsupportedError as error:
+            complaints.append(f"the value of the annotation {key} {error}, and is left out")
+            annotations[str(key)] = None
+    return annotations
+
+
+def _sizes(sizes: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, sizes))}]"
+
+
+def _type(value: object, strides: Iterable[object] | None = None) -> str:
+    if isinstance(value, torch.Tensor):
+        if flaw := _torch.flaw_of(value):
+            raise UnsupportedError(f"the graph has {flaw}")
+        text = _torch.dtype_name(value.dtype) + _sizes(value.shape)
+        return text + _sizes(strides or value.stride()) if value.ndim else text
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(_type, value))})"
+    if isinstance(value, torch.SymInt):
+        return f"Sym({value})"
+    for kind, symbolic in ((bool, torch.SymBool), (int, torch.SymInt), (float, torch.SymFloat)):
+        if isinstance(value, kind | symbolic):
+            return kind.__name__
+    if value is None:
+        return "None"
+    raise UnsupportedError(f"the graph has a value of the type {type(value).__name__}")
+
+
+def _target(function: Any) -> str:
+    if _torch.is_op(function):
+        return str(function)
+    module, name = _MODULES.get(function.__module__), getattr(function, "__name__", "")
+    is_known = name.lstrip("_").startswith("sym_") if module == "torch" else module is not None
+    if not is_known or module == "builtins" and name not in ("abs", "round"):
+        raise UnsupportedError
+    return f"{module}.{name}"
+
+
+def _closure(node: Node, operands: list[Node], objects: Mapping[Node, object]) -> Any:
+    """The node's call as a function of its operands. It holds no node, and so no fake tensor."""
+    target, names = node.target, [operand.name for operand in operands]
+    fixed = {each.name: objects[each] for each in node.all_input_nodes if each in objects}
+    template = map_arg((node.args, node.kwargs), lambda each: operator.itemgetter(each.name))
+
+    def call(*values: object) -> object:
+        known = {**fixed, **dict(zip(names, values, strict=True))}
+        args, kwargs = torch.fx.node.map_aggregate(
+            template, lambda leaf: leaf(known) if isinstance(leaf, operator.itemgetter) else leaf
+        )
+        return target(*args, **kwargs)
+
+    return call
+
+
+class _Writer:
+    def __init__(self, module: GraphModule) -> None:
+        self.module = module
+        self.document = Document()
+        self.placeholders: list[dict[str, Any]] = []
+        self.calls: list[dict[str, Any]] = []
+        self.arguments = {n: i for i, n in enumerate(module.graph.find_nodes(op="placeholder"))}
+        self.positions = dict(self.arguments)
+        self.objects: dict[Node, object] = {}  # attributes that are no tensors
+        self.stand_ins: dict[Node, Node] = {}
+        self.unwrapped: set[Node] = set()  # calls of with_effects, written as what they wrap
+
+    def add_constant(self, value: object) -> int:
+        self.document.constants.append(value)
+        return len(self.arguments) + len(self.document.constants) - 1
+
+    def add_input(self, node: Node, value: object) -> None:
+        if isinstance(value, torch.Tensor) and value.is_complex():
+            raise UnsupportedError("the graph has a complex input")  # perhaps lazily conjugated
+        kind = _type(value, _layouts.strides_of(node))
+        self.placeholders.append({"name": node.name, "op": "placeholder", "type": kind})
+        self.document.inputs.append(self.positions[node])
+
+    def add_attribute(self, node: Node) -> None:
+        value = operator.attrgetter(node.target)(self.module)
+        if isinstance(value, torch.Tensor):
+            self.positions[node] = self.add_constant(value)
+            self.add_input(node, value)
+        else:
+            self.objects[node] = value
+
+    def argument(self, value: Any) -> object:
+        if isinstance(value, Node):
+            if value in self.objects:
+                raise UnsupportedError
+            return {"node": self.stand_ins.get(value, value).name}
+        if value is None or isinstance(value, int | str):
+            return value
+        if isinstance(value, tuple | list):
+            return [self.argument(item) for item in value]
+        if isinstance(value, float):
+            return _real(value)
+        if isinstance(value, torch.device):
+            return {"device": str(value)}
+        if type(value) not in _TAGS:
+            raise UnsupportedError
+        return {_TAGS[type(value)]: str(value).removeprefix("torch.")}
+
+    def plain_call(self, node: Node) -> dict[str, Any]:
+        function, args, value = node.target, node.args, node.meta.get("val")
+        wraps = _torch.is_with_effects(function)
+        if wraps:
+            _, function, *args = args
+        call = {
+            "target": _target(function),
+            "args": self.argument(args),
+            "kwargs": {key: self.argument(item) for key, item in node.kwargs.items()},
+        }
+        if wraps:
+            self.unwrapped.add(node)
+            value = value[1] if len(value) == 2 else value[1:]
+        if _torch.is_op(function):
+            self.document.has_custom_ops |= _torch.is_custom_op(function)
+            self.note_offset(call["target"], node)
+        if _torch.is_op(function) or isinstance(value, torch.Tensor):
+            call["type"] = _type(value, _layouts.strides_of(node))
+        return call
+
+    def opaque_call(self, node: Node) -> dict[str, Any]:
+        operands = [each for each in node.all_input_nodes if each not in self.objects]
+        name = getattr(node.target, "__name__", "call").replace(".", "_")
+        target = f"python.{name}_{len(self.document.functions)}.default"
+        self.document.functions[target] = _closure(node, operands, self.objects)
+        self.document.fallbacks.append(f"{_torch.name_of_call(node)} runs in Python")
+        return {"target": target, "args": self.argument(operands), "type": _type(node.meta["val"])}
+
+    def note_offset(self, target: object, node: Node) -> None:
+        position = _OFFSET_POSITIONS.get(str(target))
+        if position is None:
+            return
+        given = [*node.args[position:], node.kwargs.get("storage_offset")]
+        if any(each is not None for each in given):
+            base = node.args[0].meta["val"]
+            self.document.unshifted += [
+                index
+                for each, index in self.arguments.items()
+                if _torch.share_storage(each.meta.get("val"), base)
+            ]
+
+    def unwrap_item(self, node: Node) -> dict[str, Any] | None:
+        """Host ops keep their order, so an effect's token need only be passed on."""
+        effect, index = node.args
+        if index == 0:
+            self.stand_ins[node] = self.stand_ins.get(effect.args[0], effect.args[0])
+        elif len(effect.meta["val"]) == 2:
+            self.stand_ins[node] = effect
+        else:
+            return {**self.plain_call(node), "args": [{"node": effect.name}, index - 1]}
+        return None
+
+    def call_of(self, node: Node) -> dict[str, Any] | None:
+        if node.target is operator.getitem and node.args[0] in self.unwrapped:
+            return self.unwrap_item(node)
+        try:
+            return self.plain_call(node)
+        except UnsupportedError as error:
+            if error.args or "val" not in node.meta:
+                raise UnsupportedError(*error.args or [f"the graph calls {node.target}"]) from None
+        return self.opaque_call(node)
+
+    def add_call(self, node: Node, backward: bool) -> None:
+        if call := self.call_of(node):
+            annotations = annotations_of(node, self.document.fallbacks)
+            if annotations not in self.document.annotations[-1:]:
+                self.document.annotations.append(annotations)
+            call |= {"name": node.name, "op": "call_function", "annotations": annotations}
+            call |= {"stack_trace": node.stack_trace, "seq_nr": node.meta.get("seq_nr")}
+            self.calls.append({**call, "backward": True} if backward else call)
+
+    def add_output(self, values: Iterable[object], visible: int | None) -> None:
+        values = [self.stand_ins.get(v, v) if isinstance(v, Node) else v for v in values]
+        fixed = {i: self.add_constant(v) for i, v in enumerate(values) if not isinstance(v, Node)}
+        first = len(self.arguments) + len(self.document.constants)
+        results: list[object] = []
+        for index, value in enumerate(values):
+            if index not in fixed and value not in self.positions:
+                self.positions[value] = first + len(results)
+                results.append(self.argument(value))
+            self.document.outputs.append(fixed[index] if index in fixed else self.positions[value])
+            if visible is None or index < visible:
+                self.document.visible_results = len(results)
+        self.calls.append({"name": "output", "op": "output", "args": results})
+
+    def add(self, node: Node, backward: bool, visible: int | None) -> None:
+        value = node.meta.get("val")
+        if node.op == "call_function":
+            self.add_call(node, backward)
+        elif node.op == "get_attr":
+            self.add_attribute(node)
+        elif node.op == "output":
+            self.add_output(node.args[0], visible)
+        elif isinstance(value, _PASSED):
+            self.add_input(node, value)
+        elif any(user.op != "output" for user in node.users):
+            raise UnsupportedError(f"the graph has an input of the type {type(value).__name__}")
+
+
+def write(module: GraphModule, *, backward: bool, visible_outputs: int | None) -> Document:
+    """Only the first `visible_outputs` can reach the user, if that is given."""
+    writer = _Writer(module)
+    for node in module.graph.nodes:
+        writer.add(node, backward, visible_outputs)
+    nodes = writer.placeholders + writer.calls
+    writer.document.text = json.dumps({"version": 1, "nodes": nodes}, separators=(",", ":"))
+    return writer.document

@@ -1,0 +1,47 @@
+"""Runs a document's ops one by one in PyTorch, where the daemon's code cannot be had."""
+
+import importlib
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+Functions = Mapping[str, Callable[..., Any]]
+
+
+def find_function(target: str, functions: Functions) -> Any:
+    if target in functions:
+        return functions[target]
+    first, name, *overload = target.split(".")
+    if overload:
+        return getattr(getattr(getattr(torch.ops, first), name), overload[0])
+    return getattr(importlib.import_module(first), name)
+
+
+def _argument(value: Any, nodes: Mapping[str, object]) -> Any:
+    if isinstance(value, list):
+        return [_argument(item, nodes) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((kind, text),) = value.items()
+    readers: Functions = {"node": nodes.__getitem__, "float": float, "device": torch.device}
+    return readers[kind](text) if kind in readers else getattr(torch, text)
+
+
+def build(text: str, functions: Functions) -> Callable[..., list[object]]:
+    graph = torch.fx.Graph()
+    nodes: dict[str, object] = {}
+    for node in json.loads(text)["nodes"]:
+        name, args = node["name"], _argument(node.get("args"), nodes)
+        if node["op"] == "placeholder":
+            nodes[name] = graph.placeholder(name)
+        elif node["op"] == "output":
+            graph.output(args)
+        else:
+            # A compiled forward graph may have saved a tensor with other strides than eager's.
+            target = node["target"].replace("aten.view.default", "aten.reshape.default")
+            kwargs = {key: _argument(item, nodes) for key, item in node.get("kwargs", {}).items()}
+            nodes[name] = graph.call_function(find_function(target, functions), (*args,), kwargs)
+    forward: Callable[..., list[object]] = torch.fx.GraphModule({}, graph).forward
+    return forward

@@ -1,0 +1,141 @@
+"""A forward or backward graph as AOTAutograd calls and caches it.
+
+What is cached is the document, never the code. Loading submits it again, so the daemon's own key
+decides whether code can be reused, and an evicted artifact costs a compile but no tracing.
+"""
+
+import contextlib
+import functools
+import hashlib
+import operator
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from compiled import _client, _eager, _fallbacks, _native, _profile, _torch
+from compiled._document import Document
+from compiled._errors import Code, Error
+from compiled._log import warn_once
+from compiled._options import Options
+
+
+@functools.cache
+def _aten() -> "_native.Aten":
+    return _native.open_aten(*_torch.shim_arguments())
+
+
+def _picker(positions: Sequence[int]) -> Callable[[list[Any]], tuple[Any, ...]]:
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return lambda values: tuple([values[position] for position in positions])
+
+
+class EagerGraph(_torch.output_code_base()):  # type: ignore[misc]
+    """One that has no document, and so is not cached."""
+
+    def __init__(self, module: Any) -> None:
+        _torch.start_output_code(self)
+        self._module = module
+
+    def prepare_for_serialization(self) -> None:
+        raise _torch.cache_bypass("the graph runs in eager PyTorch")
+
+    def __call__(self, values: list[Any]) -> Any:
+        return self._module.forward(*values)
+
+
+class Graph(_torch.output_code_base()):  # type: ignore[misc]
+    """It compiles in the background from `start` until its first call."""
+
+    def __init__(self, document: Document, name: str, options: Options) -> None:
+        _torch.start_output_code(self)
+        self._document, self._name, self._options = document, name, options
+        self._inputs, self._outputs = _picker(document.inputs), _picker(document.outputs)
+        self._job: tuple[int, _native.Job] | None = None  # with the process that it belongs to
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph, (self._document, self._name, self._options)
+
+    def prepare_for_serialization(self) -> None:
+        if self._document.functions or self._document.has_custom_ops:
+            raise _torch.cache_bypass("no key covers the code of a custom op")
+
+    def post_compile(self, *_: object) -> None:
+        self.start()
+
+    def start(self) -> None:
+        for reason in self._document.fallbacks:
+            self._fall_back(reason)
+        if self._options.save:
+            self._save(Path(self._options.save))
+        if self._is_selected():
+            with contextlib.suppress(Error):  # the first call tries again, and reports it
+                self._job = os.getpid(), self._submit()
+
+    def __call__(self, values: list[Any]) -> tuple[Any, ...]:
+        values += self._document.constants
+        values += self._run(values)
+        outputs = self._outputs(values)
+        values.clear()
+        return outputs
+
+    def _run(self, values: list[Any]) -> list[object]:
+        inputs, program = self._inputs(values), self._program
+        if program is None:
+            return self._eager(*inputs)
+        for position in self._document.unshifted:
+            if values[position].storage_offset():
+                self._fall_back("as_strided reads an input that does not start its storage")
+                return self._eager(*inputs)
+        try:
+            if _profile.recordings:
+                return _profile.run(program, inputs, self._name)
+            return _native.run(program, inputs, None)
+        except Error as error:
+            if error.code != Code.USAGE:
+                raise
+            self._fall_back(error.message)
+        return self._eager(*inputs)
+
+    def _fall_back(self, reason: str) -> None:
+        _fallbacks.report(reason, strict=self._options.strict)
+
+    def _is_selected(self) -> bool:
+        return not self._options.only or any(map(self._options.selects, self._document.annotations))
+
+    def _save(self, directory: Path) -> None:
+        text = self._document.text.encode()
+        name = f"{self._name}_{hashlib.sha256(text).hexdigest()[:12]}.json"
+        _torch.write_file(directory / name, text)
+
+    def _submit(self) -> "_native.Job":
+        keys = (self._options.split_on, self._options.only)
+        split_on, only = (tuple(map(str.encode, each)) for each in keys)
+        label = f"torch.compile {self._name}"
+        return _native.submit_graph(_client.shared(), label, self._document.text, split_on, only)
+
+    def _describe(self, target: str, is_fallback: bool) -> "_native.HostOp":
+        functions = self._document.functions
+        if is_fallback and target not in functions:
+            self._fall_back(f"no code is generated for {target}")
+        return _torch.describe_op(_eager.find_function(target, functions))
+
+    @functools.cached_property
+    def _eager(self) -> Callable[..., list[object]]:
+        return _eager.build(self._document.text, self._document.functions)
+
+    @functools.cached_property
+    def _program(self) -> "_native.Program | None":
+        if not self._is_selected():
+            return None
+        started, self._job = self._job, None
+        try:
+            job = started[1] if started and started[0] == os.getpid() else self._submit()
+            warnings = _native.diagnostics(_client.wait(job)).decode(errors="replace")
+            for line in warnings.splitlines():
+                warn_once(line)
+            return _native.load_program(_aten(), job, self._describe, self._document.visible_results)
+        except (Error, ImportError) as error:
+            self._fall_back(f"the graph was not compiled: {error}")
+        return None

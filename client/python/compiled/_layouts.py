@@ -1,0 +1,1 @@
+def strides_of(node): return None

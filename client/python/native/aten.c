@@ -1,0 +1,160 @@
+#include "client/python/native/aten.h"
+
+#include <dlfcn.h>
+
+#include "client/run/layout.h"
+
+#define ATEN_NAME "compiled_aten"
+#define FUNCTION(field, symbol) { offsetof(struct aten, field), symbol }
+
+static const struct {
+    size_t offset;
+    const char *symbol;
+} functions[] = {
+    FUNCTION(get_data, "aoti_torch_get_data_ptr"),
+    FUNCTION(get_dim, "aoti_torch_get_dim"),
+    FUNCTION(get_sizes, "aoti_torch_get_sizes"),
+    FUNCTION(get_strides, "aoti_torch_get_strides"),
+    FUNCTION(get_dtype, "aoti_torch_get_dtype"),
+    FUNCTION(get_device_type, "aoti_torch_get_device_type"),
+    FUNCTION(is_defined, "aoti_torch_is_defined"),
+    FUNCTION(new_handle, "aoti_torch_new_tensor_handle"),
+    FUNCTION(delete_tensor, "aoti_torch_delete_tensor_object"),
+    FUNCTION(empty, "aoti_torch_empty_strided"),
+    FUNCTION(reinterpret, "aoti_torch__reinterpret_tensor"),
+    FUNCTION(from_blob, "torch_from_blob"),
+    FUNCTION(get_threads, "torch_get_num_threads"),
+    FUNCTION(mm, "aoti_torch_cpu_mm_out"),
+    FUNCTION(bmm, "aoti_torch_cpu_bmm_out"),
+    FUNCTION(addmm, "aoti_torch_cpu_addmm_out"),
+    FUNCTION(dispatch, "torch_call_dispatcher"),
+    FUNCTION(new_list, "torch_new_list_reserve_size"),
+    FUNCTION(list_push, "torch_list_push_back"),
+    FUNCTION(list_size, "torch_list_size"),
+    FUNCTION(list_item, "torch_list_get_item"),
+    FUNCTION(delete_list, "torch_delete_list"),
+    FUNCTION(new_string, "torch_new_string_handle"),
+    FUNCTION(new_memory, "_Znwm"),
+
+    /* Outside the shim, which has its like only from PyTorch 2.14. */
+    FUNCTION(wrap, "_Z16THPVariable_WrapRKN2at10TensorBaseE"),
+};
+
+int native_to_aten(PyObject *capsule, void *aten)
+{
+    return (*(struct aten **)aten = PyCapsule_GetPointer(capsule, ATEN_NAME)) != NULL;
+}
+
+bool aten_describe(const struct aten *aten, aten_tensor *tensor, compiled_value *value)
+{
+    *value = (compiled_value){ .kind = COMPILED_TENSOR, .owner = tensor };
+    DLTensor *described = &value->tensor;
+    int32_t dtype, device;
+    int64_t rank;
+    if (aten->get_device_type(tensor, &device) || device != ATEN_CPU ||
+        aten->get_dtype(tensor, &dtype) || !dtype_def(dtype) || aten->get_dim(tensor, &rank) ||
+        aten->get_sizes(tensor, &described->shape) ||
+        aten->get_strides(tensor, &described->strides) || aten->get_data(tensor, &described->data))
+        return false;
+    described->device.device_type = kDLCPU;
+    described->dtype = dtype_to_dlpack(dtype_def(dtype));
+    described->ndim = (int)rank;
+    return true;
+}
+
+bool aten_adopt(const struct aten *aten, aten_tensor *tensor, compiled_value *value)
+{
+    bool described = aten_describe(aten, tensor, value);
+    value->handle = tensor;
+    value->release = aten->delete_tensor;
+    return described;
+}
+
+static void release_kept(void *data, void *kept)
+{
+    (void)data;
+    compiled_value_release(kept);
+    free(kept);
+}
+
+/* Sharing the owner's storage is what lets `wait_tensor` find its collective. */
+aten_tensor *aten_view(const struct aten *aten, const compiled_value *value)
+{
+    const DLTensor *tensor = &value->tensor;
+    enum dtype dtype = dtype_from_dlpack(tensor->dtype);
+    char *first = tensor_first_element(tensor);
+    aten_tensor *view = NULL;
+    void *origin;
+    if (!value->owner) {
+        compiled_value *kept = malloc(sizeof *kept);
+        *kept = compiled_value_retain(value);
+        aten->from_blob(first, tensor->ndim, tensor->shape, tensor->strides, 0, dtype, ATEN_CPU, -1,
+                        &view, ATEN_STRIDED, NULL, 0, release_kept, kept);
+    } else if (!aten->get_data(value->owner, &origin)) {
+        int64_t offset = first && origin ? (first - (char *)origin) / dtype_def(dtype)->size : 0;
+        aten->reinterpret(value->owner, tensor->ndim, tensor->shape, tensor->strides, offset,
+                          &view);
+    }
+    return view;
+}
+
+bool aten_allocate(const struct aten *aten, size_t size, compiled_value *memory)
+{
+    enum dtype dtype = dtype_from_dlpack(memory->tensor.dtype);
+    const int64_t count = (int64_t)(size / dtype_def(dtype)->size), stride = 1;
+    aten_tensor *tensor;
+    if (aten->empty(1, &count, &stride, dtype, ATEN_CPU, -1, &tensor))
+        return false;
+    memory->owner = memory->handle = tensor;
+    memory->release = aten->delete_tensor;
+    return !aten->get_data(tensor, &memory->tensor.data);
+}
+
+static void free_aten(PyObject *capsule)
+{
+    struct aten *aten = PyCapsule_GetPointer(capsule, ATEN_NAME);
+    compiled_pool_free(aten->pool);
+    Py_DECREF(aten->torch);
+    Py_DECREF(aten->tensor_type);
+    free(aten);
+}
+
+static bool find_functions(struct aten *aten, const char *path)
+{
+    void *library = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
+    if (!library)
+        return PyErr_Format(PyExc_ImportError, "%s is not loaded", path);
+    for (size_t i = 0; i < COUNT_OF(functions); i++) {
+        void *function = dlsym(library, functions[i].symbol);
+        if (!function)
+            return PyErr_Format(PyExc_ImportError, "this PyTorch lacks %s", functions[i].symbol);
+        memcpy((char *)aten + functions[i].offset, &function, sizeof function);
+    }
+    aten->last_error = dlsym(library, "torch_exception_get_what_without_backtrace");
+    return true;
+}
+
+/* The sample and the address of its TensorImpl test what objects.c assumes of a tensor object. */
+static PyObject *open_aten(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    AUTO_FREE struct aten *aten = calloc(1, sizeof *aten);
+    PyObject *sample;
+    const char *path;
+    unsigned long long implementation;
+    if (!PyArg_ParseTuple(arguments, "OyOK", &aten->torch, &path, &sample, &implementation) ||
+        !find_functions(aten, path))
+        return NULL;
+    if (*(uintptr_t *)(sample + 1) != implementation)
+        return PyErr_Format(PyExc_ImportError, "this PyTorch lays its tensors out in another way");
+    Py_INCREF(aten->torch);
+    aten->tensor_type = PyObject_Type(sample);
+    aten->pool = compiled_pool_new();
+    aten->process = getpid();
+    return PyCapsule_New(TAKE(aten), ATEN_NAME, free_aten);
+}
+
+PyMethodDef native_aten_functions[] = {
+    { "open_aten", open_aten, METH_VARARGS, NULL },
+    { 0 },
+};

@@ -1,0 +1,257 @@
+/* Compiled graphs: loading one, describing its steps, and running it on PyTorch's tensors. */
+#include "client/python/native/operator.h"
+#include "shared/clock.h"
+
+#define PROGRAM_NAME "compiled_program"
+
+struct program {
+    compiled_program *code;
+    const compiled_signature *signature;
+    const struct aten *aten;
+    struct host_op *ops; /* by step */
+    int visible_outputs; /* the rest are only saved for the backward graph */
+    PyObject *borrowed;  /* keeps alive what `aten` and `ops` point into */
+};
+
+struct timing {
+    uint64_t nanoseconds, bytes;
+};
+
+struct run {
+    const struct program *program;
+    PyThreadState *thread; /* that gave up the interpreter's lock */
+    bool started;
+    struct timing *timings; /* by step, if they are wanted */
+    PyObject *exception[3]; /* that a host op raised */
+};
+
+static int to_program(PyObject *capsule, void *program)
+{
+    return (*(struct program **)program = PyCapsule_GetPointer(capsule, PROGRAM_NAME)) != NULL;
+}
+
+static size_t step_index(const struct run *run, const compiled_step *step)
+{
+    return step - run->program->signature->steps;
+}
+
+static bool call_host(void *context, compiled_call *call, compiled_error *error)
+{
+    struct run *run = context;
+    const struct aten *aten = run->program->aten;
+    const struct host_op *op = &run->program->ops[step_index(run, call->step)];
+    enum host_outcome outcome = host_op_call(op, aten, call, own_error(error));
+    if (outcome != HOST_NEEDS_PYTHON)
+        return outcome == HOST_DONE;
+    PyEval_RestoreThread(run->thread);
+    bool done = call_python(aten, op->function, call);
+    PyErr_Fetch(&run->exception[0], &run->exception[1], &run->exception[2]);
+    run->thread = PyEval_SaveThread();
+    return done;
+}
+
+/* What the user gets must be an ordinary tensor, whose storage can be resized or shared. */
+static bool allocate(void *context, const compiled_allocation *request, compiled_value *memory,
+                     compiled_error *error)
+{
+    const struct program *program = ((struct run *)context)->program;
+    return request->output < 0 || request->output >= program->visible_outputs ||
+           aten_allocate(program->aten, request->size, memory) ||
+           error_set(own_error(error), ERR_LIMIT, "cannot allocate %zu bytes", request->size);
+}
+
+static void before_step(void *context, const compiled_step *step)
+{
+    struct run *run = context;
+    run->started = true;
+    if (run->timings)
+        run->timings[step_index(run, step)].nanoseconds = clock_now_ns();
+}
+
+static void after_step(void *context, const compiled_step *step, uint64_t bytes)
+{
+    struct run *run = context;
+    struct timing *timing = &run->timings[step_index(run, step)];
+    *timing = (struct timing){ clock_now_ns() - timing->nanoseconds, bytes };
+}
+
+/* A forked child lacks the threads that OpenMP takes itself to have. */
+static int thread_count(const struct aten *aten)
+{
+    uint32_t threads = 1;
+    if (getpid() == aten->process)
+        aten->get_threads(&threads);
+    return (int)threads;
+}
+
+static bool run_unlocked(struct run *run, compiled_value *values, compiled_error *error)
+{
+    const struct program *program = run->program;
+    const compiled_host host = {
+        .context = run,
+        .call = call_host,
+        .calls_products = true,
+        .allocate = allocate,
+        .before = before_step,
+        .after = run->timings ? after_step : NULL,
+        .pool = program->aten->pool,
+        .threads = thread_count(program->aten),
+        .copy_inputs = true,
+    };
+    size_t inputs = program->signature->input_count;
+    run->thread = PyEval_SaveThread();
+    bool done = compiled_run(program->code, &host, values, inputs, values + inputs,
+                             program->signature->output_count, error);
+    PyEval_RestoreThread(run->thread);
+    return done;
+}
+
+static PyObject *raise_failure(struct run *run, compiled_error *error)
+{
+    if (run->exception[0]) {
+        PyErr_Restore(run->exception[0], run->exception[1], run->exception[2]);
+        return NULL;
+    }
+    if (!run->started)
+        error->code = COMPILED_ERROR_USAGE;
+    return native_raise(error);
+}
+
+static PyObject *run_on(struct run *run, PyObject *inputs)
+{
+    const struct aten *aten = run->program->aten;
+    const compiled_signature *signature = run->program->signature;
+    AUTO_FREE compiled_value *values =
+        malloc((signature->input_count + signature->output_count + 1) * sizeof *values);
+    for (size_t i = 0; i < signature->input_count; i++) {
+        PyObject *input = PyTuple_GetItem(inputs, (Py_ssize_t)i);
+        if (!input || !value_from_object(aten, input, &values[i]))
+            return NULL;
+    }
+    compiled_error error;
+    if (!run_unlocked(run, values, &error))
+        return raise_failure(run, &error);
+
+    compiled_value *outputs = values + signature->input_count;
+    const compiled_value all = { COMPILED_LIST, .items = outputs, .count = signature->output_count };
+    PyObject *list = value_to_object(aten, &all);
+    for (size_t i = 0; i < all.count; i++)
+        compiled_value_release(&outputs[i]);
+    return list;
+}
+
+static PyObject *run_program(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    struct run run = { 0 };
+    PyObject *inputs, *timings;
+    if (!PyArg_ParseTuple(arguments, "O&OO", to_program, &run.program, &inputs, &timings))
+        return NULL;
+    if (timings != Py_None) {
+        size_t size = run.program->signature->step_count * sizeof *run.timings;
+        if (PyByteArray_Resize(timings, (Py_ssize_t)size) < 0)
+            return NULL;
+        run.timings = (struct timing *)PyByteArray_AsString(timings);
+    }
+    return run_on(&run, inputs);
+}
+
+static void free_program(PyObject *capsule)
+{
+    struct program *program = PyCapsule_GetPointer(capsule, PROGRAM_NAME);
+    for (size_t i = 0; i < program->signature->step_count; i++)
+        host_op_clear(&program->ops[i]);
+    free(program->ops);
+    compiled_program_free(program->code);
+    Py_DECREF(program->borrowed);
+    free(program);
+}
+
+static bool read_ops(struct program *program, PyObject *describe)
+{
+    for (size_t i = 0; i < program->signature->step_count; i++) {
+        const compiled_step *step = &program->signature->steps[i];
+        if (step->kind != COMPILED_STEP_HOST)
+            continue;
+        AUTO_OBJECT PyObject *description =
+            PyObject_CallFunction(describe, "sN", step->name, PyBool_FromLong(step->is_fallback));
+        if (!description || PyList_Append(program->borrowed, description) < 0 ||
+            !host_op_read(&program->ops[i], program->aten, description))
+            return false;
+    }
+    return true;
+}
+
+static PyObject *load_program(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    struct program loaded = { 0 };
+    compiled_job *job;
+    PyObject *aten, *describe;
+    if (!PyArg_ParseTuple(arguments, "OO&Oi", &aten, native_to_job, &job, &describe,
+                          &loaded.visible_outputs) ||
+        !native_to_aten(aten, &loaded.aten))
+        return NULL;
+    compiled_error error;
+    if (!(loaded.code = compiled_program_from_job(job, &error)))
+        return native_raise(&error);
+    loaded.signature = compiled_program_signature(loaded.code);
+    loaded.ops = calloc(loaded.signature->step_count + 1, sizeof *loaded.ops);
+    loaded.borrowed = Py_BuildValue("[O]", aten);
+
+    struct program *program = malloc(sizeof *program);
+    *program = loaded;
+    AUTO_OBJECT PyObject *capsule = PyCapsule_New(program, PROGRAM_NAME, free_program);
+    return capsule && read_ops(program, describe) ? TAKE(capsule) : NULL;
+}
+
+static PyObject *describe_step(const compiled_step *step)
+{
+    PyObject *nodes = PyList_New(0);
+    for (size_t i = 0; nodes && i < step->node_count; i++) {
+        const compiled_node *node = step->nodes[i];
+        AUTO_OBJECT PyObject *fields =
+            Py_BuildValue("(zzzz)", node->name, node->target, node->annotations, node->stack_trace);
+        if (!fields || PyList_Append(nodes, fields) < 0)
+            Py_CLEAR(nodes);
+    }
+    return Py_BuildValue("(snsnN)", step->name, (Py_ssize_t)step->region, step->filename,
+                         (Py_ssize_t)step->line, nodes);
+}
+
+static PyObject *list_steps(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    const struct program *program;
+    if (!to_program(capsule, &program))
+        return NULL;
+    PyObject *steps = PyList_New(0);
+    for (size_t i = 0; steps && i < program->signature->step_count; i++) {
+        AUTO_OBJECT PyObject *step = describe_step(&program->signature->steps[i]);
+        if (!step || PyList_Append(steps, step) < 0)
+            Py_CLEAR(steps);
+    }
+    return steps;
+}
+
+static PyObject *augment(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    compiled_client *client;
+    const char *json;
+    if (!PyArg_ParseTuple(arguments, "O&s", native_to_client, &client, &json))
+        return NULL;
+    compiled_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    AUTO_FREE char *augmented = compiled_augment(client, json, NULL, &error);
+    PyEval_RestoreThread(thread);
+    return augmented ? PyBytes_FromString(augmented) : native_raise(&error);
+}
+
+PyMethodDef native_program_functions[] = {
+    { "load_program", load_program, METH_VARARGS, NULL },
+    { "run", run_program, METH_VARARGS, NULL },
+    { "steps", list_steps, METH_O, NULL },
+    { "augment", augment, METH_VARARGS, NULL },
+    { 0 },
+};
