@@ -6,9 +6,9 @@ PACKAGE ?= $(BUILD)/python/compiled
 WHEELS ?= $(BUILD)/dist
 ZYGOTE_LIBRARY := lib/compiled/zygote.so
 
-BENCHMARKS += bench-dropin
+BENCHMARKS += bench-backend bench-dropin
 
-.PHONY: python python-programs wheel lint-python-types bench-dropin
+.PHONY: python python-programs wheel lint-python-types bench-backend bench-dropin
 
 all: $(BUILD)/$(ZYGOTE_LIBRARY)
 
@@ -50,3 +50,6 @@ lint-python-types:
 
 bench-dropin: all python
 	@PYTHONPATH=$(abspath $(BUILD))/python:tests/torch $(BENCH_PYTHON) tests/bench/dropin.py
+
+bench-backend: all python
+	@PYTHONPATH=$(abspath $(BUILD))/python:tests/bench $(BENCH_PYTHON) tests/bench/backend.py $(CASES)

@@ -37,7 +37,8 @@ def gemma2():
 
 
 def mixtral():
-    return language(hf.MixtralForCausalLM, hf.MixtralConfig(**DECODER, num_local_experts=4))
+    config = hf.MixtralConfig(**DECODER, num_local_experts=4, experts_implementation="batched_mm")
+    return language(hf.MixtralForCausalLM, config)
 
 
 def bert():

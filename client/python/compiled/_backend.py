@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from compiled import _document, _dropin, _fallbacks, _options, _torch
+from compiled import _document, _dropin, _fallbacks, _layouts, _options, _torch
 
 
 @functools.cache
@@ -50,6 +50,7 @@ class _Compiler:
     def __init__(self, options: _options.Options) -> None:
         self._options = options
         self._user_outputs: int | None = None
+        self._saved_channels_last: set[str] = set()
 
     def partition(self, joint: GraphModule, inputs: Any, **settings: Any) -> Any:
         self._user_outputs = settings["num_fwd_outputs"]
@@ -59,11 +60,15 @@ class _Compiler:
         from compiled import _graph
 
         visible = self._user_outputs if name == "forward" else None
+        channels_last = set()
+        if not self._options.only:
+            channels_last = _layouts.choose(module.graph, self._saved_channels_last, visible)
         try:
-            document = _document.write(module, backward=name == "backward", visible_outputs=visible)
+            document = _document.write(module, channels_last, backward=name == "backward", visible_outputs=visible)
         except _document.UnsupportedError as error:
             _fallbacks.report(str(error), strict=self._options.strict)
             return _graph.EagerGraph(module)
+        self._saved_channels_last = {node.name for node in channels_last}
         graph = _graph.Graph(document, name, self._options)
         graph.start()
         return graph

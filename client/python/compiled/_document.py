@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -87,14 +87,16 @@ def _sizes(sizes: Iterable[object]) -> str:
     return f"[{', '.join(map(str, sizes))}]"
 
 
-def _type(value: object, strides: Iterable[object] | None = None) -> str:
+def _type(value: object, channels_last: bool = False) -> str:
     if isinstance(value, torch.Tensor):
         if flaw := _torch.flaw_of(value):
             raise UnsupportedError(f"the graph has {flaw}")
         text = _torch.dtype_name(value.dtype) + _sizes(value.shape)
-        return text + _sizes(strides or value.stride()) if value.ndim else text
+        if channels_last and value.ndim == 4:
+            return text + _sizes(_layouts.channels_last(value.shape))
+        return text + _sizes(value.stride()) if value.ndim else text
     if isinstance(value, tuple | list):
-        return f"({', '.join(map(_type, value))})"
+        return f"({', '.join(_type(item, channels_last) for item in value)})"
     if isinstance(value, torch.SymInt):
         return f"Sym({value})"
     for kind, symbolic in ((bool, torch.SymBool), (int, torch.SymInt), (float, torch.SymFloat)):
@@ -132,8 +134,9 @@ def _closure(node: Node, operands: list[Node], objects: Mapping[Node, object]) -
 
 
 class _Writer:
-    def __init__(self, module: GraphModule) -> None:
+    def __init__(self, module: GraphModule, channels_last: Container[Node]) -> None:
         self.module = module
+        self.channels_last = channels_last
         self.document = Document()
         self.placeholders: list[dict[str, Any]] = []
         self.calls: list[dict[str, Any]] = []
@@ -150,7 +153,7 @@ class _Writer:
     def add_input(self, node: Node, value: object) -> None:
         if isinstance(value, torch.Tensor) and value.is_complex():
             raise UnsupportedError("the graph has a complex input")  # perhaps lazily conjugated
-        kind = _type(value, _layouts.strides_of(node))
+        kind = _type(value, node in self.channels_last)
         self.placeholders.append({"name": node.name, "op": "placeholder", "type": kind})
         self.document.inputs.append(self.positions[node])
 
@@ -196,7 +199,7 @@ class _Writer:
             self.document.has_custom_ops |= _torch.is_custom_op(function)
             self.note_offset(call["target"], node)
         if _torch.is_op(function) or isinstance(value, torch.Tensor):
-            call["type"] = _type(value, _layouts.strides_of(node))
+            call["type"] = _type(value, node in self.channels_last)
         return call
 
     def opaque_call(self, node: Node) -> dict[str, Any]:
@@ -213,11 +216,11 @@ class _Writer:
             return
         given = [*node.args[position:], node.kwargs.get("storage_offset")]
         if any(each is not None for each in given):
-            base = node.args[0].meta["val"]
+            base = _torch.storage_of(node.args[0].meta["val"])
             self.document.unshifted += [
                 index
                 for each, index in self.arguments.items()
-                if _torch.share_storage(each.meta.get("val"), base)
+                if _torch.storage_of(each.meta.get("val")) == base
             ]
 
     def unwrap_item(self, node: Node) -> dict[str, Any] | None:
@@ -278,9 +281,9 @@ class _Writer:
             raise UnsupportedError(f"the graph has an input of the type {type(value).__name__}")
 
 
-def write(module: GraphModule, *, backward: bool, visible_outputs: int | None) -> Document:
+def write(module: GraphModule, channels_last: Container[Node], *, backward: bool, visible_outputs: int | None) -> Document:
     """Only the first `visible_outputs` can reach the user, if that is given."""
-    writer = _Writer(module)
+    writer = _Writer(module, channels_last)
     for node in module.graph.nodes:
         writer.add(node, backward, visible_outputs)
     nodes = writer.placeholders + writer.calls

@@ -301,9 +301,12 @@ def compile_with_autograd(
     cache_tag: str | None,
 ) -> Callable[..., Any]:
     """`compile_graph` gets "inference", or "forward" and at once "backward"."""
+    from unittest import mock
+
     from torch._dynamo.backends.common import aot_autograd
     from torch._functorch import config
     from torch._functorch.aot_autograd import SerializableAOTDispatchCompiler
+    from torch._inductor import codecache
 
     def compiler(name: str) -> Any:
         bound = functools.partial(compile_graph, name)
@@ -315,6 +318,8 @@ def compile_with_autograd(
             cache_key_tag=f"{torch.compiler.config.cache_key_tag} {cache_tag}"
         ),
         torch.fx.traceback.preserve_node_meta(),
+        # For the key, this would hash all of Triton, which no graph on the CPU depends on.
+        mock.patch.object(codecache.CacheBase, "get_system", dict),
     ):
         compiled: Callable[..., Any] = aot_autograd(
             inference_compiler=compiler("inference"),
@@ -399,13 +404,27 @@ def describe_op(op: Any) -> Any:
     own = is_op(op) and not is_custom_op(op)
     results = [_type_codes(each.real_type) for each in op._schema.returns] if own else ["x"]
     if not set(results) <= {"T", "[T", "i", "f", "b"}:
-        return op, None, "", "", ()
+        return op, None, "", "", (), None
     parameters = tuple(
         (each.name, _type_codes(each.real_type), each.default_value)[: 2 + each.has_default_value()]
         for each in op._schema.arguments
     )
     codes = "".join(result[0] for result in results)
-    return op, op._schema.name, op._schema.overload_name, codes, parameters
+    multiplies = op in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default)
+    linear = None
+    if multiplies and _blas_is_narrow() and torch.backends.mkldnn.enabled:
+        linear = describe_op(torch.ops.mkldnn._linear_pointwise.default)
+    return op, op._schema.name, op._schema.overload_name, codes, parameters, linear
+
+
+@functools.cache
+def _blas_is_narrow() -> bool:
+    """MKL leaves AVX-512 unused on AMD's processors, where oneDNN then multiplies faster."""
+    backends = torch.backends
+    if not (backends.mkl.is_available() and backends.mkldnn.is_available()):
+        return False
+    with open("/proc/cpuinfo") as cpus:
+        return "AuthenticAMD" in cpus.read(200) and backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def shim_arguments() -> tuple[object, bytes, object, int]:
@@ -429,6 +448,7 @@ def flaw_of(tensor: Any) -> str | None:
     return None
 
 
-def share_storage(first: object, second: object) -> bool:
-    are_tensors = isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor)
-    return are_tensors and bool(torch._C._is_alias_of(first, second))
+def storage_of(value: Any) -> int | None:
+    """A number that tensors have in common if they share memory."""
+    has_storage = isinstance(value, torch.Tensor) and value.layout == torch.strided
+    return int(value.untyped_storage()._cdata) if has_storage else None

@@ -13,19 +13,6 @@ static const char *const memory_formats[] = {
     "channels_last_3d",
 };
 
-/* Matrix products write into the pool's memory, and so take a way of their own. */
-struct product {
-    const char *name;
-    size_t tensors;
-    bool batched;
-};
-
-static const struct product products[] = {
-    { "aten::mm", 2, false },
-    { "aten::bmm", 2, true },
-    { "aten::addmm", 3, false },
-};
-
 static bool read_default(const struct aten *aten, PyObject *object, compiled_value *value)
 {
     if (!PyList_Check(object))
@@ -42,14 +29,13 @@ static bool read_default(const struct aten *aten, PyObject *object, compiled_val
 
 bool host_op_read(struct host_op *op, const struct aten *aten, PyObject *description)
 {
-    PyObject *parameters;
-    if (!PyArg_ParseTuple(description, "OzssO!", &op->function, &op->name, &op->overload,
-                          &op->results, &PyTuple_Type, &parameters))
+    PyObject *parameters, *linear;
+    if (!PyArg_ParseTuple(description, "OzssO!O", &op->function, &op->name, &op->overload,
+                          &op->results, &PyTuple_Type, &parameters, &linear))
         return false;
-    for (size_t i = 0; op->name && !*op->overload && i < COUNT_OF(products); i++) {
-        if (strcmp(op->name, products[i].name) == 0)
-            op->product = &products[i];
-    }
+    op->product = op->name && !*op->overload ? product_find(op->name) : NULL;
+    if (linear != Py_None && !host_op_read(op->linear = calloc(1, sizeof *op), aten, linear))
+        return false;
     op->parameter_count = PyTuple_Size(parameters);
     op->parameters = calloc(op->parameter_count + 1, sizeof *op->parameters);
     for (size_t i = 0; i < op->parameter_count; i++) {
@@ -69,6 +55,9 @@ void host_op_clear(struct host_op *op)
     for (size_t i = 0; i < op->parameter_count; i++)
         free((void *)op->parameters[i].default_value.items);
     free(op->parameters);
+    if (op->linear)
+        host_op_clear(op->linear);
+    free(op->linear);
 }
 
 static const compiled_value *find_argument(const struct host_op *op, const compiled_call *call,
@@ -81,16 +70,6 @@ static const compiled_value *find_argument(const struct host_op *op, const compi
             return &call->arguments[i];
     }
     return parameter->has_default ? &parameter->default_value : NULL;
-}
-
-static bool is_number(const compiled_value *value)
-{
-    return value->kind == COMPILED_REAL || value->kind == COMPILED_INTEGER;
-}
-
-static double real_of(const compiled_value *value)
-{
-    return value->kind == COMPILED_REAL ? value->real : (double)value->integer;
 }
 
 static size_t memory_format_of(const compiled_value *value)
@@ -211,25 +190,6 @@ static void take_word(const struct aten *aten, char type, aten_word word, compil
     }
 }
 
-static bool multiply(const struct product *product, const struct aten *aten, compiled_call *call,
-                     const compiled_value *const *arguments)
-{
-    bool adds = product->tensors == 3;
-    if ((adds && !(is_number(arguments[3]) && is_number(arguments[4]))) ||
-        !compiled_call_allocate(call, 0, NULL, NULL))
-        return false;
-    aten_tensor *out = aten_view(aten, &call->results[0]), *in[3] = { NULL };
-    for (size_t i = 0; i < product->tensors; i++)
-        in[i] = aten_view(aten, arguments[i]);
-    aten_status status =
-        adds ? aten->addmm(out, in[0], in[1], in[2], real_of(arguments[3]), real_of(arguments[4]))
-             : (product->batched ? aten->bmm : aten->mm)(out, in[0], in[1]);
-    for (size_t i = 0; i < product->tensors; i++)
-        aten->delete_tensor(in[i]);
-    aten->delete_tensor(out);
-    return status == 0;
-}
-
 /* The shim loses an exception's type. An op of ATen's own has no effect if it fails, so Python
  * can call it again to raise what eager would. */
 static enum host_outcome explain_failure(const struct host_op *op, const struct aten *aten,
@@ -254,7 +214,7 @@ enum host_outcome host_op_call(const struct host_op *op, const struct aten *aten
             return HOST_NEEDS_PYTHON;
     }
     if (op->product)
-        return multiply(op->product, aten, call, arguments) ? HOST_DONE : HOST_NEEDS_PYTHON;
+        return product_run(op, aten, call, arguments) ? HOST_DONE : HOST_NEEDS_PYTHON;
 
     aten_word stack[op->parameter_count + strlen(op->results) + 1];
     for (size_t i = 0; i < op->parameter_count; i++)

@@ -21,6 +21,7 @@ struct host_op {
     const char *overload;
     const char *results;
     const struct product *product; /* or null */
+    struct host_op *linear;        /* a faster way to some products, or null */
     struct parameter *parameters;
     size_t parameter_count;
 };
@@ -37,3 +38,18 @@ enum host_outcome {
 
 enum host_outcome host_op_call(const struct host_op *op, const struct aten *aten,
                                compiled_call *call, struct error *err);
+
+static inline bool is_number(const compiled_value *value)
+{
+    return value->kind == COMPILED_REAL || value->kind == COMPILED_INTEGER;
+}
+
+static inline double real_of(const compiled_value *value)
+{
+    return value->kind == COMPILED_REAL ? value->real : (double)value->integer;
+}
+
+/* In product.c. `arguments` has one for each parameter. A failure has had no effect. */
+const struct product *product_find(const char *name);
+bool product_run(const struct host_op *op, const struct aten *aten, compiled_call *call,
+                 const compiled_value *const *arguments);

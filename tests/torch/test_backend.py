@@ -1,0 +1,241 @@
+"""What `torch.compile(backend="compiled")` promises of a call."""
+
+import gc
+import multiprocessing
+import sys
+import threading
+import weakref
+
+import compiled
+import pytest
+import torch
+from beside_eager import check, compile_strictly
+from compiled import _client, _dropin
+from torch.nn import functional as f
+
+pytestmark = pytest.mark.usefixtures("fresh_backend")
+
+
+def leaf(*shape):
+    return torch.randn(shape, requires_grad=True)
+
+
+def test_outputs_have_eagers_strides_and_aliasing():
+    def function(x, image):
+        y = x.t().sin()
+        return y, y[1:], y, x[:, 1], image * 2, x.sum(0).expand(3, -1), None, 7
+
+    image = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    check(function, torch.randn(5, 6)[1:, ::2], image)
+    check(function, leaf(4, 3), image)
+
+
+def test_outputs_are_ordinary_tensors():
+    output = compile_strictly(lambda x: x + 1)(torch.zeros(4))
+    assert output.resize_(1000)[:4].tolist() == [1] * 4
+
+
+def test_changed_and_aliased_inputs():
+    def function(a, b):
+        a.mul_(2)
+        b[0] += 1
+        return a.sum() + b.sum(), a
+
+    base = torch.randn(4, 6)
+    for inputs in ((base, torch.randn(3)), (base, base), (base[:3], base[1:])):
+        torch.compiler.reset()
+        check(function, *inputs)
+
+
+def test_interleaved_inputs_that_change_fall_back():
+    def function(a, b):
+        return a.add_(b) * 2
+
+    run = compile_strictly(function, strict=False)
+    run(torch.zeros(4, 2)[:, 0], torch.zeros(4, 2)[:, 1])
+    check(function, *torch.randn(4, 2).unbind(1), compiled=run)
+    assert ["overlap" in reason for reason in compiled.fallbacks()] == [True]
+
+
+def test_as_strided_counts_from_the_start_of_the_storage():
+    def function(x):
+        return x.as_strided((2, 2), (1, 2), 3) + 1
+
+    run, base = compile_strictly(function, strict=False), torch.arange(12.0)
+    check(function, base[:8], compiled=run)
+    assert compiled.fallbacks() == {}
+    check(function, base[2:10], compiled=run)
+
+
+def test_one_graph_serves_all_sizes():
+    def function(x, weight):
+        hidden = f.gelu(x @ weight).flatten()[1:]
+        return hidden.softmax(0) * x.shape[0], x.shape[0] * 2
+
+    run = compile_strictly(function, dynamic=True)
+    check(function, leaf(5, 7), leaf(7, 3), compiled=run)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        check(function, leaf(33, 9), leaf(9, 17), compiled=run)
+
+
+def test_sizes_and_numbers_from_data():
+    def function(x):
+        return x[x > 0].exp().sum() * x.max().item()
+
+    settings = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
+    with torch._dynamo.config.patch(settings):
+        check(function, leaf(4, 9))
+
+
+def test_a_float_argument_that_changes():
+    run, x = compile_strictly(lambda x, scale: x * scale + 1), torch.randn(5)
+    for scale in (0.5, 1.5, 2.5):
+        torch.testing.assert_close(run(x, scale), x * scale + 1)
+
+
+def test_graph_breaks():
+    def function(x):
+        y = x.sin()
+        return y.cos() if y.sum() > 0 else y.exp()
+
+    check(function, leaf(6), compiled=compile_strictly(function, fullgraph=False))
+
+
+def test_autocast_inside_and_outside():
+    def plain(x, weight):
+        return f.linear(x, weight).relu().float().softmax(-1)
+
+    tolerances = {"rtol": 0.05, "atol": 0.02}
+    check(torch.autocast("cpu")(plain), leaf(4, 8), leaf(5, 8), **tolerances)
+    run, x, weight = compile_strictly(f.linear), torch.randn(4, 8), torch.randn(5, 8)
+    for dtype in (torch.bfloat16, torch.float16):
+        with torch.autocast("cpu", dtype):
+            torch.testing.assert_close(run(x, weight), f.linear(x, weight))
+
+
+def test_checkpointing_recomputes():
+    def function(x, weight):
+        def block(x):
+            return (x @ weight).tanh() @ weight
+
+        return torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)
+
+    with compiled.record() as steps:
+        check(function, leaf(4, 4), leaf(4, 4))
+    assert [step["name"] for step in steps].count("aten.mm.default") == 2 + 1 + 4
+
+
+def test_large_products_in_every_layout():
+    def function(x, weight, bias):
+        return f.linear(x, weight, bias), x @ weight.t().contiguous(), x[:, ::2] @ weight[:, ::2].t()
+
+    check(function, leaf(200, 160), leaf(144, 160), leaf(144), rtol=1e-4, atol=1e-3)
+
+
+def test_layouts_round_convolutions_do_not_show():
+    def function(x, weight):
+        first = f.conv2d(x, weight, padding=1)
+        second = f.conv2d(first.relu(), weight, padding=1) + x
+        strided = second.sin().as_strided((4, 4), (7, 1))
+        return first, first[1], f.dropout(second).flatten(1), strided * 2
+
+    check(function, leaf(2, 4, 6, 6), leaf(4, 4, 3, 3), rtol=1e-4, atol=1e-3)
+
+
+def test_host_ops_run_without_python():
+    def function(x, weight, image):
+        y = torch.addmm(x, x, weight, beta=0.5, alpha=2).sort(-1, descending=True).values
+        pooled = f.max_pool2d(f.conv2d(image, image), 1)
+        return y.topk(2).indices, pooled, torch.rand(3, dtype=torch.float64), y[None] @ y[None]
+
+    inputs = torch.randn(4, 4), torch.randn(4, 4), torch.randn(2, 2, 3, 3)
+    run, called = compile_strictly(function), []
+    check(function, *inputs, compiled=run)
+    sys.setprofile(lambda frame, event, _: called.append(frame.f_code.co_filename))
+    run(*inputs)
+    sys.setprofile(None)
+    assert not [name for name in called if name.endswith("torch/_ops.py")]
+
+
+def test_errors_are_raised_and_name_their_line():
+    run = compile_strictly(lambda x, index: x[index] + 1)
+    with pytest.raises(RuntimeError, match=r"test_backend\.py:\d+"):
+        run(torch.zeros(3), torch.tensor([3]))
+    assert run(torch.zeros(3), torch.tensor([2])).tolist() == [1]
+    with pytest.raises(torch.linalg.LinAlgError):
+        compile_strictly(lambda x: torch.linalg.cholesky(x * 2), strict=False)(-torch.eye(2))
+
+
+def test_a_call_keeps_no_tensor():
+    x = leaf(8)
+    output = compile_strictly(lambda x: x.sort().values.sin())(x)
+    output.sum().backward()
+    references = [weakref.ref(each.untyped_storage()) for each in (x, x.grad, output)]
+    del x, output
+    torch.compiler.reset()
+    gc.collect()
+    assert [each() for each in references] == [None] * 3
+
+
+def test_a_call_lets_other_threads_run():
+    """With no switch ever forced, only a call that gives up the lock lets the thread in."""
+    run, x = compile_strictly(lambda x: x.sin().sum()), torch.randn(1 << 20)
+    run(x)
+    go, seen = threading.Event(), []
+    thread = threading.Thread(target=lambda: seen.append(go.wait() and run(x)))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        thread.start()
+        go.set()
+        assert any(run(x) is None or seen for _ in range(100_000))
+    finally:
+        sys.setswitchinterval(interval)
+        thread.join()
+    assert seen == [run(x)]
+
+
+def _compile_in_child(inherited, x, expected):
+    torch.set_num_threads(1)  # as ATen itself needs after a fork
+    torch.testing.assert_close(inherited(x), expected)
+    torch.testing.assert_close(compile_strictly(lambda x: x.exp() + 0)(x), expected)
+
+
+def test_a_forked_child_runs_and_compiles():
+    run, x = compile_strictly(lambda x: x.exp()), torch.randn(1 << 18)
+    context = multiprocessing.get_context("fork")
+    child = context.Process(target=_compile_in_child, args=(run, x, run(x)), daemon=True)
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0
+
+
+def test_without_a_daemon_the_result_still_comes(monkeypatch, tmp_path):
+    def function(x, weight):
+        return f.conv2d(x, weight).flatten(1).clamp(max=float("inf")).double()
+
+    monkeypatch.setenv("COMPILED_SOCKET", str(tmp_path / "none"))
+    monkeypatch.setenv("COMPILED_AUTOSTART", "0")
+    monkeypatch.setattr(_client, "shared", _client.connect)
+    inputs = leaf(2, 3, 5, 5), leaf(4, 3, 2, 2)
+    check(function, *inputs, compiled=compile_strictly(function, strict=False))
+    assert list(compiled.fallbacks().values()) == [2]
+    with pytest.raises(compiled.FallbackError, match="not compiled"):
+        compile_strictly(function)(*inputs)
+
+
+def test_other_devices_go_to_inductor_with_the_drop_in(monkeypatch):
+    enabled, counters = [], torch._dynamo.utils.counters
+    monkeypatch.setattr(_dropin, "enable", lambda: enabled.append(True))
+    counters.clear()
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
+        output = compile_strictly(lambda x: x.t())(torch.empty(2, 3, device="meta"))
+    assert output.shape == (3, 2)
+    assert enabled
+    assert counters["inductor"]
+
+
+@pytest.mark.parametrize("options", [{"stricter": True}, {"strict": "no"}, {"only": 3}])
+def test_bad_options_are_named(options):
+    with pytest.raises(Exception, match=f"option '?{next(iter(options))}"):
+        compile_strictly(lambda x: x + 1, **options)(torch.ones(2))
