@@ -1,5 +1,6 @@
 """Runs a function in eager PyTorch and through the backend, and compares all that it did."""
 
+import compiled
 import torch
 from cases import twin_of
 from torch.utils._pytree import tree_leaves
@@ -13,6 +14,12 @@ def compile_strictly(function, *, dynamic=None, fullgraph=True, **options):
         fullgraph=fullgraph,
         options={"strict": True, **options},
     )
+
+
+def graphs_compiled():
+    """For how many graphs the daemon holds code."""
+    kinds = compiled.status()["cache"]["kinds"]
+    return sum(each["entries"] for each in kinds if each["kind"] == "graph-code")
 
 
 def backpropagate(outputs):
@@ -38,9 +45,9 @@ def _observe(function, inputs):
     )
 
 
-def check(function, *inputs, compiled=None, **tolerances):
+def check(function, *inputs, run=None, **tolerances):
     """Outputs, changed inputs, gradients, strides and aliasing must all be eager's."""
-    values, *layout = _observe(compiled or compile_strictly(function), inputs)
+    values, *layout = _observe(run or compile_strictly(function), inputs)
     expected_values, *expected_layout = _observe(function, inputs)
     torch.testing.assert_close(values, expected_values, **tolerances)
     assert layout == expected_layout

@@ -53,7 +53,7 @@ def test_interleaved_inputs_that_change_fall_back():
 
     run = compile_strictly(function, strict=False)
     run(torch.zeros(4, 2)[:, 0], torch.zeros(4, 2)[:, 1])
-    check(function, *torch.randn(4, 2).unbind(1), compiled=run)
+    check(function, *torch.randn(4, 2).unbind(1), run=run)
     assert ["overlap" in reason for reason in compiled.fallbacks()] == [True]
 
 
@@ -62,9 +62,9 @@ def test_as_strided_counts_from_the_start_of_the_storage():
         return x.as_strided((2, 2), (1, 2), 3) + 1
 
     run, base = compile_strictly(function, strict=False), torch.arange(12.0)
-    check(function, base[:8], compiled=run)
+    check(function, base[:8], run=run)
     assert compiled.fallbacks() == {}
-    check(function, base[2:10], compiled=run)
+    check(function, base[2:10], run=run)
 
 
 def test_one_graph_serves_all_sizes():
@@ -73,9 +73,9 @@ def test_one_graph_serves_all_sizes():
         return hidden.softmax(0) * x.shape[0], x.shape[0] * 2
 
     run = compile_strictly(function, dynamic=True)
-    check(function, leaf(5, 7), leaf(7, 3), compiled=run)
+    check(function, leaf(5, 7), leaf(7, 3), run=run)
     with torch.compiler.set_stance("fail_on_recompile"):
-        check(function, leaf(33, 9), leaf(9, 17), compiled=run)
+        check(function, leaf(33, 9), leaf(9, 17), run=run)
 
 
 def test_sizes_and_numbers_from_data():
@@ -98,7 +98,7 @@ def test_graph_breaks():
         y = x.sin()
         return y.cos() if y.sum() > 0 else y.exp()
 
-    check(function, leaf(6), compiled=compile_strictly(function, fullgraph=False))
+    check(function, leaf(6), run=compile_strictly(function, fullgraph=False))
 
 
 def test_autocast_inside_and_outside():
@@ -150,7 +150,7 @@ def test_host_ops_run_without_python():
 
     inputs = torch.randn(4, 4), torch.randn(4, 4), torch.randn(2, 2, 3, 3)
     run, called = compile_strictly(function), []
-    check(function, *inputs, compiled=run)
+    check(function, *inputs, run=run)
     sys.setprofile(lambda frame, event, _: called.append(frame.f_code.co_filename))
     run(*inputs)
     sys.setprofile(None)
@@ -218,7 +218,7 @@ def test_without_a_daemon_the_result_still_comes(monkeypatch, tmp_path):
     monkeypatch.setenv("COMPILED_AUTOSTART", "0")
     monkeypatch.setattr(_client, "shared", _client.connect)
     inputs = leaf(2, 3, 5, 5), leaf(4, 3, 2, 2)
-    check(function, *inputs, compiled=compile_strictly(function, strict=False))
+    check(function, *inputs, run=compile_strictly(function, strict=False))
     assert list(compiled.fallbacks().values()) == [2]
     with pytest.raises(compiled.FallbackError, match="not compiled"):
         compile_strictly(function)(*inputs)

@@ -1,11 +1,9 @@
 """Annotations steer and label the backend's graphs, with no context manager but `annotate`."""
 
-import json
-
 import compiled
 import pytest
 import torch
-from beside_eager import check, compile_strictly
+from beside_eager import check, compile_strictly, graphs_compiled
 from harness import ctl
 from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 from torch.fx.traceback import annotate
@@ -24,38 +22,26 @@ log.register_fake(lambda text, x: None)
 _register_effectful_op(torch.ops.backend_test.log.default, _EffectType.ORDERED)
 
 
-def last_source():
-    """Where the daemon got its latest graph from."""
-    return json.loads(ctl("why", "--json"))
-
-
 def labels_of(steps, graph, key):
     """For each step, the values of the annotation on its nodes."""
     chosen = (step for step in steps if step["graph"] == graph)
     return [{node["annotations"].get(key) for node in step["nodes"]} for step in chosen]
 
 
-def builds(function, tmp_path):
-    """Runs the function, and says whether that took a compile."""
-    before = compiled.status()
-    with compiled.record() as steps:
-        check(function, torch.randn(7, 3))
-    print("DBG", before, compiled.status(), ctl("why"))
-    return steps
-
-
-def test_steering_misses_but_the_order_of_keys_hits(tmp_path):
-    def staged(annotations):
+def test_steering_misses_but_the_order_of_keys_hits():
+    def compiles(annotations):
         def function(x):
             with annotate(annotations):
                 return x.sin() * 1.25
 
-        return function
+        torch.compiler.reset()
+        before = graphs_compiled()
+        check(function, torch.randn(7, 3))
+        return graphs_compiled() - before
 
-    builds(staged({"pp_stage": 0, "cuda_stream": 1}), tmp_path)
-    builds(staged({"cuda_stream": 1, "pp_stage": 0}), tmp_path)
-    print(ctl("why", "--help"))
-    assert 0
+    assert compiles({"pp_stage": 0, "cuda_stream": 1}) == 1
+    assert compiles({"pp_stage": 1, "cuda_stream": 1}) == 1
+    assert compiles({"cuda_stream": 1, "pp_stage": 1}) == 0
 
 
 def test_a_region_with_a_size_check_and_a_write_through_a_view():
@@ -69,7 +55,7 @@ def test_a_region_with_a_size_check_and_a_write_through_a_view():
 
     with torch._dynamo.config.patch(capture_scalar_outputs=True), compiled.record() as steps:
         run = compile_strictly(function)
-        check(function, torch.randn(4, 3), torch.tensor(3), compiled=run)
+        check(function, torch.randn(4, 3), torch.tensor(3), run=run)
         with pytest.raises(RuntimeError, match="<= 4"):
             run(torch.randn(4, 3), torch.tensor(5))
     assert {0} in labels_of(steps, "inference", "pp_stage")
@@ -135,7 +121,7 @@ def test_only_the_chosen_regions_are_compiled():
 
     run = compile_strictly(function, fullgraph=False, only="fuse=yes")
     with compiled.record() as steps:
-        check(function, torch.randn(6, requires_grad=True), compiled=run)
+        check(function, torch.randn(6, requires_grad=True), run=run)
     kernels = [step for step in steps if not step["name"].startswith("aten.")]
     assert labels_of(kernels, "forward", "fuse") == labels_of(kernels, "backward", "fuse") == [{"yes"}]
     assert {"aten.add.Tensor", "aten._softmax.default"} < {step["name"] for step in steps}

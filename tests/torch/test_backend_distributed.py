@@ -33,7 +33,7 @@ def run_rank(rank, store):
     with compiled.record() as steps:
         check(experts, *inputs, rtol=1e-4, atol=1e-4)
     dist.destroy_process_group()
-    exchanges = [step for step in steps if "all_to_all" in step["name"]]
+    exchanges = [step for step in steps if ".all_to_all_single." in step["name"]]
     return [(step["graph"], step["nodes"][-1]["annotations"]["ep"]) for step in exchanges]
 
 

@@ -60,7 +60,7 @@ def test_each_reason_has_one_line_and_a_counter(function, reason, caplog):
     with torch.fx.traceback.preserve_node_meta(), annotate({"loop": CYCLE if function is cyclic else 0}):
         for _ in range(2):
             torch.compiler.reset()
-            check(function, x, compiled=compile_strictly(function, strict=False))
+            check(function, x, run=compile_strictly(function, strict=False))
         ((said, count),) = compiled.fallbacks().items()
         lines = [record.getMessage() for record in caplog.records if record.name == "compiled"]
         assert reason in said

@@ -117,6 +117,15 @@ def _target(function: Any) -> str:
     return f"{module}.{name}"
 
 
+def _is_token(node: Node) -> bool:
+    """Whether an input only orders effects. It may come as None."""
+    value = node.meta.get("val")
+    if not isinstance(value, torch.Tensor) or _sizes(value.shape) != "[0]":
+        return False
+    calls = (user for user in node.users if user.op != "output")
+    return all(_torch.is_with_effects(each.target) and each.args[0] is node for each in calls)
+
+
 def _closure(node: Node, operands: list[Node], objects: Mapping[Node, object]) -> Any:
     """The node's call as a function of its operands. It holds no node, and so no fake tensor."""
     target, names = node.target, [operand.name for operand in operands]
@@ -203,6 +212,8 @@ class _Writer:
         return call
 
     def opaque_call(self, node: Node) -> dict[str, Any]:
+        if _torch.is_with_effects(node.target):
+            raise UnsupportedError(f"the graph has the effect {node.args[1]}")
         operands = [each for each in node.all_input_nodes if each not in self.objects]
         name = getattr(node.target, "__name__", "call").replace(".", "_")
         target = f"python.{name}_{len(self.document.functions)}.default"
@@ -275,6 +286,8 @@ class _Writer:
             self.add_attribute(node)
         elif node.op == "output":
             self.add_output(node.args[0], visible)
+        elif _is_token(node):
+            return
         elif isinstance(value, _PASSED):
             self.add_input(node, value)
         elif any(user.op != "output" for user in node.users):

@@ -65,7 +65,7 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
         self.start()
 
     def start(self) -> None:
-        for reason in self._document.fallbacks:
+        for reason in dict.fromkeys(self._document.fallbacks):
             self._fall_back(reason)
         if self._options.save:
             self._save(Path(self._options.save))

@@ -69,12 +69,23 @@ def _alias(of: Node, like: Node) -> Node:
     return alias
 
 
-def _convert_operands(node: Node, chosen: set[Node]) -> None:
-    for position, operand in enumerate(node.args[: _CONVOLUTIONS[node.target]]):
-        if operand not in chosen:
-            with node.graph.inserting_before(node):
-                node.update_arg(position, _alias(operand, node))
-            chosen.add(node.args[position])
+def _is_worth_it(convolution: Node) -> bool:
+    """Not if copying the weight would cost more than reordering the images saves."""
+    count = _CONVOLUTIONS[convolution.target]
+    image, weight = (each.meta["val"] for each in convolution.args[count - 2 : count])
+    if not all(isinstance(size, int) for size in (*image.shape, *weight.shape)):
+        return True
+    return bool(weight.shape[2:] == (1, 1) or weight.numel() <= 2 * image.numel())
+
+
+def _convert_operands(convolution: Node, chosen: set[Node]) -> None:
+    """Gives them the convolution's own layout."""
+    for position, operand in enumerate(convolution.args[: _CONVOLUTIONS[convolution.target]]):
+        if (operand in chosen) != (convolution in chosen):
+            with convolution.graph.inserting_before(convolution):
+                convolution.update_arg(position, alias := _alias(operand, convolution))
+            if convolution in chosen:
+                chosen.add(alias)
 
 
 def _restore(node: Node) -> None:
@@ -95,12 +106,13 @@ def choose(graph: Graph, saved: Container[str], visible_outputs: int | None) -> 
     storages: set[int | None] = set()
     for node in nodes:
         if node in convolutions:
-            _convert_operands(node, chosen)
-        if node in chosen or node in convolutions or _follows(node, chosen, storages):
-            is_given = node in chosen or node in convolutions or node.target is operator.getitem
-            if _storage(node) not in pinned or is_given:
+            if _is_worth_it(node):
                 chosen.add(node)
-            if _storage(node) in pinned and is_given:
-                _restore(node)
+            _convert_operands(node, chosen)
+        elif _follows(node, chosen, storages):
+            if node.target is operator.getitem or _storage(node) not in pinned:
+                chosen.add(node)
+        if node in chosen and _storage(node) in pinned:
+            _restore(node)
         storages.add(_storage(node))
     return chosen

@@ -97,6 +97,7 @@ static bool run_unlocked(struct run *run, compiled_value *values, compiled_error
         .pool = program->aten->pool,
         .threads = thread_count(program->aten),
         .copy_inputs = true,
+        .trusts_ops = true, /* AOTAutograd has made the graph functional */
     };
     size_t inputs = program->signature->input_count;
     run->thread = PyEval_SaveThread();
