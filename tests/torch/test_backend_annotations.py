@@ -107,7 +107,7 @@ def test_effects_happen_once_and_in_order(capsys):
     assert output.tolist() == [3, 3]
     assert (capsys.readouterr().out, logged) == ("printed\n", [("first", 2), ("second", 4)])
     if torch.__version__ >= (2, 16):  # older ones run the whole of a broken `annotate` in eager
-        assert labels_of(steps, "inference", "pp_stage") == [{0}] * 6
+        assert labels_of(steps, "inference", "pp_stage") == [{0}] * 4
         assert list(compiled.fallbacks()) == ["no code is generated for backend_test.log.default"]
 
 

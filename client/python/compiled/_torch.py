@@ -332,10 +332,9 @@ def compile_with_autograd(
 
 
 def partition(joint: Any, inputs: Any, **settings: Any) -> Any:
+    """Saves what eager would, and recomputes only what is checkpointed."""
     from torch._functorch import partitioners
 
-    if os.environ.get("PART") == "cut":
-        return partitioners.min_cut_rematerialization_partition(joint, inputs, **settings)
     return partitioners.default_partition(joint, inputs, **settings)
 
 
