@@ -56,7 +56,9 @@ static compiled_step describe_step(const Pb__Plan *plan, const Pb__Step *step)
         return (compiled_step){ .kind = COMPILED_STEP_KERNEL,
                                 .name = plan->kernels[step->call->kernel]->symbol };
     if (step->host)
-        return (compiled_step){ .kind = COMPILED_STEP_HOST, .name = step->host->target, .is_fallback = step->host->fallback };
+        return (compiled_step){ .kind = COMPILED_STEP_HOST,
+                                .name = step->host->target,
+                                .is_fallback = step->host->fallback };
     return (compiled_step){ .kind = COMPILED_STEP_SCALAR, .name = step->item ? "item" : "check" };
 }
 

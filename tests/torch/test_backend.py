@@ -127,7 +127,11 @@ def test_checkpointing_recomputes():
 
 def test_large_products_in_every_layout():
     def function(x, weight, bias):
-        return f.linear(x, weight, bias), x @ weight.t().contiguous(), x[:, ::2] @ weight[:, ::2].t()
+        return (
+            f.linear(x, weight, bias),
+            x @ weight.t().contiguous(),
+            x[:, ::2] @ weight[:, ::2].t(),
+        )
 
     check(function, leaf(200, 160), leaf(144, 160), leaf(144), rtol=1e-4, atol=1e-3)
 
@@ -140,6 +144,18 @@ def test_layouts_round_convolutions_do_not_show():
         return first, first[1], f.dropout(second).flatten(1), strided * 2
 
     check(function, leaf(2, 4, 6, 6), leaf(4, 4, 3, 3), rtol=1e-4, atol=1e-3)
+
+
+def test_a_residual_block_that_mixes_layouts():
+    def function(x, wide, narrow):
+        def normalize(y):
+            return f.batch_norm(y, None, None, training=True)
+
+        main, skip = f.conv2d(x, wide, stride=2, padding=1), f.conv2d(x, narrow, stride=2)
+        return (normalize(main) + normalize(skip)).tanh().mean((2, 3))
+
+    inputs = leaf(4, 16, 8, 8), leaf(512, 16, 3, 3), leaf(512, 16, 1, 1)
+    check(function, *inputs, rtol=1e-3, atol=1e-4)
 
 
 def test_host_ops_run_without_python():

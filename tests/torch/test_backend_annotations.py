@@ -123,7 +123,9 @@ def test_only_the_chosen_regions_are_compiled():
     with compiled.record() as steps:
         check(function, torch.randn(6, requires_grad=True), run=run)
     kernels = [step for step in steps if not step["name"].startswith("aten.")]
-    assert labels_of(kernels, "forward", "fuse") == labels_of(kernels, "backward", "fuse") == [{"yes"}]
+    assert (
+        labels_of(kernels, "forward", "fuse") == labels_of(kernels, "backward", "fuse") == [{"yes"}]
+    )
     assert {"aten.add.Tensor", "aten._softmax.default"} < {step["name"] for step in steps}
 
 

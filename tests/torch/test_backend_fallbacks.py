@@ -57,7 +57,10 @@ def cyclic(x):
 )
 def test_each_reason_has_one_line_and_a_counter(function, reason, caplog):
     x = torch.randn(4, 4)
-    with torch.fx.traceback.preserve_node_meta(), annotate({"loop": CYCLE if function is cyclic else 0}):
+    with (
+        torch.fx.traceback.preserve_node_meta(),
+        annotate({"loop": CYCLE if function is cyclic else 0}),
+    ):
         for _ in range(2):
             torch.compiler.reset()
             check(function, x, run=compile_strictly(function, strict=False))

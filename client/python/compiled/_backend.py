@@ -64,7 +64,9 @@ class _Compiler:
         if not self._options.only:
             channels_last = _layouts.choose(module.graph, self._saved_channels_last, visible)
         try:
-            document = _document.write(module, channels_last, backward=name == "backward", visible_outputs=visible)
+            document = _document.write(
+                module, channels_last, backward=name == "backward", visible_outputs=visible
+            )
         except _document.UnsupportedError as error:
             _fallbacks.report(str(error), strict=self._options.strict)
             return _graph.EagerGraph(module)

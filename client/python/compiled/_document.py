@@ -294,7 +294,13 @@ class _Writer:
             raise UnsupportedError(f"the graph has an input of the type {type(value).__name__}")
 
 
-def write(module: GraphModule, channels_last: Container[Node], *, backward: bool, visible_outputs: int | None) -> Document:
+def write(
+    module: GraphModule,
+    channels_last: Container[Node],
+    *,
+    backward: bool,
+    visible_outputs: int | None,
+) -> Document:
     """Only the first `visible_outputs` can reach the user, if that is given."""
     writer = _Writer(module, channels_last)
     for node in module.graph.nodes:

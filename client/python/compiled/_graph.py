@@ -135,7 +135,9 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
             warnings = _native.diagnostics(_client.wait(job)).decode(errors="replace")
             for line in warnings.splitlines():
                 warn_once(line)
-            return _native.load_program(_aten(), job, self._describe, self._document.visible_results)
+            return _native.load_program(
+                _aten(), job, self._describe, self._document.visible_results
+            )
         except (Error, ImportError) as error:
             self._fall_back(f"the graph was not compiled: {error}".partition("\n")[0])
         return None

@@ -109,9 +109,10 @@ def choose(graph: Graph, saved: Container[str], visible_outputs: int | None) -> 
             if _is_worth_it(node):
                 chosen.add(node)
             _convert_operands(node, chosen)
-        elif _follows(node, chosen, storages):
-            if node.target is operator.getitem or _storage(node) not in pinned:
-                chosen.add(node)
+        elif _follows(node, chosen, storages) and (
+            node.target is operator.getitem or _storage(node) not in pinned
+        ):
+            chosen.add(node)
         if node in chosen and _storage(node) in pinned:
             _restore(node)
         storages.add(_storage(node))

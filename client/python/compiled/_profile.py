@@ -33,7 +33,12 @@ def _event(step: "_native.Step", nanoseconds: int, size: int) -> Event:
         "bytes": size,
         "frames": [{"name": name, "filename": filename, "line": line}],
         "nodes": [
-            {"name": node, "target": target, "annotations": json.loads(labels), "stack_trace": trace}
+            {
+                "name": node,
+                "target": target,
+                "annotations": json.loads(labels),
+                "stack_trace": trace,
+            }
             for node, target, labels, trace in nodes
         ],
     }

@@ -11,12 +11,15 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from compiled._imports import after_import
 from compiled._log import warn_once
+
+if TYPE_CHECKING:
+    from compiled._native import HostOp
 
 _OLDEST, _NEWEST = (2, 11), (2, 16)
 
@@ -395,11 +398,13 @@ def name_of_call(node: Any) -> str:
 
 def _type_codes(kind: Any) -> str:
     prefix = {"OptionalType": "?", "ListType": "["}.get(kind.kind())
-    return prefix + _type_codes(kind.getElementType()) if prefix else _TYPE_CODES.get(kind.kind(), "x")
+    return (
+        prefix + _type_codes(kind.getElementType()) if prefix else _TYPE_CODES.get(kind.kind(), "x")
+    )
 
 
-def describe_op(op: Any) -> Any:
-    """A `_native.HostOp`. Custom ops are called in Python, which keeps their exceptions."""
+def describe_op(op: Any) -> "HostOp":
+    """Custom ops are called in Python, which keeps their exceptions."""
     own = is_op(op) and not is_custom_op(op)
     results = [_type_codes(each.real_type) for each in op._schema.returns] if own else ["x"]
     if not set(results) <= {"T", "[T", "i", "f", "b"}:

@@ -5,7 +5,10 @@
 #include "client/run/layout.h"
 
 #define ATEN_NAME "compiled_aten"
-#define FUNCTION(field, symbol) { offsetof(struct aten, field), symbol }
+#define FUNCTION(field, symbol)              \
+    {                                        \
+        offsetof(struct aten, field), symbol \
+    }
 
 static const struct {
     size_t offset;

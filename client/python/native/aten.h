@@ -11,7 +11,7 @@
 
 typedef struct aten_tensor aten_tensor;
 typedef struct aten_list aten_list;
-typedef uint64_t aten_word; /* an argument or a result on the dispatcher's stack */
+typedef uint64_t aten_word;  /* an argument or a result on the dispatcher's stack */
 typedef int32_t aten_status; /* 0 for success */
 
 struct aten {

@@ -33,8 +33,8 @@ const struct product *product_find(const char *name)
 static bool suits_linear(const DLTensor *a, const DLTensor *b)
 {
     int64_t m = a->shape[0], k = b->shape[0], n = b->shape[1];
-    bool dense = (b->strides[0] == n && b->strides[1] == 1) ||
-                 (b->strides[0] == 1 && b->strides[1] == k);
+    bool dense =
+        (b->strides[0] == n && b->strides[1] == 1) || (b->strides[0] == 1 && b->strides[1] == k);
     return dense && dtype_from_dlpack(a->dtype) == DTYPE_F32 && m >= LINEAR_LEAST_SIDE &&
            k >= LINEAR_LEAST_SIDE && n >= LINEAR_LEAST_SIDE &&
            (double)m * (double)k * (double)n >= LINEAR_LEAST_MULTIPLICATIONS;

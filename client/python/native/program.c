@@ -134,7 +134,8 @@ static PyObject *run_on(struct run *run, PyObject *inputs)
         return raise_failure(run, &error);
 
     compiled_value *outputs = values + signature->input_count;
-    const compiled_value all = { COMPILED_LIST, .items = outputs, .count = signature->output_count };
+    const compiled_value all = { COMPILED_LIST, .items = outputs,
+                                 .count = signature->output_count };
     PyObject *list = value_to_object(aten, &all);
     for (size_t i = 0; i < all.count; i++)
         compiled_value_release(&outputs[i]);

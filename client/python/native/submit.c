@@ -74,7 +74,8 @@ static PyObject *submit_graph(PyObject *module, PyObject *arguments)
     options.split_on = split_on;
     options.only = only;
     compiled_error error;
-    return native_from_job(compiled_submit_graph_with(client, text, size, &options, &error), &error);
+    return native_from_job(compiled_submit_graph_with(client, text, size, &options, &error),
+                           &error);
 }
 
 PyMethodDef native_submit_functions[] = {

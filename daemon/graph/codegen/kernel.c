@@ -401,7 +401,8 @@ const struct kernel_code *write_kernel(const struct nest *nest)
         .stashes = ARENA_NEW(arena, const char *, nest->body->exprs->len),
     };
     for (size_t i = 0; i < nest->count; i++)
-        writer.axis_names[nest->order[i]] = format(&writer, "at%zu", i);
+        writer.loop_names[nest->order[i]] = format(&writer, "at%zu", i);
+    memcpy(writer.axis_names, writer.loop_names, sizeof writer.axis_names);
     write_statements(&writer);
     prepend_declarations(&writer);
     return code;

@@ -29,7 +29,8 @@ struct writer {
     size_t name_count;
     bool streams;
     bool has_step; /* the counter that indexes cached rows has been declared */
-    const char *axis_names[MAX_AXES];
+    const char *loop_names[MAX_AXES];
+    const char *axis_names[MAX_AXES]; /* the same, but for a strand's offset */
 };
 
 const char *format(struct writer *writer, const char *format, ...) PRINTF_LIKE(2);
