@@ -59,7 +59,7 @@ struct port program_input(struct program *program)
 
     struct port port = receive(program, node->type, PRIM_INPUT, first);
     port.node = node->index;
-    if (first)
+    if (first && port.value)
         port.value->size = offset;
     g_array_append_val(program->inputs, port);
     return port;
