@@ -103,14 +103,19 @@ def alternate(*runs):
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-def bandwidth(shape):
-    """Bytes a second of PyTorch's own a + b, on tensors of this size."""
-    a, b, total = (torch.ones(shape) for _ in range(3))
-    (time,) = alternate(lambda n: [torch.add(a, b, out=total) for _ in range(n)])
-    return 3 * a.nbytes / time
+class Addition:
+    """PyTorch's own a + b: the bandwidth that tensors of this size get, wherever they lie."""
+
+    def __init__(self, shape):
+        self.a, self.b, self.total = (torch.ones(shape) for _ in range(3))
+        self.bytes = 3 * self.total.nbytes
+
+    def run(self, repeats):
+        for _ in range(repeats):
+            torch.add(self.a, self.b, out=self.total)
 
 
-def measure(case, size, directory, build_only):
+def measure(case, size, addition, directory, build_only):
     torch.manual_seed(0)
     function, inputs = case(*SIZES[size])
     graph = make_fx(function, tracing_mode="fake")(*inputs)
@@ -119,9 +124,9 @@ def measure(case, size, directory, build_only):
         return None
     ours = Ours(graph, directory)
     traffic = check(ours, function, inputs)
-    times = alternate(lambda n: ours.run(inputs, n), theirs.run)
+    *times, adding = alternate(lambda n: ours.run(inputs, n), theirs.run, addition.run)
     ours.close()
-    return *times, traffic
+    return *times, traffic / times[0], addition.bytes / adding
 
 
 def main():
@@ -135,13 +140,15 @@ def main():
     report, ratios = Report("Inductor"), []
     with private_daemon() as directory:
         for size in options.size or SIZES:
-            peak = bandwidth(SIZES[size])
-            print(f"{size}: {SIZES[size]}, where a + b moves {peak / 1e9:.0f} GB/s")
+            addition = Addition(SIZES[size])
+            print(
+                f"{size}: {SIZES[size]}, with the bandwidth reached and its share of that of a + b"
+            )
             for case in cases:
-                if result := measure(case, size, directory, options.build_only):
-                    ours, theirs, traffic = result
+                if result := measure(case, size, addition, directory, options.build_only):
+                    ours, theirs, rate, peak = result
                     ratios.append(theirs / ours)
-                    name = f"  {case.__name__:<26}{traffic / ours / peak:>5.0%} of that"
+                    name = f"  {case.__name__:<24}{rate / 1e9:>5.0f} GB/s{rate / peak:>6.0%}"
                     report.row(
                         name, format_seconds(ours), format_seconds(theirs), f"{ratios[-1]:.2f}x"
                     )
