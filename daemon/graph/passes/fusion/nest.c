@@ -9,8 +9,9 @@
 enum {
     ITEM_ELEMENTS = 2048,
     SCATTER_BLOCK = 256,
-    TILE_HEIGHT = 16,  /* along the tile axis */
-    TILE_WIDTH = 1024, /* along the vector axis */
+    TILE_HEIGHT = 16, /* along the tile axis */
+    TILE_WIDTH = 256, /* along the vector axis */
+    WIDEST_UNCUT_TILE = 1024,
     POINTS_BEYOND_CACHES = 1 << 22,
     LONG_CHAIN = 32, /* instructions */
     CALL_COST = 30,  /* no op that is inlined costs as much */
@@ -180,9 +181,10 @@ static const struct size *point_count(const struct nest *nest)
 static void shape_tiles(struct nest *nest)
 {
     bool squarer = !nest->reduced && size_estimate(point_count(nest)) > POINTS_BEYOND_CACHES;
+    bool uncut = !squarer && nest->extents[nest->vector_axis]->high <= WIDEST_UNCUT_TILE;
     set_block(nest, nest->tile_axis, squarer ? 2 * TILE_HEIGHT : TILE_HEIGHT);
     if (!nest->reduced)
-        set_block(nest, nest->vector_axis, squarer ? TILE_WIDTH / 4 : TILE_WIDTH);
+        set_block(nest, nest->vector_axis, uncut ? WIDEST_UNCUT_TILE : TILE_WIDTH);
 }
 
 static void choose_blocks(struct nest *nest)
