@@ -83,7 +83,6 @@ static void test_labels_share_code_and_steering_does_not(void **state)
 
     sandbox_stop(box);
     sandbox_start(box, NULL);
-    assert_int_equal(chdir(box->directory), 0);
     assert_string_equal(member(submit(box, scopes), "source"), "cache");
     assert_int_equal(sandbox_status_number(box, "workers"), 0);
     assert_contains(sandbox_ctl(box, "explain", member(first, "metadata_hash"), "sub", NULL)->out,
@@ -91,6 +90,15 @@ static void test_labels_share_code_and_steering_does_not(void **state)
     assert_contains(
         sandbox_ctl(box, "explain", member(relabelled, "metadata_hash"), "sub", NULL)->out,
         "sub.Tensor(sin_other, 2)");
+}
+
+static void test_another_directory_is_a_hit(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, "--workers", "1", NULL);
+    assert_string_equal(member(submit(box, scopes), "source"), "compiled");
+    assert_int_equal(chdir(box->directory), 0);
+    assert_string_equal(member(submit(box, scopes), "source"), "cache");
 }
 
 static void test_another_compiler_is_a_miss(void **state)
@@ -244,6 +252,7 @@ int main(void)
     };
     const struct CMUnitTest with_their_own[] = {
         sandbox_test(test_labels_share_code_and_steering_does_not),
+        sandbox_test(test_another_directory_is_a_hit),
         sandbox_test(test_another_compiler_is_a_miss),
         sandbox_test(test_regions_of_an_artifact_run_without_a_daemon),
     };
