@@ -6,8 +6,9 @@ import math
 import cases
 import pytest
 import torch
+import torch.nn.functional as F
 from cases import Case, compile_function
-from runner import Failure
+from runner import Failure, compile_text
 
 each_target = pytest.mark.parametrize("target", cases.targets())
 
@@ -38,6 +39,16 @@ def test_nans_keep_their_places(target):
 
     torch.manual_seed(0)
     cases.check([with_nans(length) for length in (1, 17, 1000)], target)
+
+
+@each_target
+def test_special_values_survive_rewrites_and_rounding(target):
+    def rewritten(x, half):
+        powers = [x ** torch.full_like(x, exponent) for exponent in (0.5, -0.5)]
+        return *powers, x.log1p(), x.double().log1p(), torch.maximum(half, half.flip(0)) * 3
+
+    x = torch.tensor([-0.0, -math.inf, math.inf, math.nan, 3e38, 2, 0.5, 1] * 4)
+    cases.check([Case("specials", rewritten, [x, x.bfloat16()])], target)
 
 
 @each_target
@@ -201,3 +212,51 @@ def test_writes_and_aliases():
             Case("swap", swap, [x, y]),
         ]
     )
+
+
+def test_a_number_is_taken_before_its_tensor_changes():
+    program = compile_text(
+        """
+        def forward(self, x: "f64[]"):
+            number: "Sym(zuf0)" = torch.ops.aten._local_scalar_dense.default(x)
+            changed: "f64[]" = torch.ops.aten.add_.Tensor(x, 1)
+            return (number,)
+        """
+    )
+    x = torch.tensor(2.0, dtype=torch.float64)
+    assert program(x) == [2] and x == 3
+
+
+def test_one_program_serves_sizes_from_zero():
+    def shuffles(x, y):
+        joined = [torch.cat([x, y.t()]).sum(0), F.pad(x, (1, 2, 3, 0)).sum(1), x.flip(0) @ y]
+        clipped = [x[:4, :5].tril().t() * 2, x[:4, :5].sum(), x[1:, ::2] + 1]
+        for _ in range(12):
+            x = x.roll(1, 0)
+        return *joined, *clipped, x.t().flatten() + y.flatten(), x.sum(0), x.cumsum(1)
+
+    types = ["f32[s0, s1]", "f32[s1, s0]"]
+    program = compile_function(shuffles, torch.ones(5, 7), torch.ones(7, 5), types=types)
+    torch.manual_seed(0)
+    for shape in itertools.product([0, 1, 2, 17, 129], repeat=2):
+        x, y = (torch.randint(9, each).float() for each in (shape, shape[::-1]))
+        same(program(x, y), shuffles(x, y))
+
+
+def test_a_position_among_clipped_symbolic_sizes():
+    def position(x):
+        return [x[:4, :5].t().argmax()]
+
+    torch.manual_seed(0)
+    x = torch.randn(9, 6)
+    same(compile_function(position, x, types=["f32[s0, s1]"])(x), position(x))
+
+
+def test_a_long_chain_of_reshapes_that_strides_cannot_express():
+    def shuffle(x):
+        for _ in range(40):
+            x = x.t().reshape(x.shape)
+        return [x]
+
+    x = torch.arange(35.0).view(7, 5)
+    same(compile_function(shuffle, x)(x), shuffle(x))

@@ -294,6 +294,46 @@ static axis_set write_item(struct writer *writer)
     return fixed;
 }
 
+/* How many of the outermost loops every partial reduction keeps, if one inside them is reduced. */
+static size_t batch_depth(const struct nest *nest)
+{
+    axis_set kept = nest->axes;
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (expr->kind == EXPR_PARTIAL)
+            kept &= index_axes(expr->index);
+    }
+    for (size_t i = 0; i < nest->outer_count; i++)
+        if (!(kept & axis_bit(nest->order[i])) && nest->blocks[nest->order[i]] != WHOLE_AXIS)
+            return i;
+    return 0;
+}
+
+/* A part takes a share of each batch: with whole batches, its running sums would grow long and lose
+ * accuracy. The shares rotate, so that parts have equal work where a batch has few items. */
+static void open_share_loop(struct writer *writer)
+{
+    const struct nest *nest = writer->nest;
+    const struct size *counts[] = { size_constant(nest->body->sizes, 1),
+                                    size_constant(nest->body->sizes, 1) };
+    for (size_t i = 0, depth = batch_depth(nest); i < nest->outer_count; i++)
+        counts[i >= depth] = size_mul(counts[i >= depth], nest_block_count(nest, nest->order[i]));
+    const char *items = size_code(writer, counts[1]);
+    const char *parts = size_code(writer, nest->parts);
+    const char *share = "part";
+    const char *first = "";
+    if (!size_is(counts[0], 1)) {
+        open_block(writer, format(writer, "for (i64 batch = 0; batch < %s; batch++)",
+                                  size_code(writer, counts[0])));
+        write_line(writer, NULL, "const i64 share = (part + batch) %% %s;", parts);
+        share = "share";
+        first = format(writer, "batch * %s + ", items);
+    }
+    write_line(writer, NULL, "const i64 last = %s(%s + 1) * %s / %s;", first, share, items, parts);
+    open_block(writer, format(writer, "for (i64 item = %s%s * %s / %s; item < last; item++)", first,
+                              share, items, parts));
+}
+
 /* With partial reductions, the caller's items are the parts, and each takes a share of ours. */
 static void open_item_loop(struct writer *writer)
 {
@@ -308,11 +348,7 @@ static void open_item_loop(struct writer *writer)
         if (expr->kind == EXPR_PARTIAL)
             clear_part(writer, expr);
     }
-    const char *items = size_code(writer, nest_item_count(nest));
-    const char *parts = size_code(writer, nest->parts);
-    write_line(writer, NULL, "const i64 last = (part + 1) * %s / %s;", items, parts);
-    open_block(writer, format(writer, "for (i64 item = part * %s / %s; item < last; item++)", items,
-                              parts));
+    open_share_loop(writer);
 }
 
 static void write_statements(struct writer *writer)

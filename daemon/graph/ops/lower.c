@@ -40,6 +40,15 @@ bool graph_infer_types(struct graph *graph, struct error *err)
     return true;
 }
 
+/* A number is read when the run ends, by which time an input that it came from may have changed. */
+static struct value *real_output(struct lowering *lw, const struct value *real)
+{
+    struct prim *prim = value_prim(lw, real, DTYPE_F64);
+    if (prim->layout.base->kind == PRIM_INPUT)
+        prim = prim_store(lw->program, prim, NULL);
+    return value_runtime_real(lw, prim);
+}
+
 static void lower_outputs(struct lowering *lw)
 {
     require_operands(lw);
@@ -48,7 +57,7 @@ static void lower_outputs(struct lowering *lw)
         if (value->kind == VALUE_LIST || value->kind == VALUE_LITERAL)
             fail(lw, "output %zu must be a tensor, a number or None", i);
         if (value->kind == VALUE_REAL)
-            value = value_runtime_real(lw, value_prim(lw, value, DTYPE_F64));
+            value = real_output(lw, value);
         program_output(lw->program, port_of(lw, value));
     }
 }

@@ -202,7 +202,7 @@ static struct prim *multiply_by_reciprocal(struct program *program, enum scalar_
     return binary(program, SCALAR_MUL, x[0], constant_like(program, x[0], 1 / divisor));
 }
 
-/* The exponents that eager also treats apart. */
+/* Not for an exponent of 0.5: a square root differs at -0 and at minus infinity. */
 static struct prim *expand_power(struct program *program, enum scalar_op op, struct prim *const *x)
 {
     if (op != SCALAR_POW)
@@ -215,11 +215,7 @@ static struct prim *expand_power(struct program *program, enum scalar_op op, str
         return binary(program, SCALAR_MUL, base, base);
     if (exponent == 3)
         return binary(program, SCALAR_MUL, binary(program, SCALAR_MUL, base, base), base);
-    if (!dtype_is_float(base->dtype))
-        return NULL;
-    if (fabs(exponent) == 0.5)
-        return binary(program, exponent > 0 ? SCALAR_SQRT : SCALAR_RSQRT, base, NULL);
-    if (exponent != -1 && exponent != -2)
+    if (!dtype_is_float(base->dtype) || (exponent != -1 && exponent != -2))
         return NULL;
     struct prim *power = exponent == -1 ? base : binary(program, SCALAR_MUL, base, base);
     return binary(program, SCALAR_DIV, constant_like(program, base, 1), power);

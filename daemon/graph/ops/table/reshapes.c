@@ -145,6 +145,17 @@ static struct value *lower_flip(struct lowering *lw, const struct op_call *call)
     return tensor_new(lw, prim, NULL);
 }
 
+/* Slices would clamp the cut, and hide that a symbolic size stays as it is. */
+static struct value *lower_rotated(struct lowering *lw, const struct op_call *call)
+{
+    struct prim *self = as_tensor(lw, ARG("self"));
+    size_t dim = as_dim(lw, ARG("dim"), self->rank);
+    const struct size *cut = as_size(lw, ARG("cut"));
+    struct prim *parts[] = { range_of(lw, self, dim, cut, self->shape[dim]),
+                             range_of(lw, self, dim, constant(lw, 0), cut) };
+    return tensor_new(lw, prim_concat(lw->program, parts, G_N_ELEMENTS(parts), dim), NULL);
+}
+
 #define EDGE_PAD(name)                                                                           \
     name "1d(Tensor self, SymInt[2] padding); " name "2d(Tensor self, SymInt[4] padding); " name \
          "3d(Tensor self, SymInt[6] padding)"
@@ -255,10 +266,12 @@ const struct op_def reshape_ops[] = {
       .formula =
           "require(len(shifts) == torch.sym_max(len(dims), 1), 'shifts and dims must align');"
           "n = self.shape[dims[0]]; cut = (n - shifts[0]) % torch.sym_max(n, 1);"
-          "once = cat([slice(self, dims[0], cut), slice(self, dims[0], 0, cut)], dims[0]);"
+          "once = rotated(self, dims[0], cut);"
           "view(roll(flatten(self), shifts, [0]), self.shape) if not dims else "
           "roll(once, part(shifts, 1), part(dims, 1)) if len(dims) > 1 else once",
       .gradient = "d_self = roll(grad, negated(shifts), dims)" },
+    { "helper::rotated(Tensor self, int dim, SymInt cut)", .layout = LAYOUT_SUGGESTED,
+      .lower = lower_rotated },
     { "helper::woven(Any a, Any b)",
       .formula = "a and [a[0], b[0]] + woven(part(a, 1), part(b, 1))" },
     { "helper::multiplied(Any a, Any b)",

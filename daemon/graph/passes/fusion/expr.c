@@ -185,6 +185,10 @@ static struct expr *short_index(struct body *body, const struct expr *expr)
         !index_bounds(body, expr->index, &low, &high) || low->low <= INT32_MIN ||
         high->high >= INT32_MAX)
         return NULL;
+    /* C does not multiply a vector of i32 by a variable of i64. */
+    for (size_t i = 0; i < expr->index->count; i++)
+        if (!size_is_constant(expr->index->terms[i].factor))
+            return NULL;
     return expr_intern(
         body, (struct expr){ .kind = EXPR_INDEX, .type = DTYPE_I32, .index = expr->index });
 }

@@ -81,6 +81,7 @@ struct expr {
     };
     const struct index *index;
     const struct size *size;
+    const struct size *maximum; /* of a quotient or a remainder, if one is known */
     const struct prim *prim;
     const char *message;
 };

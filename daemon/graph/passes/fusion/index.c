@@ -90,18 +90,13 @@ const struct size *index_factor(const struct index *index, size_t axis)
 /* No atom is negative where its value is used. Null if there is no known bound. */
 static const struct size *atom_maximum(const struct body *body, const struct expr *atom)
 {
-    const struct size *low;
-    const struct size *high;
     switch (atom->kind) {
     case EXPR_AXIS:
         return size_add_int(body->space.extents[atom->id], -1);
     case EXPR_INDIRECT:
         return size_add_int(size_max(atom->size, constant(body, 1)), -1);
     default:
-        if (!index_bounds(body, atom->index, &low, &high) || low->low < 0)
-            return NULL;
-        return atom->kind == EXPR_QUOTIENT ? size_floordiv(high, atom->size)
-                                           : size_add_int(atom->size, -1);
+        return atom->maximum;
     }
 }
 
@@ -178,6 +173,11 @@ static const struct index *division_atom(struct body *body, enum expr_kind kind,
                           .type = DTYPE_I64,
                           .index = index,
                           .size = size_max(divisor, constant(body, 1)) };
+    const struct size *low;
+    const struct size *high;
+    if (index_bounds(body, index, &low, &high) && low->low >= 0)
+        draft.maximum =
+            kind == EXPR_QUOTIENT ? size_floordiv(high, draft.size) : size_add_int(draft.size, -1);
     return index_of_atom(body, expr_intern(body, draft));
 }
 

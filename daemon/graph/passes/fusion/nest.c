@@ -8,6 +8,7 @@
 
 enum {
     ITEM_ELEMENTS = 2048,
+    PARTIAL_ROWS = 128, /* in an item, all of which one part adds up in its own precision */
     SCATTER_BLOCK = 256,
     TILE_HEIGHT = 16, /* along the tile axis */
     TILE_WIDTH = 256, /* along the vector axis */
@@ -168,6 +169,8 @@ static void fill_item(struct nest *nest)
         size_t axis = nest->order[i];
         set_block(nest, axis, room);
         room = nest->blocks[axis] == WHOLE_AXIS ? room / nest->extents[axis]->value : 1;
+        if (nest->parts)
+            room = MIN(room, PARTIAL_ROWS);
     }
 }
 
