@@ -260,3 +260,38 @@ def test_a_long_chain_of_reshapes_that_strides_cannot_express():
 
     x = torch.arange(35.0).view(7, 5)
     same(compile_function(shuffle, x)(x), shuffle(x))
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_assignments_to_slices(symbolic):
+    def assigning(where, source):
+        def assign(x):
+            before = x.sum(0)
+            x[where] = source(x[where], x)
+            return before, x[:, :3].sum(1)
+
+        return assign
+
+    places = [(slice(None), slice(2, 3)), (slice(2), 4), (1, 2, slice(1, None)), (0,), (..., -1)]
+    sources = [lambda part, x: part + x.amax(), lambda part, x: x.flip(0, 1, 2).sum(0).amin() - 1]
+    torch.manual_seed(0)
+    x = torch.randint(9, (3, 6, 20)).float()
+    shift = Case("shift", lambda x: x[1:].copy_(x[:-1] * 2).sum(), [x], symbolic=symbolic)
+    cases.check(
+        [shift]
+        + [
+            Case(f"{where}", assigning(where, source), [given], symbolic=symbolic)
+            for where, source in zip(places, itertools.cycle(sources))
+            for given in (x, x.mT.contiguous().mT)
+        ]
+    )
+
+
+def test_an_empty_expanded_input_is_not_read():
+    def total(x):
+        return [x.sum(1), x.softmax(1), x.sum()]
+
+    program = compile_function(total, torch.ones(3, 1).expand(3, 4), types=["f32[s0, s1][1, 0]"])
+    for width in (0, 4):
+        x = torch.ones(3, 1).expand(3, width)
+        same(program(x), total(x))

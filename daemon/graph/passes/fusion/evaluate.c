@@ -30,6 +30,32 @@ void add_check(struct builder *builder, const struct prim *prim, struct expr *fa
     traced(builder, prim, expr_intern(builder->body, check));
 }
 
+/* Null where it is certain that `position` is below `limit`; `*never` where it cannot be. */
+static struct expr *is_before(struct builder *builder, const struct index *position,
+                              const struct size *limit, bool *never)
+{
+    struct body *body = builder->body;
+    const struct index *distance =
+        index_map(body, position, constant(builder, 1), size_mul_int(limit, -1));
+    const struct size *low;
+    const struct size *high;
+    bool bounded = index_bounds(body, distance, &low, &high);
+    *never = bounded && low->low >= 0;
+    if (*never || (bounded && high->high < 0))
+        return NULL;
+    return expr_intern(
+        body, (struct expr){ .kind = EXPR_NEGATIVE, .type = DTYPE_BOOL, .index = distance });
+}
+
+/* Adds to the guard that a size is not 0, unless that is settled already. */
+static struct expr *unless_empty(struct builder *builder, const struct size *size,
+                                 struct expr *guard)
+{
+    bool never;
+    const struct index *zero = index_of_size(builder->body, constant(builder, 0));
+    return expr_both(builder->body, guard, is_before(builder, zero, size, &never));
+}
+
 static struct expr *load(struct builder *builder, const struct prim *prim,
                          const struct index *const *point, struct expr *guard)
 {
@@ -37,13 +63,19 @@ static struct expr *load(struct builder *builder, const struct prim *prim,
     bool in_range = true;
     for (size_t d = 0; guard && d < prim->rank; d++)
         in_range &= size_is(prim->shape[d], 1) || index_is_below(body, point[d], prim->shape[d]);
+    guard = in_range ? NULL : guard;
+
+    /* The load is moved out of the loop over a repeated dimension, which may have no elements. */
+    for (size_t d = 0; d < prim->rank; d++)
+        if (size_is(prim->layout.strides[d], 0))
+            guard = unless_empty(builder, prim->shape[d], guard);
 
     const struct prim *base = base_in_memory(builder->facts, prim);
     return expr_intern(body, (struct expr){ .kind = EXPR_LOAD,
                                             .type = expr_type(prim->dtype),
                                             .fits = element_type(prim->dtype),
                                             .element = element_type(prim->dtype),
-                                            .operands = { in_range ? NULL : guard },
+                                            .operands = { guard },
                                             .prim = builder->facts[base->id].memory,
                                             .index = index_address(body, prim, point) });
 }
@@ -117,23 +149,6 @@ static struct expr *evaluate_view(struct builder *builder, const struct prim *vi
     return evaluate(builder, source, moved, guard);
 }
 
-/* Null where it is certain that `position` is below `limit`; `*never` where it cannot be. */
-static struct expr *is_before(struct builder *builder, const struct index *position,
-                              const struct size *limit, bool *never)
-{
-    struct body *body = builder->body;
-    const struct index *distance =
-        index_map(body, position, constant(builder, 1), size_mul_int(limit, -1));
-    const struct size *low;
-    const struct size *high;
-    bool bounded = index_bounds(body, distance, &low, &high);
-    *never = bounded && low->low >= 0;
-    if (*never || (bounded && high->high < 0))
-        return NULL;
-    return expr_intern(
-        body, (struct expr){ .kind = EXPR_NEGATIVE, .type = DTYPE_BOOL, .index = distance });
-}
-
 /* The point is counted from the start of piece `i`. */
 static struct expr *evaluate_pieces(struct builder *builder, const struct prim *concat, size_t i,
                                     const struct index *const *point, struct expr *guard)
@@ -202,18 +217,12 @@ void evaluate_indices(struct builder *builder, const struct prim *prim,
 static struct expr *evaluate_gather(struct builder *builder, const struct prim *gather,
                                     const struct index *const *point, struct expr *guard)
 {
-    struct body *body = builder->body;
     const struct prim *source = gather->operands[0];
     const struct index *target[GRAPH_MAX_RANK];
     evaluate_indices(builder, gather, point, guard, target);
 
     /* A bad index is replaced by 0, which an empty source does not have either. */
-    const struct size *count = prim_numel(builder->program, source);
-    if (count->low < 1 && !size_is(count, 0)) {
-        bool never;
-        const struct index *zero = index_of_size(body, constant(builder, 0));
-        guard = expr_both(body, guard, is_before(builder, zero, count, &never));
-    }
+    guard = unless_empty(builder, prim_numel(builder->program, source), guard);
     return evaluate(builder, source, target, guard);
 }
 

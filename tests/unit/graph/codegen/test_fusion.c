@@ -252,6 +252,16 @@ static void a_large_kernel_is_right_too(void **state)
             fail_msg("element %zu is %Lg", i, result[i]);
 }
 
+static void an_assignment_to_a_slice_touches_nothing_else(void **state)
+{
+    const Pb__Plan *plan = compile(state, "cache: \"f32[4, 512, 64]\", row: \"f32[64]\"",
+                                   "head = " ATEN "select.int(cache, 0, 1)\n"
+                                   "place = " ATEN "slice.Tensor(head, 0, 5, 6)\n"
+                                   "written = " ATEN "copy_.default(place, row)\n"
+                                   "return ()");
+    assert_steps(plan, "1>1");
+}
+
 static void rewrites_keep_every_result(void **state)
 {
     (void)state;
@@ -287,6 +297,7 @@ int main(void)
         graph_test(a_transposed_input_is_tiled),
         graph_test(views_reach_the_host_and_the_caller_uncopied),
         graph_test(inputs_change_in_place_where_that_is_safe),
+        graph_test(an_assignment_to_a_slice_touches_nothing_else),
         graph_test(equal_kernels_are_built_once),
         graph_test(fusion_stays_inside_a_region),
         graph_test(each_line_leads_to_its_node),
