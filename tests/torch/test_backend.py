@@ -146,6 +146,14 @@ def test_layouts_round_convolutions_do_not_show():
     check(function, leaf(2, 4, 6, 6), leaf(4, 4, 3, 3), rtol=1e-4, atol=1e-3)
 
 
+def test_layouts_do_not_show_with_symbolic_sizes():
+    def function(x, weight):
+        return f.interpolate(f.conv2d(x, weight), scale_factor=2.0)
+
+    inputs = torch.randn(2, 3, 8, 8), torch.randn(4, 3, 3, 3)
+    check(function, *inputs, run=compile_strictly(function, dynamic=True))
+
+
 def test_a_residual_block_that_mixes_layouts():
     def function(x, wide, narrow):
         def normalize(y):
@@ -178,8 +186,9 @@ def test_errors_are_raised_and_name_their_line():
     with pytest.raises(RuntimeError, match=r"test_backend\.py:\d+"):
         run(torch.zeros(3), torch.tensor([3]))
     assert run(torch.zeros(3), torch.tensor([2])).tolist() == [1]
-    with pytest.raises(torch.linalg.LinAlgError):
-        compile_strictly(lambda x: torch.linalg.cholesky(x * 2), strict=False)(-torch.eye(2))
+    run = compile_strictly(lambda x, index: x.put(index, x[:1]), strict=False)
+    with pytest.raises(IndexError, match="out of range"):
+        run(torch.zeros(3), torch.tensor([3]))
 
 
 def test_a_call_keeps_no_tensor():

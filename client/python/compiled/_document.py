@@ -87,6 +87,14 @@ def _sizes(sizes: Iterable[object]) -> str:
     return f"[{', '.join(map(str, sizes))}]"
 
 
+def _strides(tensor: torch.Tensor) -> str:
+    """Without the clamps that only an empty tensor needs, which would hide that they are dense."""
+    text = _sizes(tensor.stride())
+    for size in tensor.shape if "Max" in text else ():
+        text = text.replace(f"Max(1, {size})", f"({size})")
+    return text
+
+
 def _type(value: object, channels_last: bool = False) -> str:
     if isinstance(value, torch.Tensor):
         if flaw := _torch.flaw_of(value):
@@ -94,7 +102,7 @@ def _type(value: object, channels_last: bool = False) -> str:
         text = _torch.dtype_name(value.dtype) + _sizes(value.shape)
         if channels_last and value.ndim == 4:
             return text + _sizes(_layouts.channels_last(value.shape))
-        return text + _sizes(value.stride()) if value.ndim else text
+        return text + _strides(value) if value.ndim else text
     if isinstance(value, tuple | list):
         return f"({', '.join(_type(item, channels_last) for item in value)})"
     if isinstance(value, torch.SymInt):

@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -296,6 +297,31 @@ def compile_with_inductor(
     return compiled
 
 
+@functools.cache
+def _source_stamp() -> bytes:
+    """Changes with any of PyTorch's Python files."""
+    stamps: list[object] = [torch.__version__]
+    for directory, subdirectories, names in os.walk(os.path.dirname(torch.__file__)):
+        subdirectories[:] = sorted(set(subdirectories) - {"__pycache__", "include"})
+        for name in sorted(name for name in names if name.endswith(".py")):
+            status = os.stat(f"{directory}/{name}")
+            stamps.append((name, status.st_size, status.st_mtime_ns))
+    return hashlib.sha256(repr(stamps).encode()).digest()
+
+
+def _replaced_in_thread(owner: object, name: str, replacement: Callable[[], object]) -> Any:
+    """A context manager. Other threads may be running Inductor, and keep the original."""
+    from unittest import mock
+
+    original, thread = getattr(owner, name), threading.get_ident()
+
+    @functools.wraps(original)
+    def call() -> object:
+        return replacement() if threading.get_ident() == thread else original()
+
+    return mock.patch.object(owner, name, call)
+
+
 def compile_with_autograd(
     module: Any,
     inputs: Sequence[Any],
@@ -304,8 +330,6 @@ def compile_with_autograd(
     cache_tag: str | None,
 ) -> Callable[..., Any]:
     """`compile_graph` gets "inference", or "forward" and at once "backward"."""
-    from unittest import mock
-
     from torch._dynamo.backends.common import aot_autograd
     from torch._functorch import config
     from torch._functorch.aot_autograd import SerializableAOTDispatchCompiler
@@ -321,8 +345,9 @@ def compile_with_autograd(
             cache_key_tag=f"{torch.compiler.config.cache_key_tag} {cache_tag}"
         ),
         torch.fx.traceback.preserve_node_meta(),
-        # For the key, this would hash all of Triton, which no graph on the CPU depends on.
-        mock.patch.object(codecache.CacheBase, "get_system", dict),
+        # For the key, these would read all of Triton, which the CPU does not use, and of PyTorch.
+        _replaced_in_thread(codecache.CacheBase, "get_system", dict),
+        _replaced_in_thread(codecache, "torch_key", _source_stamp),
     ):
         compiled: Callable[..., Any] = aot_autograd(
             inference_compiler=compiler("inference"),
