@@ -7,6 +7,7 @@ ABI := 0
 comma := ,
 BUILD ?= build$(if $(SANITIZE),/sanitize-$(subst $(comma),-,$(SANITIZE)))
 
+# STRICT=1 makes warnings errors.
 CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config
 
@@ -23,7 +24,7 @@ ALL_CPPFLAGS = -D_GNU_SOURCE -DCOMPILED_VERSION='"$(VERSION)"' -I. -Iclient/incl
     -isystem $(BUILD)/gen $(PACKAGE_INCLUDES) $(CPPFLAGS)
 SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -O1)
 ALL_CFLAGS = -std=c11 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -fPIC \
-    -fvisibility=hidden -pthread $(CFLAGS) $(SANITIZE_FLAGS)
+    $(if $(STRICT),-Werror) -fvisibility=hidden -pthread $(CFLAGS) $(SANITIZE_FLAGS)
 LINK = $(CC) $(CFLAGS) $(SANITIZE_FLAGS) -Wl,--as-needed,--build-id,-z,relro,-z,now $(LDFLAGS)
 
 files = $(sort $(shell find $(1) -name '$(2)' 2>/dev/null))

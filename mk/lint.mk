@@ -2,8 +2,7 @@
 
 PYTHON_ENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/compiled-dev/venv
 
-FILES ?= $(filter-out tests/data/%,\
-    $(call files,client daemon examples proto shared tests,*.[ch]))
+FILES ?= $(call files,client daemon examples proto shared tests,*.[ch])
 TIDY_TARGETS = $(patsubst %,tidy/%,$(filter %.c,$(FILES)))
 
 .PHONY: format lint lint-c lint-python check-format

@@ -32,9 +32,9 @@ struct pool_config {
 struct pool_request {
     Pb__Task *task; /* borrowed until `done` or pool_cancel, as `runtime` is */
     uint32_t client;
-    bool urgent;          /* part of a job that has begun, so ahead of the client's new ones */
-    const char *runtime;  /* or null */
-    GBytes *batch_tag;    /* or null */
+    bool urgent;         /* part of a job that has begun, so ahead of the client's new ones */
+    const char *runtime; /* or null */
+    GBytes *batch_tag;   /* or null */
     uint32_t batch_weight;
     bool expects_company; /* others with the tag may be about to arrive */
 

@@ -78,8 +78,8 @@ static void close_all(struct connection *connection)
     g_queue_unlink(connection->list, &connection->link);
 }
 
-static void on_request_bytes(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer);
-static void on_reply_bytes(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer);
+static void on_request_bytes(uv_stream_t *stream, ssize_t result, const uv_buf_t *buffer);
+static void on_reply_bytes(uv_stream_t *stream, ssize_t result, const uv_buf_t *buffer);
 
 static void set_reading(uv_pipe_t *pipe, uv_read_cb on_bytes, bool wanted)
 {

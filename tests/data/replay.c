@@ -3,7 +3,7 @@
  * The script has the image's size, the page size and a list of pages to protect. Then, for each
  * call: a symbol, a step, the items, the scratch memory, a list of buffers and a list of scalars. A
  * list begins with its length. After a fault, prints the step and the fault. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -23,7 +23,8 @@ int main(int argc, char **argv)
     FILE *script = argc == 3 ? fopen(argv[2], "r") : NULL;
     if (!script)
         return 2;
-    char *image = mmap(NULL, next(script), PROT_READ | PROT_WRITE, MAP_SHARED, open(argv[1], O_RDWR), 0);
+    char *image =
+        mmap(NULL, next(script), PROT_READ | PROT_WRITE, MAP_SHARED, open(argv[1], O_RDWR), 0);
     long page = next(script);
     for (long left = next(script); left > 0; left--)
         mprotect(image + next(script), page, PROT_NONE);

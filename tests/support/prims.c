@@ -313,6 +313,10 @@ number *trial_values(struct trial *trial, const struct prim *prim)
     for (size_t i = 0; i < prim->operand_count; i++)
         x[i] = measure(trial, prim->operands[i], trial_values(trial, prim->operands[i]));
 
+    /* Only sources lack operands; saying so spares the analyser a false trail. */
+    g_assert(x->values || prim->kind == PRIM_INPUT || prim->kind == PRIM_CONSTANT ||
+             prim->kind == PRIM_SIZE || prim->kind == PRIM_IOTA);
+
     struct array result = measure(trial, prim, NULL);
     result.values = arena_own(trial->graph->arena, g_new0(number, result.count + 1), g_free);
     for (size_t i = 0; i < result.count; i++)

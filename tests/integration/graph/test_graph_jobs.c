@@ -49,10 +49,15 @@ static void test_a_million_elements_match(void **state)
         expected[i] = (sin((double)x[i]) - 2) * 2;
     }
     const char *out = sandbox_path(*state, "out.safetensors");
-    assert_exits(sandbox_ctl(*state, "run", sandbox_write(*state, "graph.txt", scopes), "--inputs",
-                             write_inputs(*state, "x", TENSOR(DTYPE_F32, x, COUNT)), "--outputs",
-                             out, NULL),
-                 0);
+    /* Has OpenMP name each thread that joins a parallel region. */
+    setenv("OMP_NUM_THREADS", "2", 1);
+    setenv("OMP_DISPLAY_AFFINITY", "true", 1);
+    setenv("OMP_AFFINITY_FORMAT", "thread %n of %N", 1);
+    const struct finished_program *run =
+        sandbox_ctl(*state, "run", sandbox_write(*state, "graph.txt", scopes), "--inputs",
+                    write_inputs(*state, "x", TENSOR(DTYPE_F32, x, COUNT)), "--outputs", out, NULL);
+    assert_exits(run, 0);
+    assert_contains(run->err, "thread 1 of 2");
     GHashTable *outputs = sandbox_tensors(*state, out);
     assert_elements_are(g_hash_table_lookup(outputs, "0"), expected, COUNT);
     assert_false(g_hash_table_contains(outputs, "1"));
