@@ -44,6 +44,7 @@ static bool call_host(void *context, compiled_call *call, compiled_error *error)
     if (outcome != HOST_NEEDS_PYTHON)
         return outcome == HOST_DONE;
     PyEval_RestoreThread(run->thread);
+    PyErr_Clear(); /* a dispatch mode leaves its exception behind when the shim fails */
     bool done = call_python(aten, op->function, call);
     PyErr_Fetch(&run->exception[0], &run->exception[1], &run->exception[2]);
     run->thread = PyEval_SaveThread();
@@ -113,6 +114,8 @@ static PyObject *raise_failure(struct run *run, compiled_error *error)
         PyErr_Restore(run->exception[0], run->exception[1], run->exception[2]);
         return NULL;
     }
+    if (PyErr_Occurred())
+        return NULL;
     if (!run->started)
         error->code = COMPILED_ERROR_USAGE;
     return native_raise(error);
