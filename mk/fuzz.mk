@@ -3,6 +3,7 @@
 # finds, and any that crash it, are kept under build/fuzz. ONLY=word narrows the targets.
 
 FUZZ_SECONDS ?= 30
+FUZZ_OPTIONS ?= -max_total_time=$(FUZZ_SECONDS)
 FUZZ_CC ?= clang
 FUZZ_NAMES := $(foreach n,$(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c)),\
     $(if $(findstring $(or $(ONLY),$(n)),$(n)),$(n)))
@@ -17,7 +18,7 @@ $(BUILD)/tests/fuzz/%: private LDFLAGS += -fsanitize=fuzzer
 
 run-fuzzer/%: $(BUILD)/tests/fuzz/fuzz_%
 	@mkdir -p $(BUILD)/corpus/$*
-	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$(BUILD)/$*- \
+	@$< $(FUZZ_OPTIONS) -timeout=20 -artifact_prefix=$(BUILD)/$*- \
 	    $(addprefix -dict=,$(wildcard tests/fuzz/$*.dict)) \
 	    $(BUILD)/corpus/$* $(wildcard tests/fuzz/seeds/$*) >$(BUILD)/$*.log 2>&1 \
 	    || { tail -n 60 $(BUILD)/$*.log; exit 1; }
