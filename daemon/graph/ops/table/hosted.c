@@ -37,7 +37,7 @@ const struct op_def host_ops[] = {
       .host = "pooling and resampling" },
     { "_grouped_mm(...); _int_mm(...)", .host = "matrix products" },
     { "histc(...); bincount(...); bucketize.Tensor(...); searchsorted.Tensor(...); "
-      "repeat_interleave.Tensor(...); kthvalue(...)",
+      "repeat_interleave.Tensor(...)",
       .host = "sorting" },
     { "_scaled_dot_product_flash_attention_for_cpu_backward(...)", .host = "attention" },
     { "_scaled_dot_product_flash_attention_for_cpu(...); scaled_dot_product_attention(...)",
@@ -50,6 +50,9 @@ const struct op_def host_ops[] = {
       "sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False)",
       .host = "sorting", .types = "[empty_like(self), empty_like(self, dtype=int64)]",
       .gradient = TO_SORTED },
+    { "kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False)", .host = "sorting",
+      .gradient = "d_self = scatter(zeros_like(self), dim, unreduce(result[1], self, dim), "
+                  "unreduce(grad[0], self, dim))" },
     { "topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True)",
       .host = "sorting",
       .types = "shape = self.shape and replace(self.shape, dim, [k]);"
