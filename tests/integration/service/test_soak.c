@@ -198,31 +198,16 @@ static void cut_a_connection(struct soak *soak)
     soak->cut += fd >= 0 && send(fd, start, size, MSG_NOSIGNAL) >= 0;
 }
 
-/* A worker, or one time in four its zygote; 0 if there is none. */
-static pid_t choose_child(struct soak *soak, const json_t *status)
-{
-    const json_t *workers = json_object_get(status, "workers");
-    if (json_array_size(workers) == 0)
-        return 0;
-    int index = g_rand_int_range(soak->random, 0, (int)json_array_size(workers));
-    pid_t worker =
-        (pid_t)json_integer_value(json_object_get(json_array_get(workers, index), "pid"));
-    if (g_rand_int_range(soak->random, 0, 4) > 0)
-        return worker;
-    return (pid_t)process_number(worker, "status", "PPid:");
-}
-
+/* Otherwise any of its descendants: a zygote, a worker, or one of a compiler's programs. */
 static void kill_a_process(struct soak *soak, bool the_daemon)
 {
-    const json_t *status = sandbox_status(soak->box);
-    pid_t daemon = (pid_t)json_integer_value(json_object_get(status, "pid"));
-    pid_t child = choose_child(soak, status);
-    g_autoptr(GArray) family = process_descendants(daemon);
-    bool in_family = false; /* an orphan's parent is not its zygote */
-    for (unsigned i = 0; i < family->len; i++)
-        in_family |= g_array_index(family, pid_t, i) == child;
-    if (the_daemon || in_family)
-        soak->kills += kill(the_daemon ? daemon : child, SIGKILL) == 0;
+    pid_t victim = (pid_t)sandbox_status_number(soak->box, "pid");
+    g_autoptr(GArray) family = process_descendants(victim);
+    if (!the_daemon && family->len == 0)
+        return;
+    if (!the_daemon)
+        victim = g_array_index(family, pid_t, g_rand_int_range(soak->random, 0, (int)family->len));
+    soak->kills += kill(victim, SIGKILL) == 0;
 }
 
 /* Blows follow progress, not the clock, so that a slow machine gets no more of them. The daemon
