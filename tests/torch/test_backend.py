@@ -136,6 +136,16 @@ def test_large_products_in_every_layout():
     check(function, leaf(200, 160), leaf(144, 160), leaf(144), rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.parametrize("side", [1, 3, 24])
+def test_pointwise_convolutions(side):
+    def function(x, weight, bias):
+        hidden = f.conv2d(x, weight, bias).tanh()
+        return f.conv2d(hidden, weight.transpose(0, 1)), f.conv2d(x, weight, stride=2)
+
+    inputs = leaf(2, 40, side, side), leaf(56, 40, 1, 1), leaf(56)
+    check(function, *inputs, rtol=1e-3, atol=1e-2)
+
+
 def test_layouts_round_convolutions_do_not_show():
     def function(x, weight):
         first = f.conv2d(x, weight, padding=1)

@@ -7,6 +7,7 @@ import fresh_process
 import pytest
 import torch
 from beside_eager import check, compile_strictly, graphs_compiled
+from compiled import _backend
 from harness import ctl
 
 LAYER = """
@@ -45,6 +46,11 @@ def train_layer(annotations, filename="layer.py", options=None):
     assert all(node["annotations"] == annotations for node in nodes)
 
 
+def train_in_another_version(annotations):
+    _backend._identity = lambda: "another"
+    train_layer(annotations)
+
+
 def test_edits_are_never_stale_and_labels_cost_no_compile(in_new_process):
     def outcome(*arguments):
         return in_new_process(train_layer, *arguments)
@@ -57,6 +63,7 @@ def test_edits_are_never_stale_and_labels_cost_no_compile(in_new_process):
     assert outcome(first, "moved.py") == (True, 0)
     assert outcome({**first, "pp_stage": 1}) == (True, 2)
     assert outcome(first, "layer.py", {"split_on": "module_fqn"}) == (True, 2)
+    assert in_new_process(train_in_another_version, first) == (True, 0)
     ctl("cache", "clear")
     assert outcome(first) == (False, 2)
 

@@ -439,7 +439,7 @@ def describe_op(op: Any) -> "HostOp":
         for each in op._schema.arguments
     )
     codes = "".join(result[0] for result in results)
-    multiplies = op in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default)
+    multiplies = str(op) in ("aten.mm.default", "aten.addmm.default", "aten.convolution.default")
     linear = None
     if multiplies and _blas_is_narrow() and torch.backends.mkldnn.enabled:
         linear = describe_op(torch.ops.mkldnn._linear_pointwise.default)

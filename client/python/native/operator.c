@@ -208,13 +208,18 @@ enum host_outcome host_op_call(const struct host_op *op, const struct aten *aten
     if (!op->name)
         return HOST_NEEDS_PYTHON;
     const compiled_value *arguments[op->parameter_count + 1];
+    memset(arguments, 0, sizeof arguments);
+    bool all_fit = true;
     for (size_t i = 0; i < op->parameter_count; i++) {
         arguments[i] = find_argument(op, call, i);
-        if (!arguments[i] || !(op->product || fits(op->parameters[i].type, arguments[i])))
+        if (!arguments[i])
             return HOST_NEEDS_PYTHON;
+        all_fit &= fits(op->parameters[i].type, arguments[i]);
     }
-    if (op->product)
-        return product_run(op, aten, call, arguments) ? HOST_DONE : HOST_NEEDS_PYTHON;
+    if (op->product && product_run(op, aten, call, arguments))
+        return HOST_DONE;
+    if (!all_fit)
+        return HOST_NEEDS_PYTHON;
 
     aten_word stack[op->parameter_count + strlen(op->results) + 1];
     for (size_t i = 0; i < op->parameter_count; i++)

@@ -49,7 +49,7 @@ static inline double real_of(const compiled_value *value)
     return value->kind == COMPILED_REAL ? value->real : (double)value->integer;
 }
 
-/* In product.c. `arguments` has one for each parameter. A failure has had no effect. */
+/* In product.c. `arguments` has one for each parameter. False leaves the call undone. */
 const struct product *product_find(const char *name);
 bool product_run(const struct host_op *op, const struct aten *aten, compiled_call *call,
                  const compiled_value *const *arguments);
