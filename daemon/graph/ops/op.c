@@ -63,6 +63,7 @@ static struct op_parameter parse_parameter(struct arena *arena, const char *text
 static void parse_parameters(struct arena *arena, struct op *op, const char *text, const char *end)
 {
     struct op_parameter parameters[OP_MAX_PARAMETERS];
+    size_t count = 0;
     bool keyword_only = false;
     op->any_arguments = g_str_has_prefix(text, "...");
     while (!op->any_arguments && text < end) {
@@ -71,13 +72,14 @@ static void parse_parameters(struct arena *arena, struct op *op, const char *tex
         if (*text == '*') {
             keyword_only = true;
         } else {
-            parameters[op->parameter_count] = parse_parameter(arena, text, comma);
-            parameters[op->parameter_count++].keyword_only = keyword_only;
+            parameters[count] = parse_parameter(arena, text, comma);
+            parameters[count++].keyword_only = keyword_only;
         }
         text = comma + strlen(", ");
     }
-    op->parameters = arena_copy(arena, parameters, op->parameter_count * sizeof *parameters);
-    op->view = op->parameter_count > 0 && strchr(parameters[0].type, '(') && !parameters[0].written;
+    op->parameter_count = count;
+    op->parameters = arena_copy(arena, parameters, count * sizeof *parameters);
+    op->view = count > 0 && strchr(parameters[0].type, '(') && !parameters[0].written;
 }
 
 /* `name` is what formulas call the op by. */

@@ -59,19 +59,19 @@ struct op_def {
     const char *schemas;
 
     enum promotion promotion;
-    bool exact_numbers; /* a number among the operands is not rounded to half precision */
     enum layout_rule layout;
 
     /* One of these two defines a generated op. formula.h describes the language. */
     const char *formula;
     struct value *(*lower)(struct lowering *lw, const struct op_call *call);
-    int variant; /* tells apart the rows that share a `lower` */
+    int variant;        /* tells apart the rows that share a `lower` */
+    bool exact_numbers; /* a number among the operands is not rounded to half precision */
 
     /* Of a host op, which runs unless a definition above gives something other than None. */
+    bool effectful;
+    bool any_layout;   /* it is as fast on any dense layout, so kernels may choose */
     const char *host;  /* its group in the manual */
     const char *types; /* a formula for tensors like its results, if those can be inferred */
-    bool effectful;
-    bool any_layout; /* it is as fast on any dense layout, so kernels may choose */
 
     /*
      * Assigns the gradient of each differentiable argument NAME to d_NAME, given `grad` and

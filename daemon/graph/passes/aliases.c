@@ -407,7 +407,7 @@ bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *v
         value = put_by_position(aliases, path, value);
     for (size_t i = 0; value && invertible && i < path->len; i++) {
         const struct tensor *view = path->pdata[i];
-        if (view == detached && !aliases->at->without_grad)
+        if (detached && view == detached && !aliases->at->without_grad)
             tracked = laid_out_as(aliases, view, value);
         value = typed_as(invert(aliases, view, value), type_of_tensor(view->parent));
     }

@@ -187,16 +187,16 @@ static struct value *lower_place(struct lowering *lw, const struct op_call *call
                       NULL);
 }
 
-static void require_within(struct lowering *lw, const struct prim *index, const struct prim *tensor,
+static void require_within(struct lowering *lw, struct shape index, const struct prim *tensor,
                            size_t except)
 {
-    if (index->rank != tensor->rank)
-        fail(lw, "the index has %zu dimensions, and must have %zu", index->rank, tensor->rank);
-    for (size_t d = 0; d < index->rank; d++) {
+    if (index.rank != tensor->rank)
+        fail(lw, "the index has %zu dimensions, and must have %zu", index.rank, tensor->rank);
+    for (size_t d = 0; d < index.rank; d++) {
         if (d != except)
-            CHECK(lw, size_le(index->shape[d], tensor->shape[d]),
-                  "the index's sizes %s exceed %s in dimension %zu",
-                  shape_text(lw, prim_shape(index)), shape_text(lw, prim_shape(tensor)), d);
+            CHECK(lw, size_le(index.sizes[d], tensor->shape[d]),
+                  "the index's sizes %s exceed %s in dimension %zu", shape_text(lw, index),
+                  shape_text(lw, prim_shape(tensor)), d);
     }
 }
 
@@ -205,7 +205,7 @@ static struct selection select_along(struct lowering *lw, const struct op_call *
 {
     struct prim *index = at_least_1d(lw, index_prim(lw, ARG("index")));
     size_t dim = as_dim(lw, ARG("dim"), self->rank);
-    require_within(lw, index, self, dim);
+    require_within(lw, prim_shape(index), self, dim);
     struct selection selection = { .shape = prim_shape(index) };
     for (size_t d = 0; d < self->rank; d++)
         selection.indices[d] = d == dim ? index : prim_iota(lw->program, selection.shape, d);
@@ -238,7 +238,7 @@ static struct value *lower_scatter(struct lowering *lw, const struct op_call *ca
     struct selection selection = select_along(lw, call, self);
     struct prim *updates = updates_for(lw, self, call->values[3], combine);
     if (updates->rank > 0)
-        require_within(lw, selection.indices[0], updates, GRAPH_MAX_RANK);
+        require_within(lw, selection.shape, updates, GRAPH_MAX_RANK);
     for (size_t d = 0; d < updates->rank; d++)
         updates = prim_slice(lw->program, updates, d, constant(lw, 0), constant(lw, 1),
                              selection.shape.sizes[d]);

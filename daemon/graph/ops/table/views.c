@@ -118,7 +118,7 @@ static struct value *permuted(struct lowering *lw, const struct value *self, con
 static struct value *lower_permute(struct lowering *lw, const struct op_call *call)
 {
     const struct value *dims = ARG("dims");
-    size_t rank = as_tensor(lw, ARG("self"))->rank, order[GRAPH_MAX_RANK];
+    size_t rank = as_tensor(lw, ARG("self"))->rank, order[GRAPH_MAX_RANK] = { 0 };
     if (dims->count != rank)
         fail(lw, "%zu dimensions are given for a tensor of %zu", dims->count, rank);
     as_dims(lw, dims, rank);
@@ -131,7 +131,7 @@ static struct value *lower_permute(struct lowering *lw, const struct op_call *ca
 static struct value *lower_movedim(struct lowering *lw, const struct op_call *call)
 {
     const struct value *from = call->values[1], *to = call->values[2];
-    size_t rank = as_tensor(lw, ARG("self"))->rank, order[GRAPH_MAX_RANK];
+    size_t rank = as_tensor(lw, ARG("self"))->rank, order[GRAPH_MAX_RANK] = { 0 };
     if (from->count != to->count)
         fail(lw, "the source and the destination differ in length");
     uint32_t moved = from->count ? as_dims(lw, from, rank) : 0;

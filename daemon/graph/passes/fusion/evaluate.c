@@ -133,7 +133,7 @@ static struct expr *evaluate_view(struct builder *builder, const struct prim *vi
                                   const struct index *const *point, struct expr *guard)
 {
     const struct prim *source = view->operands[0];
-    const struct index *moved[GRAPH_MAX_RANK];
+    const struct index *moved[GRAPH_MAX_RANK] = { NULL };
     const struct index *zero = index_of_size(builder->body, constant(builder, 0));
     for (size_t d = 0; d < source->rank && view->kind != PRIM_RESHAPE; d++) {
         size_t own = d + view->rank - source->rank;
@@ -242,7 +242,7 @@ static struct expr *evaluate_scalar(struct builder *builder, const struct prim *
     if (dtype_is_float(prim->dtype))
         return expr_scalar(body, prim->op, x[0], x[1], x[2]);
 
-    if (def->divides && (x[1]->kind != EXPR_CONSTANT || x[1]->integer == 0)) {
+    if (def->divides && x[1] && (x[1]->kind != EXPR_CONSTANT || x[1]->integer == 0)) {
         struct expr *by_zero =
             expr_scalar(body, SCALAR_EQ, x[1], expr_integer(body, x[1]->type, 0), NULL);
         add_check(builder, prim, expr_both(body, guard, by_zero), "integer division by zero");

@@ -11,8 +11,8 @@ enum {
 static void random_programs_match_the_interpreter(void **state)
 {
     (void)state;
-    char *range = getenv("COMPILED_TEST_SEEDS") ? getenv("COMPILED_TEST_SEEDS") : "1-9";
-    uint32_t first = strtoul(range, &range, 10);
+    char *range = getenv("COMPILED_TEST_SEEDS");
+    uint32_t first = strtoul(range ? range : "1-9", &range, 10);
     uint32_t last = strtoul(range + 1, NULL, 10);
     size_t toolchain_count = 1;
     while (test_toolchains()[toolchain_count].target)

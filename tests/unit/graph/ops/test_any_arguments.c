@@ -170,7 +170,8 @@ static bool try_call(struct sandbox *box, GRand *random, const struct op *op)
 static void every_op_compiles_or_is_refused(void **state)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
-    size_t rounds = getenv("ROUNDS") ? strtoul(getenv("ROUNDS"), NULL, 10) : 12;
+    const char *wanted = getenv("COMPILED_TEST_ROUNDS");
+    size_t rounds = wanted ? strtoul(wanted, NULL, 10) : 12;
     size_t tried = 0, compiled = 0;
     for (size_t i = 0; i < op_count(); i++) {
         const struct op *op = op_at(i);
