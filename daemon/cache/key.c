@@ -61,6 +61,7 @@ static void add_part(struct key *key, const char *name, GBytes *value)
 struct key *key_new(const char *kind)
 {
     struct key *key = g_new0(struct key, 1);
+    key->owners = 1;
     key->parts = g_array_sized_new(FALSE, FALSE, sizeof(struct key_part), 16);
     g_array_set_clear_func(key->parts, clear_part);
     key_add_string(key, "kind", kind);
@@ -70,14 +71,14 @@ struct key *key_new(const char *kind)
 
 struct key *key_share(const struct key *key)
 {
-    struct key *shared = g_memdup2(key, sizeof *key);
-    g_array_ref(shared->parts);
+    struct key *shared = (struct key *)key;
+    shared->owners++;
     return shared;
 }
 
 void key_free(struct key *key)
 {
-    if (!key)
+    if (!key || --key->owners > 0)
         return;
     g_array_unref(key->parts);
     g_free(key);

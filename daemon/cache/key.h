@@ -13,13 +13,14 @@ struct key_part {
 struct key {
     GArray *parts;        /* struct key_part, in the order added */
     struct digest digest; /* set by key_seal */
+    _Atomic unsigned owners;
 };
 
 /* Starts with the kind and the identity of this build of the daemon. */
 struct key *key_new(const char *kind);
 void key_free(struct key *key);
 
-/* A second owner of a sealed key's parts, which are not copied. */
+/* A further owner of a sealed key, who may free it on any thread. */
 struct key *key_share(const struct key *key);
 
 /* These copy. `why` compares values line by line. A null string adds no part. */
