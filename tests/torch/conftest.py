@@ -3,6 +3,7 @@
 import os
 
 import pytest
+import torch
 from harness import BUILD, private_daemon
 
 
@@ -18,6 +19,12 @@ def daemon():
         yield directory
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """A test sees the same numbers on every run, whichever tests came before it."""
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session")
 def sweep():
     """By how much to multiply the number of cases."""
@@ -27,7 +34,6 @@ def sweep():
 @pytest.fixture
 def fresh_backend(tmp_path, monkeypatch):
     """Nothing is traced, cached by PyTorch, counted or warned of yet."""
-    import torch
     from compiled import _fallbacks, _log
 
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))

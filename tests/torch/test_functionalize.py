@@ -225,4 +225,6 @@ def test_what_export_prints(compilectl):
     state = [*exported.state_dict.values(), *inputs]
     ours, theirs = ([x.detach().clone() for x in state] for _ in range(2))
     actual = run_eagerly(printed, *ours)
-    torch.testing.assert_close((actual, ours), (exported.graph_module(*theirs), theirs))
+    expected = exported.graph_module(*theirs)
+    # Flipping a bit of an infinity gives NaN.
+    torch.testing.assert_close((actual, ours), (expected, theirs), equal_nan=True)
