@@ -57,6 +57,36 @@ def test_interleaved_inputs_that_change_fall_back():
     assert ["overlap" in reason for reason in compiled.fallbacks()] == [True]
 
 
+def test_inputs_that_overlap_only_after_tracing_see_each_others_changes():
+    def function(a, b):
+        return a.add_(1) * b
+
+    run, x = compile_strictly(function, strict=False), torch.ones(4)
+    run(torch.ones(4), torch.ones(4))
+    assert run(x, x.detach()).tolist() == [4] * 4
+    assert x.tolist() == [2] * 4
+
+
+def test_a_retained_graph_runs_backward_again():
+    x = leaf(5)
+    for _ in ("traced", "cached"):
+        torch.compiler.reset()
+        loss = compile_strictly(lambda x: (x * 2).sin().sum())(x)
+        for retain in (True, False):
+            (gradient,) = torch.autograd.grad(loss, x, retain_graph=retain)
+            torch.testing.assert_close(gradient, 2 * (x * 2).cos())
+
+
+def test_changing_a_saved_input_or_output_is_an_error():
+    run = compile_strictly(lambda x, weight: f.linear(x, weight).exp())
+    for changes_weight in (True, False):
+        weight = leaf(3, 3)
+        output = run(leaf(2, 3), weight)
+        (weight if changes_weight else output).detach().add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            output.sum().backward()
+
+
 def test_as_strided_counts_from_the_start_of_the_storage():
     def function(x):
         return x.as_strided((2, 2), (1, 2), 3) + 1

@@ -59,6 +59,8 @@ class _Compiler:
     def compile(self, name: str, module: GraphModule, _: object) -> Any:
         from compiled import _graph
 
+        if name == "forward":
+            _torch.donate_no_buffers()
         visible = self._user_outputs if name == "forward" else None
         channels_last = set()
         if not self._options.only:
@@ -92,4 +94,12 @@ def backend(
         return _torch.compile_with_inductor(module, inputs, mode)
     compiler = _Compiler(chosen)
     tag = _cache_tag(module, chosen)
-    return _torch.compile_with_autograd(module, inputs, compiler.compile, compiler.partition, tag)
+    traced = _torch.compile_with_autograd(module, inputs, compiler.compile, compiler.partition, tag)
+
+    def call(*arguments: object) -> Any:
+        try:
+            return traced(*arguments)
+        except _fallbacks.UnsuitableInputsError:
+            return module.forward(*arguments)
+
+    return call

@@ -45,6 +45,7 @@ class Document:
     outputs: list[int] = dataclasses.field(default_factory=list)
     visible_results: int = 0  # how many of the first results the user may get
     unshifted: list[int] = dataclasses.field(default_factory=list)  # must start their storage
+    saved_views: list[tuple[int, int]] = dataclasses.field(default_factory=list)  # and their bases
     annotations: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # each set, once
     fallbacks: list[str] = dataclasses.field(default_factory=list)
     has_custom_ops: bool = False
@@ -285,6 +286,21 @@ class _Writer:
             if visible is None or index < visible:
                 self.document.visible_results = len(results)
         self.calls.append({"name": "output", "op": "output", "args": results})
+        if visible is not None:
+            self.note_saved_views([*self.arguments, *values[:visible]], values[visible:])
+
+    def note_saved_views(self, reachable: list[object], saved: list[object]) -> None:
+        """Those of one input or output, which the user could change before the backward call."""
+        bases: dict[int | None, set[int]] = {}
+        for node in reachable:
+            if isinstance(node, Node):
+                bases.setdefault(_layouts.storage(node), set()).add(self.positions[node])
+        bases.pop(None, None)
+        for node in saved:
+            if isinstance(node, Node) and len(found := bases.get(_layouts.storage(node), ())) == 1:
+                self.document.saved_views += [
+                    (self.positions[node], base) for base in found if base != self.positions[node]
+                ]
 
     def add(self, node: Node, backward: bool, visible: int | None) -> None:
         value = node.meta.get("val")

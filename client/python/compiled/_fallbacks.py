@@ -13,3 +13,7 @@ def report(reason: str, *, strict: bool) -> None:
         raise FallbackError(f"the backend is strict, but {reason}")
     counts[reason] += 1
     warn_once(f"falling back: {reason}")
+
+
+class UnsuitableInputsError(RuntimeError):
+    """A call breaks what AOTAutograd assumed, so only Dynamo's graph is right. Nothing has run."""

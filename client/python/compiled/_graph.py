@@ -31,6 +31,13 @@ def _picker(positions: Sequence[int]) -> Callable[[list[Any]], tuple[Any, ...]]:
     return lambda values: tuple([values[position] for position in positions])
 
 
+def _with_version_of(base: Any, view: Any) -> Any:
+    """Lets autograd notice that a saved view has been changed through its base."""
+    shared = base.detach()
+    shared.data = view
+    return shared
+
+
 class EagerGraph(_torch.output_code_base()):  # type: ignore[misc]
     """One that has no document, and so is not cached."""
 
@@ -76,6 +83,8 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
     def __call__(self, values: list[Any]) -> tuple[Any, ...]:
         values += self._document.constants
         values += self._run(values)
+        for view, base in self._document.saved_views:
+            values[view] = _with_version_of(values[base], values[view])
         outputs = self._outputs(values)
         values.clear()
         return outputs
@@ -96,6 +105,8 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
             if error.code != Code.USAGE:
                 raise
             self._fall_back(error.message)
+            if self._name != "backward":
+                raise _fallbacks.UnsuitableInputsError(error.message) from None
         return self._eager(*inputs)
 
     def _fall_back(self, reason: str) -> None:

@@ -30,7 +30,7 @@ def _is_image(node: Node) -> bool:
     return isinstance(value, torch.Tensor) and value.ndim == 4
 
 
-def _storage(node: Node) -> int | None:
+def storage(node: Node) -> int | None:
     return _torch.storage_of(node.meta.get("val"))
 
 
@@ -48,7 +48,7 @@ def _pinned_storages(graph: Graph, saved: Container[str], visible: int | None) -
     for node in graph.nodes:
         if node.op == "call_function" and _sees_strides(node):
             nodes += [node, *node.all_input_nodes]
-    return set(map(_storage, nodes)) - {None}
+    return set(map(storage, nodes)) - {None}
 
 
 def _follows(node: Node, chosen: Container[Node], storages: Container[int | None]) -> bool:
@@ -59,7 +59,7 @@ def _follows(node: Node, chosen: Container[Node], storages: Container[int | None
         return _torch.is_op(node.target) and not (node.target.is_view or _sees_strides(node))
     if node.target in (_aten.alias.default, _aten.detach.default):
         return True
-    is_new = _storage(node) not in storages and node.target != _aten.clone.default
+    is_new = storage(node) not in storages and node.target != _aten.clone.default
     return _is_image(node) and is_new
 
 
@@ -110,10 +110,10 @@ def choose(graph: Graph, saved: Container[str], visible_outputs: int | None) -> 
                 chosen.add(node)
             _convert_operands(node, chosen)
         elif _follows(node, chosen, storages) and (
-            node.target is operator.getitem or _storage(node) not in pinned
+            node.target is operator.getitem or storage(node) not in pinned
         ):
             chosen.add(node)
-        if node in chosen and _storage(node) in pinned:
+        if node in chosen and storage(node) in pinned:
             _restore(node)
-        storages.add(_storage(node))
+        storages.add(storage(node))
     return chosen

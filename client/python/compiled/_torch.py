@@ -331,6 +331,7 @@ def compile_with_autograd(
 ) -> Callable[..., Any]:
     """`compile_graph` gets "inference", or "forward" and at once "backward"."""
     from torch._dynamo.backends.common import aot_autograd
+    from torch._dynamo.eval_frame import innermost_fn
     from torch._functorch import config
     from torch._functorch.aot_autograd import SerializableAOTDispatchCompiler
     from torch._inductor import codecache
@@ -356,7 +357,13 @@ def compile_with_autograd(
             partition_fn=partition_graph,
             keep_inference_input_mutations=True,
         )(module, inputs)
-    return compiled
+    return innermost_fn(compiled)  # type: ignore[no-any-return]  # Dynamo wraps it again
+
+
+def donate_no_buffers() -> None:
+    """Or `retain_graph` is refused, in case the backward graph writes over what was saved."""
+    if donated := torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs:
+        donated.clear()
 
 
 def partition(joint: Any, inputs: Any, **settings: Any) -> Any:
