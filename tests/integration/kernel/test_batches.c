@@ -29,9 +29,14 @@ static void hold_the_pool(struct sandbox *box)
     WAIT_UNTIL(sandbox_has(box, "gate.runs"));
 }
 
-static void release_the_pool(struct sandbox *box, size_t jobs)
+static void await_waiting(struct sandbox *box, size_t jobs)
 {
     WAIT_UNTIL(sandbox_status_number(box, "queue.waiting") == (long)jobs);
+}
+
+static void release_the_pool(struct sandbox *box, size_t jobs)
+{
+    await_waiting(box, jobs);
     sandbox_write(box, "go", "");
 }
 
@@ -77,6 +82,9 @@ static void run_trial(struct sandbox *box, struct trial trial, const struct samp
         kernels[i] = (compiled_kernel){ trial.language, .path = path, .flags = trial.flags,
                                         .entries = entries };
         jobs[i] = kernel_submit(box, kernels[i]);
+
+        /* Look-ups finish in any order, and who is blamed for a spoiled batch depends on it. */
+        await_waiting(box, i + 1);
     }
     release_the_pool(box, count);
     for (size_t i = 0; i < count; i++)
