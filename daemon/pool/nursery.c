@@ -62,26 +62,30 @@ static void lose_zygote(struct zygote_link *link)
     link_free(link);
 }
 
-static void on_report(uv_poll_t *handle, int status, int events)
+static void pass_on(struct zygote_link *link, struct zygote_report news)
+{
+    link->warm = true;
+    if (news.event == WORKER_FORKED) {
+        link->nursery->events.forked(link->nursery->events.data, news.worker, news.value);
+        return;
+    }
+    g_autofree char *how = news.event == WORKER_ENDED
+                               ? process_describe_end(news.value)
+                               : g_strdup_printf("could not be forked: %s", g_strerror(news.value));
+    end_worker(link, news.worker, how);
+}
+
+/* Reads them all, so that no worker's result is a turn of the loop ahead of its pid. */
+static void on_reports(uv_poll_t *handle, int status, int events)
 {
     (void)events;
     struct zygote_link *link = handle->data;
     struct zygote_report news;
-    ssize_t size = recv(link->control, &news, sizeof news, MSG_DONTWAIT);
-    if (status == 0 && size < 0 && errno == EAGAIN)
-        return;
-    link->warm = true;
-    if (status < 0 || size != sizeof news) {
+    ssize_t size;
+    while ((size = recv(link->control, &news, sizeof news, MSG_DONTWAIT)) == sizeof news)
+        pass_on(link, news);
+    if (status < 0 || size >= 0 || errno != EAGAIN)
         lose_zygote(link);
-    } else if (news.event == WORKER_FORKED) {
-        link->nursery->events.forked(link->nursery->events.data, news.worker, news.value);
-    } else {
-        g_autofree char *how =
-            news.event == WORKER_ENDED
-                ? process_describe_end(news.value)
-                : g_strdup_printf("could not be forked: %s", g_strerror(news.value));
-        end_worker(link, news.worker, how);
-    }
 }
 
 /* In a session of its own, so that a terminal's Ctrl-C drains the daemon and spares the jobs. */
@@ -136,7 +140,7 @@ static struct zygote_link *start_zygote(struct nursery *nursery, const char *run
         .unused_since_us = clock_now_us(),
     };
     uv_poll_init(nursery->deaths.loop, &link->reports, link->control);
-    uv_poll_start(&link->reports, UV_READABLE, on_report);
+    uv_poll_start(&link->reports, UV_READABLE, on_reports);
     g_hash_table_insert(nursery->by_runtime, link->runtime, link);
     g_hash_table_add(nursery->pids, GINT_TO_POINTER(pid));
     return link;
