@@ -6,8 +6,9 @@
 #include "tests/support/prims.h"
 #include "tests/support/support.h"
 
-#define FOR_EACH_TOOLCHAIN(toolchain) \
-    for (const struct toolchain *toolchain = test_toolchains(); (toolchain)->target; (toolchain)++)
+#define FOR_EACH_TOOLCHAIN(toolchain)                                                  \
+    for (const struct toolchain *(toolchain) = test_toolchains(); (toolchain)->target; \
+         (toolchain)++)
 
 static struct prim *input_of(struct trial *trial, enum dtype dtype, const number *values,
                              size_t count)
