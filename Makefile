@@ -10,6 +10,7 @@ BUILD ?= build$(if $(SANITIZE),/sanitize-$(subst $(comma),-,$(SANITIZE)))
 # STRICT=1 makes warnings errors.
 CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config
+PYTHON_ENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/compiled-dev/venv
 
 CLIENT_PACKAGES := libprotobuf-c jansson nettle
 CLI_PACKAGES := $(CLIENT_PACKAGES) glib-2.0

@@ -1,7 +1,5 @@
 # FILES=... narrows `format` and `lint-c` to some files.
 
-PYTHON_ENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/compiled-dev/venv
-
 FILES ?= $(call files,client daemon examples proto shared tests,*.[ch])
 TIDY_TARGETS = $(patsubst %,tidy/%,$(filter %.c,$(FILES)))
 
