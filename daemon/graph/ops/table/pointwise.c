@@ -104,10 +104,8 @@ const struct op_def pointwise_ops[] = {
       .formula = "x = soften(self, common_type([self, exponent]));"
                  "require(x.is_float or not known(exponent < 0), "
                  "'integers cannot be raised to a negative power');"
-                 "x if equals(exponent, 1) else x * x if equals(exponent, 2) else "
-                 "x * x * x if equals(exponent, 3) else sqrt(x) if equals(exponent, 0.5) else "
-                 "rsqrt(x) if equals(exponent, -0.5) else reciprocal(x) if equals(exponent, -1) "
-                 "else reciprocal(x * x) if equals(exponent, -2) else power(x, exponent)",
+                 "x if equals(exponent, 1) else sqrt(x) if equals(exponent, 0.5) else "
+                 "rsqrt(x) if equals(exponent, -0.5) else power(x, exponent)",
       .gradient = "d_self = zeros_like(self) if equals(exponent, 0) else "
                   "grad * (self ** (exponent - 1) * exponent)" },
     { "pow.Tensor_Tensor(Tensor self, Tensor exponent); pow.Scalar(Scalar self, Tensor exponent)",
