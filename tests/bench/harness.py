@@ -50,8 +50,12 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+def samples(action: Callable[[], object], repeats: int) -> list[float]:
+    return [seconds(action) for _ in range(repeats)]
+
+
 def median_seconds(action: Callable[[], object], repeats: int) -> float:
-    return statistics.median(seconds(action) for _ in range(repeats))
+    return statistics.median(samples(action, repeats))
 
 
 def format_seconds(value: float) -> str:
