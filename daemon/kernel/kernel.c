@@ -1,9 +1,10 @@
 #include "daemon/kernel/kernel.h"
 
-#include "daemon/kernel/batch.h"
+#include "daemon/kernel/cc/batch.h"
+#include "daemon/kernel/cc/module.h"
+#include "daemon/kernel/cc/prelude.h"
+#include "daemon/kernel/common/spec.h"
 #include "daemon/kernel/cuda/cuda.h"
-#include "daemon/kernel/module.h"
-#include "daemon/kernel/prelude.h"
 #include "proto/message.h"
 
 static Pb__KernelSpec *spec_of(const Pb__Job *job, struct error *err)
@@ -23,7 +24,7 @@ static bool add_source_to_key(const Pb__KernelSpec *spec, const Pb__Context *con
         key_add(key, "source", spec->source.data, spec->source.len);
     } else if (spec->path) {
         size_t size;
-        AUTO_FREE char *text = source_read_file(spec, context, &size, err);
+        AUTO_FREE char *text = spec_read_file(spec, context, &size, err);
         if (!text)
             return false;
         key_add(key, "source", text, size);
@@ -119,7 +120,8 @@ Pb__Outcome *kernel_build(const Pb__KernelSpec *spec, const Pb__Context *context
 static Pb__Outcome *build_on_prelude(const struct unit *unit, struct scratch *scratch)
 {
     g_autoptr(GString) text = g_string_new(NULL);
-    text_append_source(text, unit->spec->path, unit->source->body->str, unit->source->body->len);
+    text_append_line_marker(text, unit->spec->path);
+    g_string_append(text, unit->source->body->str);
     struct build build = {
         .context = unit->context,
         .spec = unit->spec,

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "daemon/graph_job/graph_job.h"
+#include "daemon/kernel/cc/prelude.h"
 #include "daemon/kernel/kernel.h"
-#include "daemon/kernel/prelude.h"
 #include "daemon/kernel/python.h"
 #include "daemon/worker/kind.h"
 #include "proto/message.h"

@@ -1,7 +1,7 @@
 /* The reader of the shared objects that a compiler makes. */
 #include <elf.h>
 
-#include "daemon/kernel/module.h"
+#include "daemon/kernel/cc/module.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,5 +1,5 @@
 /* The readers of a kernel's source: its tokens, its prelude and its outline. */
-#include "daemon/kernel/outline.h"
+#include "daemon/kernel/cc/outline.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

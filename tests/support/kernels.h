@@ -1,7 +1,7 @@
 /* Kernels that define `int value(void)`, built through the daemon and directly. */
 #pragma once
 
-#include "daemon/kernel/words.h"
+#include "daemon/kernel/common/words.h"
 #include "tests/support/support.h"
 
 /* A test that runs in its sandbox's directory, with a daemon, once for gcc and once for clang. */

@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 
 #include "daemon/cache/context.h"
-#include "daemon/kernel/watch.h"
-#include "daemon/kernel/words.h"
+#include "daemon/kernel/common/words.h"
+#include "daemon/kernel/watch/watch.h"
 #include "proto/message.h"
 #include "proto/protocol.h"
 #include "shared/io.h"

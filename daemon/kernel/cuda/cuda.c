@@ -3,16 +3,15 @@
 #include <malloc.h>
 
 #include "daemon/cache/fingerprint.h"
-#include "daemon/kernel/build.h"
+#include "daemon/kernel/common/product.h"
+#include "daemon/kernel/common/spec.h"
+#include "daemon/kernel/common/words.h"
 #include "daemon/kernel/cuda/attempt.h"
 #include "daemon/kernel/cuda/shelf.h"
-#include "daemon/kernel/source.h"
-#include "daemon/kernel/words.h"
 #include "daemon/worker/serve.h"
 #include "proto/message.h"
 
 #define LIBRARY_PART "NVRTC compiler"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum {
     /* Of headers. Below it, as for cuda_fp16.h, loading a precompiled form saves next to nothing.
@@ -229,25 +228,6 @@ static void witness_toolkit(struct witness *witness)
         witness_give_up(witness, "%s changed after it was loaded", server.toolkit->library);
 }
 
-static char *read_source(const Pb__KernelSpec *spec, const Pb__Context *context,
-                         struct witness *witness, struct error *err)
-{
-    ProtobufCBinaryData text = spec->source;
-    AUTO_FREE char *file = NULL;
-    if (!spec->has_source) {
-        witness_read(witness, spec->path);
-        text.data = (uint8_t *)(file = source_read_file(spec, context, &text.len, err));
-        if (!file)
-            return NULL;
-    }
-    if (text.len > 0 && memchr(text.data, '\0', text.len)) {
-        error_set(err, ERR_INPUT, "the source holds a NUL byte; if it is UTF-16, save it as UTF-8");
-        return NULL;
-    }
-    g_autofree char *source = g_strndup(text.len ? (const char *)text.data : "", text.len);
-    return g_strdup(source + (g_str_has_prefix(source, BYTE_ORDER_MARK) ? 3 : 0));
-}
-
 static Pb__Outcome *run_in_server(const Pb__KernelSpec *spec, const Pb__Context *context,
                                   struct scratch *scratch)
 {
@@ -255,15 +235,21 @@ static Pb__Outcome *run_in_server(const Pb__KernelSpec *spec, const Pb__Context 
         return outcome_of_error(&server.error);
     struct error err;
     g_autoptr(Witness) witness = witness_new(context);
-    g_autofree char *source = read_source(spec, context, witness, &err);
+    g_autoptr(GString) source = spec_load_source(spec, context, witness, &err);
     if (!source)
         return outcome_of_error(&err);
+    if (strlen(source->str) != source->len) {
+        error_set(&err, ERR_INPUT,
+                  "the source holds a NUL byte; if it is UTF-16, save it as UTF-8");
+        return outcome_of_error(&err);
+    }
     witness_toolkit(witness);
 
     g_autoptr(GPtrArray) options = options_of(spec);
     struct attempt attempt = {
         .nvrtc = server.nvrtc,
-        .input = { spec->path ?: "kernel.cu", source, options, spec->entries, spec->n_entries },
+        .input = { spec->path ?: "kernel.cu", source->str, options, spec->entries,
+                   spec->n_entries },
         .context = context,
         .witness = witness,
     };

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "daemon/kernel/unit.h"
+#include "daemon/kernel/common/product.h"
 #include "proto/message.h"
 
 enum {

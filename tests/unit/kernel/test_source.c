@@ -1,6 +1,6 @@
 /* Which part of a source is its prelude, and which bodies may share a translation unit. */
-#include "daemon/kernel/lost_warnings.h"
-#include "daemon/kernel/outline.h"
+#include "daemon/kernel/cc/lost_warnings.h"
+#include "daemon/kernel/cc/outline.h"
 #include "tests/support/support.h"
 
 static Pb__KernelSpec spec_of(const char *text, Pb__KernelSpec__Language language)

@@ -1,4 +1,4 @@
-#include "daemon/kernel/module.h"
+#include "daemon/kernel/cc/module.h"
 
 #include <elf.h>
 

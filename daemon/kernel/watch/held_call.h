@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "daemon/kernel/trace.h"
+#include "daemon/kernel/watch/trace.h"
 
 enum {
     CALL_ARGUMENTS = 6

@@ -1,9 +1,9 @@
 /* A kernel job as a worker sees it in one round. */
 #pragma once
 
-#include "daemon/kernel/build.h"
-#include "daemon/kernel/flags.h"
-#include "daemon/kernel/outline.h"
+#include "daemon/kernel/cc/build.h"
+#include "daemon/kernel/cc/flags.h"
+#include "daemon/kernel/cc/outline.h"
 
 struct unit {
     const Pb__Task *task;
@@ -29,6 +29,3 @@ typedef struct unit Unit;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Unit, unit_free)
 
 bool unit_is_cxx(const struct unit *unit);
-
-/* Adds to a product's map from entries to symbols. */
-void product_add_symbol(Pb__Product *product, const char *entry, const char *name);

@@ -1,11 +1,10 @@
-#include "daemon/kernel/watch.h"
+#include "daemon/kernel/watch/watch.h"
 
 #include <elf.h>
 #include <fcntl.h>
 
 #include "daemon/cache/context.h"
-#include "daemon/kernel/flags.h"
-#include "daemon/kernel/words.h"
+#include "daemon/kernel/common/words.h"
 #include "shared/io.h"
 #include "shared/scope.h"
 

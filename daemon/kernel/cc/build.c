@@ -1,4 +1,4 @@
-#include "daemon/kernel/build.h"
+#include "daemon/kernel/cc/build.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -6,15 +6,15 @@
 #include <sys/wait.h>
 
 #include "daemon/cache/context.h"
-#include "daemon/kernel/flags.h"
-#include "daemon/kernel/source.h"
-#include "daemon/kernel/watch.h"
-#include "daemon/kernel/words.h"
+#include "daemon/kernel/cc/flags.h"
+#include "daemon/kernel/cc/source.h"
+#include "daemon/kernel/common/spec.h"
+#include "daemon/kernel/common/words.h"
+#include "daemon/kernel/watch/watch.h"
 #include "proto/message.h"
 #include "proto/protocol.h"
 #include "shared/io.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define LARGEST_MODULE (PROTOCOL_MAX_REPLY_SIZE / 2)
 
 enum {
@@ -114,16 +114,6 @@ void text_append_line_marker(GString *text, const char *name)
     g_string_append_printf(text, "#line 1 \"%s\"\n", escaped);
 }
 
-void text_append_source(GString *text, const char *name, const char *source, size_t size)
-{
-    size_t mark = strlen(BYTE_ORDER_MARK);
-    size_t start = size >= mark && memcmp(source, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
-    if (name || text->len > 0)
-        text_append_line_marker(text, name);
-    if (size > start)
-        g_string_append_len(text, source + start, (gssize)(size - start));
-}
-
 char *scratch_subdirectory(struct scratch *scratch, struct error *err)
 {
     const char *parent = scratch_directory(scratch, err);
@@ -221,8 +211,11 @@ static bool add_source(struct command *command, const struct build *build, struc
     if (build->text)
         return add_text(command, build, build->text, err);
     if (spec->has_source) {
+        g_autoptr(GString) source = spec_load_source(spec, build->context, build->witness, err);
         g_autoptr(GString) text = g_string_new(NULL);
-        text_append_source(text, spec->path, (const char *)spec->source.data, spec->source.len);
+        if (spec->path)
+            text_append_line_marker(text, spec->path);
+        g_string_append_len(text, source->str, (gssize)source->len);
         return add_text(command, build, text, err);
     }
     if (spec->path)
@@ -448,16 +441,4 @@ Pb__Outcome *build_run(struct build *build)
     entry->product = TAKE(product);
     witness_finish(build->witness, entry);
     return outcome_of_entry(entry);
-}
-
-const char *outcome_diagnostics(const Pb__Outcome *outcome)
-{
-    const char *text =
-        outcome->entry ? outcome->entry->product->diagnostics : outcome->failure->diagnostics;
-    return text ? text : "";
-}
-
-bool outcome_is_silent(const Pb__Outcome *outcome)
-{
-    return outcome->entry && !*outcome_diagnostics(outcome);
 }

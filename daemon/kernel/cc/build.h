@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/cache/witness.h"
+#include "daemon/kernel/common/product.h"
 #include "daemon/worker/kind.h"
 #include "proto/kernel.pb-c.h"
 
@@ -39,12 +40,6 @@ struct build {
 /* An entry with the module, any diagnostics and the witness's evidence; or a failure. */
 Pb__Outcome *build_run(struct build *build);
 
-/* Those of an entry or of a failure; empty if there are none. */
-const char *outcome_diagnostics(const Pb__Outcome *outcome);
-
-/* Whether it is an entry, and the compiler had nothing to say. */
-bool outcome_is_silent(const Pb__Outcome *outcome);
-
 /* Adds what steers the compiler besides its input: which one it is, and its variables. */
 bool build_add_toolchain(const Pb__KernelSpec *spec, const Pb__Context *context, struct key *key,
                          struct error *err);
@@ -53,8 +48,7 @@ bool build_add_toolchain(const Pb__KernelSpec *spec, const Pb__Context *context,
 char *build_find_compiler(const Pb__KernelSpec *spec, const Pb__Context *context,
                           struct error *err);
 
-/* Appends source text that diagnostics and __FILE__ are to know by the name, if there is one. */
-void text_append_source(GString *text, const char *name, const char *source, size_t size);
+/* Has diagnostics and __FILE__ know the text that follows by the name, which may be null. */
 void text_append_line_marker(GString *text, const char *name);
 
 /* An allocated, empty directory that lasts as long as the scratch. */

@@ -5,7 +5,7 @@
  * again without it. */
 #pragma once
 
-#include "daemon/kernel/unit.h"
+#include "daemon/kernel/cc/unit.h"
 
 extern const struct job_kind prelude_job;
 

@@ -1,6 +1,6 @@
-#include "daemon/kernel/unit.h"
+#include "daemon/kernel/cc/unit.h"
 
-#include "daemon/kernel/lost_warnings.h"
+#include "daemon/kernel/cc/lost_warnings.h"
 #include "proto/message.h"
 
 struct unit *unit_new(const Pb__Task *task, Pb__KernelSpec *spec)
@@ -36,12 +36,4 @@ void unit_free(struct unit *unit)
 bool unit_is_cxx(const struct unit *unit)
 {
     return unit->spec->language == PB__KERNEL_SPEC__LANGUAGE__CXX;
-}
-
-void product_add_symbol(Pb__Product *product, const char *entry, const char *name)
-{
-    Pb__Symbol *symbol = message_new(&pb__symbol__descriptor);
-    symbol->entry = g_strdup(entry);
-    symbol->name = g_strdup(name);
-    MESSAGE_APPEND(product, symbols, symbol);
 }

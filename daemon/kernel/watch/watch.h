@@ -6,7 +6,11 @@
 #pragma once
 
 #include "daemon/cache/witness.h"
-#include "daemon/kernel/trace.h"
+#include "daemon/kernel/watch/trace.h"
+
+/* Keeps the directory's name out of debug information, so that -g jobs hit from anywhere. */
+#define ANONYMOUS_DIRECTORY "/proc/self/cwd"
+#define FLAG_HIDING_DIRECTORY "-fdebug-prefix-map=" ANONYMOUS_DIRECTORY "=."
 
 struct watch;
 

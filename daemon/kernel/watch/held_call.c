@@ -1,4 +1,4 @@
-#include "daemon/kernel/held_call.h"
+#include "daemon/kernel/watch/held_call.h"
 
 #include <fcntl.h>
 #include <glib.h>

@@ -1,7 +1,7 @@
-#include "daemon/kernel/prelude.h"
+#include "daemon/kernel/cc/prelude.h"
 
 #include "daemon/cache/memo.h"
-#include "daemon/kernel/words.h"
+#include "daemon/kernel/common/words.h"
 #include "proto/message.h"
 #include "shared/io.h"
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "daemon/cache/witness.h"
-#include "daemon/kernel/token.h"
+#include "daemon/kernel/cc/token.h"
 #include "proto/kernel.pb-c.h"
 
 /* These tell the main file from a header, or from standard input. */
@@ -24,7 +24,3 @@ struct source *source_split(const Pb__KernelSpec *spec, const Pb__Context *conte
 void source_free(struct source *source);
 typedef struct source Source;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Source, source_free)
-
-/* The allocated contents of the spec's file. */
-char *source_read_file(const Pb__KernelSpec *spec, const Pb__Context *context, size_t *size,
-                       struct error *err);

@@ -7,10 +7,6 @@
 
 #include "proto/kernel.pb-c.h"
 
-/* Keeps the directory's name out of debug information, so that -g jobs hit from anywhere. */
-#define ANONYMOUS_DIRECTORY "/proc/self/cwd"
-#define FLAG_HIDING_DIRECTORY "-fdebug-prefix-map=" ANONYMOUS_DIRECTORY "=."
-
 struct flag_summary {
     bool hides_directory;
     bool links;

@@ -1,10 +1,10 @@
-#include "daemon/kernel/batch.h"
+#include "daemon/kernel/cc/batch.h"
 
 #include "daemon/cache/context.h"
 #include "daemon/cache/evidence.h"
-#include "daemon/kernel/module.h"
-#include "daemon/kernel/prelude.h"
-#include "daemon/kernel/words.h"
+#include "daemon/kernel/cc/module.h"
+#include "daemon/kernel/cc/prelude.h"
+#include "daemon/kernel/common/words.h"
 #include "proto/message.h"
 #include "shared/log.h"
 

@@ -3,6 +3,6 @@
  * would lose them, so one that might draw them takes neither short cut. */
 #pragma once
 
-#include "daemon/kernel/source.h"
+#include "daemon/kernel/cc/source.h"
 
 bool may_lose_warnings(const struct source *source, bool is_cxx);

@@ -1,4 +1,4 @@
-#include "daemon/kernel/token.h"
+#include "daemon/kernel/cc/token.h"
 
 #include "shared/scope.h"
 

@@ -1,6 +1,6 @@
-#include "daemon/kernel/outline.h"
+#include "daemon/kernel/cc/outline.h"
 
-#include "daemon/kernel/words.h"
+#include "daemon/kernel/common/words.h"
 #include "shared/scope.h"
 
 enum {

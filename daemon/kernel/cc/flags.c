@@ -1,6 +1,7 @@
-#include "daemon/kernel/flags.h"
+#include "daemon/kernel/cc/flags.h"
 
-#include "daemon/kernel/words.h"
+#include "daemon/kernel/common/words.h"
+#include "daemon/kernel/watch/watch.h"
 
 enum flag_class {
     FLAG_COMPILING,

@@ -1,6 +1,6 @@
-#include "daemon/kernel/lost_warnings.h"
+#include "daemon/kernel/cc/lost_warnings.h"
 
-#include "daemon/kernel/words.h"
+#include "daemon/kernel/common/words.h"
 
 enum {
     /* In tokens. Bounds the work on deeply nested statements without braces. */

@@ -1,55 +1,14 @@
-#include "daemon/kernel/source.h"
+#include "daemon/kernel/cc/source.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
-#include "daemon/cache/context.h"
-#include "daemon/kernel/build.h"
-#include "daemon/kernel/watch.h"
-#include "daemon/kernel/words.h"
-#include "proto/protocol.h"
-#include "shared/io.h"
+#include "daemon/kernel/cc/build.h"
+#include "daemon/kernel/common/spec.h"
+#include "daemon/kernel/common/words.h"
+#include "daemon/kernel/watch/watch.h"
 #include "shared/scope.h"
 
 enum {
     LARGEST_SPLIT_SOURCE = 4 << 20
 };
-
-char *source_read_file(const Pb__KernelSpec *spec, const Pb__Context *context, size_t *size,
-                       struct error *err)
-{
-    g_autofree char *path = context_path(context, spec->path);
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    struct stat status;
-    char *text = NULL;
-    if (fd < 0 || fstat(fd, &status) < 0)
-        error_set(err, ERR_INPUT, "cannot read %s: %s", spec->path, g_strerror(errno));
-    else if (!S_ISREG(status.st_mode))
-        error_set(err, ERR_INPUT, "%s is not a regular file; submit its text instead", spec->path);
-    else if (!(text = io_read_all(fd, PROTOCOL_MAX_REQUEST_SIZE, size, err)))
-        error_prefix(err, "%s", spec->path);
-    return text;
-}
-
-static GString *load(const Pb__KernelSpec *spec, const Pb__Context *context,
-                     struct witness *witness)
-{
-    size_t size = spec->source.len;
-    AUTO_FREE char *file = NULL;
-    if (!spec->has_source) {
-        if (!spec->path)
-            return NULL;
-        witness_read(witness, spec->path);
-        file = source_read_file(spec, context, &size, NULL);
-        if (!file)
-            return NULL;
-    }
-    if (size > LARGEST_SPLIT_SOURCE)
-        return NULL;
-    GString *text = g_string_new(NULL);
-    text_append_source(text, NULL, file ? file : (const char *)spec->source.data, size);
-    return text;
-}
 
 /* The first token of the body. */
 static const struct token *prelude_end(const struct token *token)
@@ -159,11 +118,12 @@ static const char *spelling_of_here(const Pb__KernelSpec *spec, const Pb__Contex
 struct source *source_split(const Pb__KernelSpec *spec, const Pb__Context *context,
                             struct witness *witness)
 {
-    GString *text = load(spec, context, witness);
-    if (!text)
+    g_autoptr(GString) text = spec_load_source(spec, context, witness, NULL);
+    if (!text || text->len == 0 || text->len > LARGEST_SPLIT_SOURCE)
         return NULL;
+    GArray *tokens = tokenize(text->str, text->len);
     g_autoptr(Source) source = g_new(struct source, 1);
-    *source = (struct source){ g_string_new(NULL), text, tokenize(text->str, text->len) };
+    *source = (struct source){ g_string_new(NULL), TAKE(text), tokens };
 
     const char *slash = spec->has_source ? NULL : strrchr(spec->path, '/');
     g_autofree char *directory = slash ? g_strndup(spec->path, slash - spec->path + 1) : NULL;

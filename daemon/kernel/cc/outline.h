@@ -5,7 +5,7 @@
  * or notice a change of name is refused, and so is anything not understood. */
 #pragma once
 
-#include "daemon/kernel/source.h"
+#include "daemon/kernel/cc/source.h"
 
 struct outline {
     GPtrArray *names;      /* of functions, types and variables, each once */

@@ -1,4 +1,4 @@
-#include "daemon/kernel/trace.h"
+#include "daemon/kernel/watch/trace.h"
 
 #include <elf.h>
 #include <linux/seccomp.h>
@@ -14,7 +14,7 @@
 #include <sys/user.h>
 #include <sys/wait.h>
 
-#include "daemon/kernel/held_call.h"
+#include "daemon/kernel/watch/held_call.h"
 #include "shared/io.h"
 #include "shared/scope.h"
 

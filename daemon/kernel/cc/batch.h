@@ -6,7 +6,7 @@
  * that is suspected of spoiling one is left out, to be built alone. */
 #pragma once
 
-#include "daemon/kernel/unit.h"
+#include "daemon/kernel/cc/unit.h"
 
 /* Equal for units that can share a batch. */
 struct digest batch_tag(const struct unit *unit);
