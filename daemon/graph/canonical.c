@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/graph/format/literal.h"
 #include "daemon/graph/format/print.h"
 #include "daemon/graph/format/text.h"
-#include "daemon/graph/ops/lower.h"
-#include "daemon/graph/verify.h"
+#include "daemon/graph/ir/literal.h"
+#include "daemon/graph/ir/verify.h"
+#include "daemon/graph/passes/lower.h"
 
 /* PyTorch's message goes on to name symbols and a node. */
 static const char generated_message[] = "Runtime assertion failed";
@@ -250,8 +250,8 @@ struct digest metadata_hash(const struct graph *graph, const struct digest *hash
         const struct metadata *meta = &node->meta;
         g_autofree char *statement = node_print(graph, node);
         char marks[32];
-        g_snprintf(marks, sizeof marks, "%" PRId64 " %d %d", meta->seq_nr, meta->backward,
-                   meta->regenerated);
+        g_snprintf(marks, sizeof marks, "%" PRId64 " %d %d %d", meta->seq_nr, meta->backward,
+                   meta->regenerated, meta->no_grad);
         hasher_add_string(&hasher, statement);
         hasher_add_string(&hasher, marks);
         add_shared(&hasher, digests, meta->annotations, NULL);

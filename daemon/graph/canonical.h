@@ -5,7 +5,7 @@
  * compiling. */
 #pragma once
 
-#include "daemon/graph/graph.h"
+#include "daemon/graph/ir/graph.h"
 #include "shared/digest.h"
 
 /* Text in PyTorch's printed style. Free it with g_free(). */

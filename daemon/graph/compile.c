@@ -1,7 +1,7 @@
 #include "daemon/graph/compile.h"
 
 #include "daemon/graph/codegen/generate.h"
-#include "daemon/graph/ops/lower.h"
+#include "daemon/graph/passes/lower.h"
 
 static Pb__Region *region_new(struct arena *arena, const json_t *steering)
 {

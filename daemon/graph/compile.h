@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/graph/codegen/target.h"
-#include "daemon/graph/graph.h"
+#include "daemon/graph/ir/graph.h"
 #include "proto/plan.pb-c.h"
 
 /* The plan lives as long as the graph. */

@@ -4,10 +4,10 @@
 
 #include "daemon/graph/format/document.h"
 #include "daemon/graph/format/text.h"
-#include "daemon/graph/ops/differentiate.h"
-#include "daemon/graph/ops/lower.h"
+#include "daemon/graph/ir/verify.h"
+#include "daemon/graph/passes/differentiate.h"
 #include "daemon/graph/passes/functionalize.h"
-#include "daemon/graph/verify.h"
+#include "daemon/graph/passes/lower.h"
 
 struct input {
     const char *text;

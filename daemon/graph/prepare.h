@@ -1,7 +1,7 @@
 /* From a request to the graph that it means: the order of the passes on FX graphs. */
 #pragma once
 
-#include "daemon/graph/graph.h"
+#include "daemon/graph/ir/graph.h"
 #include "proto/graph.pb-c.h"
 
 enum graph_purpose {

@@ -3,7 +3,7 @@
 #include "daemon/graph/canonical.h"
 #include "daemon/graph/format/document.h"
 #include "daemon/graph/format/print.h"
-#include "daemon/graph/trace.h"
+#include "daemon/graph/ir/trace.h"
 #include "proto/message.h"
 #include "proto/protocol.h"
 

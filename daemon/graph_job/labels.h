@@ -1,7 +1,7 @@
 /* What a graph has beyond its canonical form, as an artifact keeps it. */
 #pragma once
 
-#include "daemon/graph/graph.h"
+#include "daemon/graph/ir/graph.h"
 #include "proto/plan.pb-c.h"
 
 /* An owning artifact with the two hashes, the nodes and their traces, but no plan. */

@@ -2,8 +2,8 @@
 
 #include "daemon/graph/canonical.h"
 #include "daemon/graph/format/document.h"
-#include "daemon/graph/format/literal.h"
 #include "daemon/graph/format/print.h"
+#include "daemon/graph/ir/literal.h"
 
 static void release_graph(void *graph)
 {

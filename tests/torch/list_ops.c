@@ -2,7 +2,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#include "daemon/graph/ops/op.h"
+#include "daemon/graph/ops/table/table.h"
 
 static json_t *describe(const struct op *op)
 {
@@ -20,9 +20,10 @@ static json_t *describe(const struct op *op)
 int main(void)
 {
     json_t *ops = json_array();
-    for (size_t i = 0; i < op_count(); i++) {
-        if (!op_at(i)->helper)
-            json_array_append_new(ops, describe(op_at(i)));
+    for (size_t i = 0; i < op_table()->ops->len; i++) {
+        const struct op *op = op_table()->ops->pdata[i];
+        if (!op->helper)
+            json_array_append_new(ops, describe(op));
     }
     int status = json_dumpf(ops, stdout, 0);
     json_decref(ops);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/graph/dtype.h"
+#include "daemon/graph/ir/dtype.h"
 #include "shared/scope.h"
 
 static const unsigned char types_text[] = {

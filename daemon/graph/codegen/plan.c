@@ -1,6 +1,6 @@
 #include "daemon/graph/codegen/plan.h"
 
-#include "daemon/graph/ops/op.h"
+#include "daemon/graph/ops/table/table.h"
 
 struct planner *planner_new(const struct program *program, const struct fact *facts)
 {

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "daemon/graph/format/literal.h"
-#include "daemon/graph/trace.h"
+#include "daemon/graph/ir/literal.h"
+#include "daemon/graph/ir/trace.h"
 
 /* print_readable() keeps this many characters of a longer value, and adds three dots. */
 enum {
@@ -13,6 +13,7 @@ enum {
 static const char annotation_mark[] = "Annotation: ";
 static const char seq_nr_mark[] = "seq_nr: ";
 static const char regenerated_mark[] = "Regenerated view: ";
+static const char no_grad_mark[] = "Without gradient: ";
 static const char backward_mark[] = "Backward of forward node: ";
 static const char file_mark[] = "File: ";
 static const char code_mark[] = ", code:";
@@ -149,6 +150,7 @@ bool comment_read(struct graph *graph, const char **cursor, const struct steerin
         end = end_of_marks(text);
     }
     meta->regenerated = find_before(text, end, regenerated_mark) != NULL;
+    meta->no_grad = find_before(text, end, no_grad_mark) != NULL;
     meta->backward = find_before(text, end, backward_mark) != NULL;
     meta->stack_trace = *end ? read_frame(graph, end + strlen(file_mark)) : NULL;
     return true;
@@ -163,6 +165,7 @@ void comment_write(GString *out, const struct metadata *meta, bool sort_keys)
         g_string_append_c(out, ' ');
     }
     g_string_append(out, meta->regenerated ? regenerated_mark : "");
+    g_string_append(out, meta->no_grad ? no_grad_mark : "");
     g_string_append(out, meta->backward ? backward_mark : "");
     AUTO_TRACE_FRAME struct trace_frame frame = { 0 };
     if (trace_last_frame(meta->stack_trace, &frame))

@@ -3,8 +3,8 @@
  *     # Annotation: {'pp_stage': 0} File: model.py:12 in forward, code: y = x.sin() */
 #pragma once
 
-#include "daemon/graph/graph.h"
-#include "daemon/graph/regions.h"
+#include "daemon/graph/ir/graph.h"
+#include "daemon/graph/ir/regions.h"
 
 /* Reads the comment at `*cursor` into `meta`, which any other comment leaves as it is. Fails, with
  * the cursor at the fault, where a value that steers was cut short. `steering` may be null. */

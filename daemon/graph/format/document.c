@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/graph/format/target.h"
 #include "daemon/graph/format/types.h"
+#include "daemon/graph/ir/target.h"
 #include "proto/document.h"
 #include "shared/scope.h"
 
@@ -30,6 +30,7 @@ enum member {
     MEMBER_SEQ_NR,
     MEMBER_BACKWARD,
     MEMBER_REGENERATED,
+    MEMBER_NO_GRAD,
     MEMBER_COUNT,
 };
 
@@ -50,6 +51,7 @@ static const struct {
     [MEMBER_SEQ_NR] = { "seq_nr", JSON_INTEGER },
     [MEMBER_BACKWARD] = { "backward", JSON_TRUE },
     [MEMBER_REGENERATED] = { "regenerated", JSON_TRUE },
+    [MEMBER_NO_GRAD] = { "no_grad", JSON_TRUE },
 };
 
 struct reader {
@@ -221,6 +223,7 @@ static struct metadata read_metadata(struct graph *graph, json_t *const values[M
         .seq_nr = values[MEMBER_SEQ_NR] ? json_integer_value(values[MEMBER_SEQ_NR]) : NO_SEQ_NR,
         .backward = values[MEMBER_BACKWARD] != NULL,
         .regenerated = values[MEMBER_REGENERATED] != NULL,
+        .no_grad = values[MEMBER_NO_GRAD] != NULL,
     };
 }
 
@@ -388,6 +391,7 @@ static json_t *node_to_json(const struct graph *graph, const struct node *node)
         [MEMBER_SEQ_NR] = meta->seq_nr == NO_SEQ_NR ? json_null() : json_integer(meta->seq_nr),
         [MEMBER_BACKWARD] = meta->backward ? json_true() : NULL,
         [MEMBER_REGENERATED] = meta->regenerated ? json_true() : NULL,
+        [MEMBER_NO_GRAD] = meta->no_grad ? json_true() : NULL,
     };
     json_t *object = json_object();
     for (enum member member = 0; member < MEMBER_COUNT; member++) {

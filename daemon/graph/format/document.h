@@ -1,7 +1,7 @@
 /* The graph document: a graph as JSON, without loss. proto/graph.schema.json describes it. */
 #pragma once
 
-#include "daemon/graph/graph.h"
+#include "daemon/graph/ir/graph.h"
 
 struct graph *document_read(const char *text, size_t size, struct error *err);
 

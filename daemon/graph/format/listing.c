@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "daemon/graph/format/prefix.h"
-#include "daemon/graph/python.h"
+#include "daemon/graph/ir/python.h"
 
 enum {
     /* How many lines to search, from a `def`, for its title or its first type. */

@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#include "daemon/graph/arena.h"
+#include "daemon/graph/ir/arena.h"
 
 enum {
     LISTING_MAX_GRAPHS = 10000,

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "daemon/graph/format/comment.h"
-#include "daemon/graph/format/literal.h"
-#include "daemon/graph/format/target.h"
+#include "daemon/graph/ir/literal.h"
+#include "daemon/graph/ir/target.h"
 
 #define INDENT "        "
 
@@ -145,7 +145,8 @@ static void write_comment(struct printer *printer, const struct metadata *meta)
 {
     const struct metadata *last = &printer->meta;
     if (meta->annotations == last->annotations && meta->stack_trace == last->stack_trace &&
-        meta->backward == last->backward && meta->regenerated == last->regenerated)
+        meta->backward == last->backward && meta->regenerated == last->regenerated &&
+        meta->no_grad == last->no_grad)
         return;
     printer->meta = *meta;
     g_autoptr(GString) comment = g_string_new(NULL);

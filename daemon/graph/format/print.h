@@ -2,7 +2,7 @@
  * same graph, without its seq_nr values and with only the last frame of each stack trace. */
 #pragma once
 
-#include "daemon/graph/graph.h"
+#include "daemon/graph/ir/graph.h"
 
 /* Free these with g_free(). */
 char *graph_print(const struct graph *graph);

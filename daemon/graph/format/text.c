@@ -262,6 +262,7 @@ static bool read_comment(struct frame *frame, const char *at)
         return frame_blame(frame, at);
     if (frame->depth > 0)
         enter_scope(frame);
+    frame->meta.no_grad |= frame->no_grad;
     return true;
 }
 
@@ -313,6 +314,7 @@ bool frame_inline(struct frame *caller, const char *at, const char *name, const 
         .path = path,
         .depth = caller->depth + 1,
         .scope = caller->meta.annotations,
+        .no_grad = caller->meta.no_grad,
         .meta = caller->meta,
     };
     if (!g_hash_table_contains(caller->reader->first_scopes, frame.source))

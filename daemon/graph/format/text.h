@@ -3,8 +3,8 @@
 #pragma once
 
 #include "daemon/graph/format/listing.h"
-#include "daemon/graph/graph.h"
-#include "daemon/graph/regions.h"
+#include "daemon/graph/ir/graph.h"
+#include "daemon/graph/ir/regions.h"
 
 /* `steering` names the annotations that must not have been cut short, and may be null. */
 struct graph *text_read(const char *text, size_t size, struct graph_choice choice,

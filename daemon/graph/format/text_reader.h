@@ -25,6 +25,7 @@ struct frame {
     GHashTable *values; /* name -> struct arg */
     GHashTable *picked; /* name -> one more than the highest index of it; null until it is needed */
     json_t *scope;      /* the annotations of its call */
+    bool no_grad;       /* and the mode of that */
     struct metadata meta;
     struct arg result;
 };

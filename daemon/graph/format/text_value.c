@@ -2,9 +2,8 @@
 
 #include <string.h>
 
-#include "daemon/graph/format/literal.h"
-#include "daemon/graph/format/target.h"
-#include "daemon/graph/passes/effects.h"
+#include "daemon/graph/ir/literal.h"
+#include "daemon/graph/ir/target.h"
 #include "shared/scope.h"
 
 /* Higher-order ops that only call a nested graph, by the positions of their arguments. */
@@ -201,30 +200,6 @@ static bool add_call(const struct assignment *to, const char *name, size_t first
            add_node(to, NODE_CALL, target, args);
 }
 
-/* Whether it stands for a tensor from before the node at `first`, changed in place. */
-static bool is_older(const struct node *node, size_t first)
-{
-    while (node->index >= first && node_writes(node) == WRITES_SELF && node->arg_count > 0 &&
-           node->args[0].kind == ARG_NODE)
-        node = node->args[0].node;
-    return node->index < first;
-}
-
-/* The results of a no_grad block whose nodes start at `first`. */
-static struct arg detached(struct graph *graph, struct arg results, size_t first)
-{
-    if (results.kind == ARG_LIST) {
-        struct arg *items = ARENA_NEW(graph->arena, struct arg, results.count);
-        for (size_t i = 0; i < results.count; i++)
-            items[i] = detached(graph, results.items[i], first);
-        results.items = items;
-    }
-    const struct node *node = results.kind == ARG_NODE ? results.node : NULL;
-    if (!node || !node->type || node->type->kind != TYPE_TENSOR || is_older(node, first))
-        return results;
-    return arg_node(GRAPH_CALL(graph, "aten.detach.default", node->type, &node->meta, results));
-}
-
 static bool read_wrapper(const struct assignment *to, const struct wrapper *wrapper)
 {
     struct arg args;
@@ -239,17 +214,13 @@ static bool read_wrapper(const struct assignment *to, const struct wrapper *wrap
         return frame_error(to->frame, to->expr->start,
                            "the class that this calls is missing below the graph");
 
-    struct graph *graph = to->frame->reader->graph;
-    size_t first = graph->count;
-    if (!frame_inline(to->frame, to->expr->start, nested, args.items + wrapper->first_operand,
-                      args.count - wrapper->first_operand, to->value))
-        return false;
-    if (!wrapper->sets_grad_mode || args.items[0].integer)
-        return true;
-    for (size_t i = first; i < graph->count; i++)
-        graph->nodes[i]->without_grad = true;
-    *to->value = detached(graph, *to->value, first);
-    return true;
+    struct frame *frame = to->frame;
+    bool outer = frame->meta.no_grad;
+    frame->meta.no_grad = wrapper->sets_grad_mode ? !args.items[0].integer : outer;
+    bool done = frame_inline(frame, to->expr->start, nested, args.items + wrapper->first_operand,
+                             args.count - wrapper->first_operand, to->value);
+    frame->meta.no_grad = outer;
+    return done;
 }
 
 /* with_effects(token, op, ...) gives a token, then the op's result or each of its results. Host ops

@@ -1,8 +1,8 @@
 /* Reads printed types, and the SymPy expressions in them. */
 #pragma once
 
-#include "daemon/graph/graph.h"
-#include "daemon/graph/python.h"
+#include "daemon/graph/ir/graph.h"
+#include "daemon/graph/ir/python.h"
 
 struct type_reader;
 

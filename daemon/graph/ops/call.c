@@ -123,7 +123,7 @@ static const struct op *overloads_of_default(struct lowering *lw, const char *ta
         return NULL;
     const char *name = g_str_has_prefix(target, "aten.") ? target + strlen("aten.") : target;
     size_t length = strlen(name) - MIN(strlen(name), strlen(".default"));
-    const struct op *first = op_find_name(arena_strndup(lw->arena, name, length));
+    const struct op *first = op_by_name(lw->ops, arena_strndup(lw->arena, name, length));
     return first && !first->helper ? first : NULL;
 }
 
@@ -132,7 +132,7 @@ bool call_bind(struct lowering *lw, const char *target, const struct argument *a
 {
     struct error why;
     *call = (struct op_call){ .arguments = arguments, .argument_count = count };
-    const struct op *op = op_find(target);
+    const struct op *op = op_by_target(lw->ops, target);
     if ((op && bind(lw, call, op, FIT_LOOSE, &why)) ||
         bind_any(lw, call, overloads_of_default(lw, target)))
         return true;
@@ -147,10 +147,10 @@ struct value *call_name(struct lowering *lw, const char *name, const struct argu
                         size_t count)
 {
     struct op_call call = { .arguments = arguments, .argument_count = count };
-    const struct op *first = op_find_name(name);
+    const struct op *first = op_by_name(lw->ops, name);
     if (!first || !bind_any(lw, &call, first)) {
         struct error why;
-        const struct op *op = first ? first : op_find(name);
+        const struct op *op = first ? first : op_by_target(lw->ops, name);
         if (!op)
             fail(lw, "a formula calls the unknown op %s", name);
         if (!bind(lw, &call, op, FIT_LOOSE, &why))

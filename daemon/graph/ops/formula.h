@@ -11,8 +11,8 @@
  */
 #pragma once
 
+#include "daemon/graph/ir/python.h"
 #include "daemon/graph/ops/call.h"
-#include "daemon/graph/python.h"
 
 /* The texts are our own, so these two abort on a syntax error. A null text gives null. */
 const struct formula *formula_parse(struct arena *arena, const char *text);

@@ -1,23 +1,9 @@
 #include "daemon/graph/ops/op.h"
 
-#include <pthread.h>
 #include <string.h>
 
 #include "daemon/graph/ops/formula.h"
-#include "daemon/graph/ops/table/table.h"
 #include "shared/scope.h"
-
-static const struct op_def *const families[] = {
-    helper_ops, number_ops, pointwise_ops, activation_ops, reduction_ops,
-    norm_ops,   loss_ops,   view_ops,      reshape_ops,    factory_ops,
-    index_ops,  lookup_ops, product_ops,   foreach_ops,    host_ops,
-};
-
-struct table {
-    struct arena *arena;
-    GPtrArray *ops;
-    GHashTable *by_target, *by_name;
-};
 
 static enum parameter_kind kind_of_type(const char *type)
 {
@@ -83,15 +69,15 @@ static void parse_parameters(struct arena *arena, struct op *op, const char *tex
 }
 
 /* `name` is what formulas call the op by. */
-static void add_op(struct table *table, struct op *op, const char *name)
+static void add_op(struct op_index *index, struct op *op, const char *name)
 {
-    g_ptr_array_add(table->ops, op);
+    g_ptr_array_add(index->ops, op);
     if (!op->helper)
-        g_hash_table_insert(table->by_target, (char *)op->target, op);
+        g_hash_table_insert(index->by_target, (char *)op->target, op);
 
-    struct op *last = g_hash_table_lookup(table->by_name, name);
+    struct op *last = g_hash_table_lookup(index->by_name, name);
     if (!last) {
-        g_hash_table_insert(table->by_name, (char *)name, op);
+        g_hash_table_insert(index->by_name, (char *)name, op);
         return;
     }
     while (last->next_overload)
@@ -99,18 +85,18 @@ static void add_op(struct table *table, struct op *op, const char *name)
     last->next_overload = op;
 }
 
-static struct op *add_twin(struct table *table, const struct op *op, const char *name,
+static struct op *add_twin(struct op_index *index, const struct op *op, const char *name,
                            const char *overload)
 {
-    struct op *twin = arena_copy(table->arena, op, sizeof *op);
-    twin->target = arena_printf(table->arena, "aten.%s.%s", name, overload);
+    struct op *twin = arena_copy(index->arena, op, sizeof *op);
+    twin->target = arena_printf(index->arena, "aten.%s.%s", name, overload);
     twin->next_overload = NULL;
     twin->twin = true;
-    add_op(table, twin, name);
+    add_op(index, twin, name);
     return twin;
 }
 
-static void add_twins(struct table *table, const struct op *op, const char *name,
+static void add_twins(struct op_index *index, const struct op *op, const char *name,
                       const char *overload)
 {
     if (op->parameter_count == 0 || op->parameters[0].kind != PARAMETER_TENSOR ||
@@ -118,11 +104,11 @@ static void add_twins(struct table *table, const struct op *op, const char *name
         return;
 
     const char *in_place = g_str_has_prefix(name, "__")
-                               ? arena_printf(table->arena, "__i%s", name + strlen("__"))
-                               : arena_printf(table->arena, "%s_", name);
-    add_twin(table, op, in_place, overload)->functional = op;
+                               ? arena_printf(index->arena, "__i%s", name + strlen("__"))
+                               : arena_printf(index->arena, "%s_", name);
+    add_twin(index, op, in_place, overload)->functional = op;
     if (op->view)
-        add_twin(table, op, arena_printf(table->arena, "%s_copy", name), overload)->view = false;
+        add_twin(index, op, arena_printf(index->arena, "%s_copy", name), overload)->view = false;
 }
 
 static bool is_python_module(const char *space)
@@ -132,9 +118,10 @@ static bool is_python_module(const char *space)
 }
 
 /* Reads "space::name.overload(parameters)", which ends at `end`. */
-static void add_schema(struct table *table, const struct op *row, const char *text, const char *end)
+static void add_schema(struct op_index *index, const struct op *row, const char *text,
+                       const char *end)
 {
-    struct arena *arena = table->arena;
+    struct arena *arena = index->arena;
     const char *open = strchr(text, '(');
     char *name = arena_strndup(arena, text, open - text);
     const char *space = "aten", *overload = "default";
@@ -160,58 +147,51 @@ static void add_schema(struct table *table, const struct op *row, const char *te
         op->target = name;
     else
         op->target = arena_printf(arena, "%s%s.%s", is_aten ? "aten." : "", name, overload);
-    add_op(table, op, name);
+    add_op(index, op, name);
     if (is_aten)
-        add_twins(table, op, name, overload);
+        add_twins(index, op, name, overload);
 }
 
-static void add_row(struct table *table, const struct op_def *def)
+static void add_row(struct op_index *index, const struct op_def *def)
 {
     const struct op row = {
         .def = def,
-        .formula = formula_parse(table->arena, def->formula),
-        .types = formula_parse(table->arena, def->types),
-        .gradient = formula_parse(table->arena, def->gradient),
+        .formula = formula_parse(index->arena, def->formula),
+        .types = formula_parse(index->arena, def->types),
+        .gradient = formula_parse(index->arena, def->gradient),
     };
     for (const char *text = def->schemas; *text;) {
         const char *end = strchrnul(text, ';');
-        add_schema(table, &row, text, end);
+        add_schema(index, &row, text, end);
         text = *end ? end + strlen("; ") : end;
     }
 }
 
-static struct table loaded_table;
-
-static void load_table(void)
+const struct op_index *op_index_new(const struct op_def *const *families, size_t count)
 {
     struct arena *arena = arena_new();
-    loaded_table = (struct table){
+    struct op_index *index = ARENA_NEW(arena, struct op_index, 1);
+    *index = (struct op_index){
         .arena = arena,
         .ops = arena_list(arena),
         .by_target = arena_table(arena, g_str_hash, g_str_equal),
         .by_name = arena_table(arena, g_str_hash, g_str_equal),
     };
-    for (size_t i = 0; i < COUNT_OF(families); i++) {
+    for (size_t i = 0; i < count; i++) {
         for (const struct op_def *def = families[i]; def->schemas; def++)
-            add_row(&loaded_table, def);
+            add_row(index, def);
     }
+    return index;
 }
 
-static const struct table *the_table(void)
+const struct op *op_by_target(const struct op_index *index, const char *target)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_table);
-    return &loaded_table;
+    return g_hash_table_lookup(index->by_target, target);
 }
 
-const struct op *op_find(const char *target)
+const struct op *op_by_name(const struct op_index *index, const char *name)
 {
-    return g_hash_table_lookup(the_table()->by_target, target);
-}
-
-const struct op *op_find_name(const char *name)
-{
-    return g_hash_table_lookup(the_table()->by_name, name);
+    return g_hash_table_lookup(index->by_name, name);
 }
 
 int op_parameter_index(const struct op *op, const char *name)
@@ -232,14 +212,4 @@ bool op_row_has_parameter(const struct op *op, const char *name)
             return true;
     }
     return false;
-}
-
-size_t op_count(void)
-{
-    return the_table()->ops->len;
-}
-
-const struct op *op_at(size_t index)
-{
-    return the_table()->ops->pdata[index];
 }

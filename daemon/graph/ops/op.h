@@ -1,15 +1,12 @@
 /*
- * The op table: everything that the compiler knows of an ATen op stands in its one row, in the file
- * of its family under table/. An op with no row is a host op.
+ * The rows that define ops, and their index by name. The rows themselves are under table/.
  *
  * `add_.Tensor` and `view_copy.default` have no rows: they are twins of `add.Tensor` and
- * `view.default`. The table is read on first use and never changes; what it returns lives as long
- * as the process.
+ * `view.default`.
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "daemon/graph/ir/arena.h"
 
 struct expr;
 struct formula;
@@ -128,18 +125,23 @@ struct op {
     const struct formula *formula, *types, *gradient;
 };
 
+struct op_index {
+    struct arena *arena;
+    GPtrArray *ops; /* in the order of the rows, helpers and twins included */
+    GHashTable *by_target, *by_name;
+};
+
+/* Each family is a list of rows that ends with an empty one. */
+const struct op_index *op_index_new(const struct op_def *const *families, size_t count);
+
 /* Null for a target with no row. */
-const struct op *op_find(const char *target);
+const struct op *op_by_target(const struct op_index *index, const char *target);
 
 /* The first overload of "add" or "operator.add", or a helper. Null if there is none. */
-const struct op *op_find_name(const char *name);
+const struct op *op_by_name(const struct op_index *index, const char *name);
 
 /* The position of a parameter, or -1. */
 int op_parameter_index(const struct op *op, const char *name);
 
 /* Whether any overload of the op's row has the parameter. */
 bool op_row_has_parameter(const struct op *op, const char *name);
-
-/* In the order of the table, helpers and twins included. */
-size_t op_count(void);
-const struct op *op_at(size_t index);

@@ -12,6 +12,7 @@
 #include "daemon/graph/prim/prim.h"
 
 struct op_call;
+struct op_index;
 
 enum value_kind {
     VALUE_NONE,
@@ -51,6 +52,7 @@ struct value {
 };
 
 struct lowering {
+    const struct op_index *ops;
     struct arena *arena;
     struct graph *graph; /* whose arena takes what outlives the lowering */
     struct program *program;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/graph/ops/op.h"
+#include "daemon/graph/ops/table/table.h"
 
 static const struct type *type_of_tensor(const struct tensor *tensor)
 {
@@ -177,24 +177,20 @@ static struct node *laid_out_as(struct aliases *aliases, const struct tensor *te
 }
 
 /* Autograd keeps separate histories for a tensor and its detach, though they share memory. */
-static bool has_own_history(const struct aliases *aliases, const struct tensor *view)
+static bool is_detach(const struct tensor *view)
 {
-    return aliases->for_gradients && node_calls(view->recipe, "aten.detach.default");
+    return node_calls(view->recipe, "aten.detach.default");
 }
 
-/* `value`, whose gradient goes to the tensor's old value: what is taken from it is zero. */
+/* `value`, whose gradient goes to the tensor's old value. */
 static struct node *with_history_of(struct aliases *aliases, const struct tensor *tensor,
                                     struct node *value)
 {
-    enum dtype dtype = type_of_tensor(tensor)->dtype;
-    if (!dtype_is_float(dtype) || !dtype_is_generated(dtype))
-        return value;
-    struct node *zero = EMIT(aliases, "aten.detach.default", arg_node(tensor->value));
-    zero = EMIT(aliases, "aten.sub.Tensor", arg_node(zero), arg_node(tensor->value));
-    zero = EMIT(aliases, "aten.nan_to_num.default", arg_node(zero));
-    value = EMIT(aliases, "aten.detach.default", arg_node(value));
-    return laid_out_as(aliases, tensor,
-                       EMIT(aliases, "aten.sub.Tensor", arg_node(value), arg_node(zero)));
+    struct node *copy =
+        EMIT(aliases, "aten.copy.default", arg_node(tensor->value), arg_node(value));
+    copy->meta.no_grad = true;
+    mark_scaffold(aliases, copy, SCAFFOLD_IF_UNUSED);
+    return typed_as(copy, type_of_tensor(tensor));
 }
 
 struct node *tensor_read(struct aliases *aliases, struct tensor *tensor)
@@ -215,8 +211,8 @@ struct node *tensor_read(struct aliases *aliases, struct tensor *tensor)
             call_like(aliases, view, view->recipe->target, view->parent->value, NULL, &meta);
         value->type = view->source->type;
         mark_scaffold(aliases, value, SCAFFOLD_IF_UNUSED);
-        view->value =
-            has_own_history(aliases, view) ? with_history_of(aliases, view, value) : value;
+        bool has_history = aliases->for_gradients && is_detach(view);
+        view->value = has_history ? with_history_of(aliases, view, value) : value;
         view->version = view->root->version;
     }
     return tensor->value;
@@ -392,10 +388,11 @@ bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *v
             return false;
         invertible &= has_inverse(view);
         g_ptr_array_add(path, view);
-        if (!detached && has_own_history(aliases, view))
+        if (!detached && is_detach(view))
             detached = view;
     }
-    if (detached && !invertible)
+    bool joins_history = detached && aliases->for_gradients && !aliases->at->meta.no_grad;
+    if (joins_history && !invertible)
         return node_error(
             aliases->at, aliases->err,
             "gradients cannot follow a write through these views of %s; clone that first",
@@ -407,16 +404,16 @@ bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *v
         value = put_by_position(aliases, path, value);
     for (size_t i = 0; value && invertible && i < path->len; i++) {
         const struct tensor *view = path->pdata[i];
-        if (detached && view == detached && !aliases->at->without_grad)
+        if (joins_history && view == detached)
             tracked = laid_out_as(aliases, view, value);
         value = typed_as(invert(aliases, view, value), type_of_tensor(view->parent));
     }
     if (!value)
         return false;
 
-    if (detached || (aliases->for_gradients && aliases->at->without_grad))
-        value = with_history_of(aliases, root, value);
-    tensor_replace_root(root, laid_out_as(aliases, root, value));
+    bool unseen =
+        (detached || aliases->at->meta.no_grad) && dtype_is_float(type_of_tensor(root)->dtype);
+    tensor_replace_root(root, (unseen ? with_history_of : laid_out_as)(aliases, root, value));
     if (tracked) {
         detached->value = tracked;
         detached->version = root->version;

@@ -4,7 +4,7 @@
  * its root's version, and is made again when it is next used. A write goes up the tree at once. */
 #pragma once
 
-#include "daemon/graph/graph.h"
+#include "daemon/graph/ir/graph.h"
 
 /* A tensor as the user's program sees it, or the tuple of views that an op such as split gives. */
 struct tensor {

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "daemon/graph/format/target.h"
-#include "daemon/graph/ops/op.h"
+#include "daemon/graph/ir/target.h"
+#include "daemon/graph/ops/table/table.h"
 #include "shared/scope.h"
 
 /* In-place ops whose pure twin is not simply their name without the underscore. */
@@ -234,7 +234,7 @@ enum view_kind node_views(const struct node *node)
         !(g_str_has_prefix(node->target, "aten.") || g_str_has_prefix(node->target, "prims.")))
         return VIEW_NEVER;
     g_autofree char *name = name_of_op(node->target);
-    const struct op *namesake = op_find_name(name);
+    const struct op *namesake = op_by_name(op_table(), name);
     return (namesake && namesake->view) || g_strv_contains(host_views, name) ? VIEW_PERHAPS
                                                                              : VIEW_NEVER;
 }

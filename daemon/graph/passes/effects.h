@@ -1,7 +1,7 @@
 /* Which arguments a call writes or may share memory with, for ops with a row and without. */
 #pragma once
 
-#include "daemon/graph/graph.h"
+#include "daemon/graph/ir/graph.h"
 
 enum write_kind {
     WRITES_NOTHING,

@@ -1,9 +1,9 @@
 #include "daemon/graph/passes/functionalize.h"
 
-#include "daemon/graph/ops/lower.h"
-#include "daemon/graph/ops/op.h"
+#include "daemon/graph/ops/table/table.h"
 #include "daemon/graph/passes/aliases.h"
 #include "daemon/graph/passes/effects.h"
+#include "daemon/graph/passes/lower.h"
 #include "shared/scope.h"
 
 struct pass {
@@ -142,6 +142,7 @@ static bool reshape_in_place(struct pass *pass, const struct node *node, const c
     struct node *view = call_as(pass, node, pure, count);
     view->type = node->type;
     view->aliases = true;
+    view->meta.no_grad = false;
     self->reshaped = !unchanged;
     pass->tensors[node->index] = tensor_track(&pass->aliases, node, view, self);
     return true;
@@ -284,8 +285,8 @@ static void write_back(struct pass *pass, struct tensor *input)
     struct node *value = input->value, *memory = input->first;
     if (input->last_write) {
         const struct arg *copied = node_arg(value, 1, "src");
-        if (node_calls(value, "aten.copy.default") && copied && copied->kind == ARG_NODE &&
-            !may_view_an_input(copied->node))
+        if (node_calls(value, "aten.copy.default") && !value->meta.no_grad && copied &&
+            copied->kind == ARG_NODE && !may_view_an_input(copied->node))
             value = copied->node;
         const struct node *write = input->last_write;
         struct arg args[] = { arg_node(input->first), arg_node(value) };
@@ -293,6 +294,7 @@ static void write_back(struct pass *pass, struct tensor *input)
             graph_add(pass->aliases.graph, NODE_CALL,
                       node_calls(write, "aten.copy_.default") ? write->name : NULL,
                       "aten.copy_.default", args, COUNT_OF(args), input->first->type, &write->meta);
+        memory->meta.no_grad = false;
     }
     tensor_replace_root(input, memory);
 }

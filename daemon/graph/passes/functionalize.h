@@ -6,11 +6,11 @@
  * metadata of the original view. The other new nodes have the metadata of the write. */
 #pragma once
 
-#include "daemon/graph/graph.h"
+#include "daemon/graph/ir/graph.h"
 
 bool graph_has_writes(const struct graph *graph);
 
-/* `source` has been through graph_infer_types(), and so has the result. With `for_gradients`, the
- * writes that autograd does not see leave the flow of gradients as it was. */
+/* `source` has been through graph_infer_types(), and so has the result. With `for_gradients`, a
+ * detach that is written to keeps a history of its own, at the price of no longer being a view. */
 struct graph *graph_functionalize(const struct graph *source, bool for_gradients,
                                   struct error *err);

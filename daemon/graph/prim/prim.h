@@ -15,7 +15,7 @@
  */
 #pragma once
 
-#include "daemon/graph/graph.h"
+#include "daemon/graph/ir/graph.h"
 #include "daemon/graph/prim/scalar.h"
 
 enum prim_kind {

@@ -1,6 +1,6 @@
 /* What the two hashes cover, and the regions that steering makes. */
 #include "daemon/graph/canonical.h"
-#include "daemon/graph/regions.h"
+#include "daemon/graph/ir/regions.h"
 #include "tests/support/prepared.h"
 
 // clang-format off

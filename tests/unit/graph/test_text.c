@@ -178,7 +178,9 @@ static void nested_graphs_are_inlined(void **state)
 {
     const struct graph *graph = PREPARED(*state, nested);
     assert_string_equal(sandbox_annotations(*state, graph),
-                        "neg {'inner': True}\ndetach {'inner': True}\nneg {'inner': True}\n");
+                        "neg {'inner': True}\nneg {'inner': True}\n");
+    assert_true(graph->nodes[1]->meta.no_grad);
+    assert_false(graph->nodes[2]->meta.no_grad);
     assert_string_equal(graph_find(graph, "weight")->target, "layers.0.weight");
     assert_contains(
         REFUSAL(*state, sandbox_replace(*state, nested, "wrap_with_set_grad_enabled", "cond")),

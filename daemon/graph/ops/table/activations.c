@@ -1,5 +1,5 @@
 /* Activation functions and their backward ops. */
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 #define BACKWARD(name) name "(Tensor grad_output, Tensor self)"
 

@@ -1,5 +1,5 @@
 /* Ops that make a tensor from sizes and numbers, or copy one whole. Devices are ignored. */
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 static struct shape checked_shape(struct lowering *lw, const struct value *sizes)
 {

@@ -1,5 +1,5 @@
 /* The ops that optimisers apply to lists of tensors. */
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 /* each(NAME, arguments...) calls an op with the first item of each list, then the second, ... */
 static struct value *lower_each(struct lowering *lw, const struct op_call *call)

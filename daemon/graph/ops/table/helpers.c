@@ -1,5 +1,5 @@
 /* Functions that formulas of several families use. */
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 static struct value *lower_require(struct lowering *lw, const struct op_call *call)
 {

@@ -2,7 +2,7 @@
  * Ops that the host runs. One needs a row only to be known as pure, or to have its types inferred
  * or a gradient. The matrix products and `nonzero` stand with the ops that are made from them.
  */
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 #define TO_SORTED "d_self = scatter(zeros_like(self), dim, result[1], grad[0])"
 

@@ -1,6 +1,6 @@
 /* Gathers and scatters: ops whose elements go where the values of a tensor say. */
 #include "daemon/graph/ops/declared.h"
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 enum {
     NO_WRAP,

@@ -1,5 +1,5 @@
 /* Ops that are gathers and scatters of a special form: by rows, by masks, and embeddings. */
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 #define ALONG "Tensor self, int dim, Tensor index"
 #define ROWS                                                  \

@@ -1,5 +1,5 @@
 /* Loss functions and their backward ops. A `reduction` is 0 for none, 1 for mean and 2 for sum. */
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 #define NLL_ARGUMENTS \
     "Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index"

@@ -1,5 +1,5 @@
 /* Softmax, the normalisation layers and their backward ops. All compute in at least f32. */
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 #define SHIFTED                                                                         \
     "require(self.is_float, 'it needs a floating type'); x = widen(self);"              \

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "daemon/graph/ops/operator.h"
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 static struct value *lower_getitem(struct lowering *lw, const struct op_call *call)
 {

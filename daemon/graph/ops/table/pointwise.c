@@ -1,5 +1,5 @@
 /* Arithmetic, comparisons, logic and the functions of libm. */
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 static struct value *lower_scalar(struct lowering *lw, const struct op_call *call)
 {

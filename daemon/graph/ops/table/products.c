@@ -1,5 +1,5 @@
 /* Matrix products. The host runs mm, addmm and bmm; the others are made from those. */
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 static struct value *lower_feeds_kernel(struct lowering *lw, const struct op_call *call)
 {

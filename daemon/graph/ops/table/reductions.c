@@ -1,5 +1,5 @@
 /* Reductions and scans. */
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 static struct value *finish_reduction(struct lowering *lw, struct prim *reduced, uint32_t dims,
                                       const struct value *keepdim)

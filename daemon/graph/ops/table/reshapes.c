@@ -1,5 +1,5 @@
 /* Ops that copy elements to places which the sizes alone decide: joins, pads, flips and repeats. */
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 /* Eager lets an empty vector stand beside tensors of any rank. */
 static bool is_placeholder(const struct prim *prim)

@@ -1,7 +1,7 @@
 /* Ops whose results share the storage of their first argument. */
 #include <inttypes.h>
 
-#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/families.h"
 
 /* The sizes and strides of a view in the making. */
 struct frame {

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "daemon/graph/compile.h"
-#include "daemon/graph/ops/differentiate.h"
-#include "daemon/graph/ops/lower.h"
-#include "daemon/graph/ops/op.h"
+#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/passes/differentiate.h"
+#include "daemon/graph/passes/lower.h"
 #include "shared/scope.h"
 #include "tests/support/prepared.h"
 
@@ -173,8 +173,8 @@ static void every_op_compiles_or_is_refused(void **state)
     const char *wanted = getenv("COMPILED_TEST_ROUNDS");
     size_t rounds = wanted ? strtoul(wanted, NULL, 10) : 12;
     size_t tried = 0, compiled = 0;
-    for (size_t i = 0; i < op_count(); i++) {
-        const struct op *op = op_at(i);
+    for (size_t i = 0; i < op_table()->ops->len; i++) {
+        const struct op *op = op_table()->ops->pdata[i];
         for (size_t round = 0; round < rounds && !op->helper && !op->twin; round++, tried++)
             compiled += try_call(*state, random, op);
     }

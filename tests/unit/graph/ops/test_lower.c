@@ -1,5 +1,5 @@
 /* Inferred types, errors and host ops. tests/torch checks values against eager. */
-#include "daemon/graph/ops/lower.h"
+#include "daemon/graph/passes/lower.h"
 #include "shared/scope.h"
 #include "tests/support/prepared.h"
 

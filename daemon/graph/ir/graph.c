@@ -1,4 +1,4 @@
-#include "daemon/graph/graph.h"
+#include "daemon/graph/ir/graph.h"
 
 #include <stdarg.h>
 #include <string.h>

@@ -7,8 +7,8 @@
 
 #include <jansson.h>
 
-#include "daemon/graph/dtype.h"
-#include "daemon/graph/size.h"
+#include "daemon/graph/ir/dtype.h"
+#include "daemon/graph/ir/size.h"
 
 enum {
     GRAPH_MAX_RANK = 16,
@@ -77,6 +77,11 @@ struct metadata {
     int64_t seq_nr;
     bool backward;
     bool regenerated;
+
+    /* No gradient flows through it; but `copy(old, new)` passes its gradient to `old`, as a write
+     * does that autograd does not see. */
+    bool no_grad;
+
     uint32_t line, column; /* in the text that was read, from 1; 0 if there was none */
 };
 
@@ -105,8 +110,6 @@ struct node {
     /* An input that shares memory with an earlier one, and starts this many elements after it. */
     struct node *alias_of;
     int64_t alias_offset;
-
-    bool without_grad; /* it was read from a no_grad block, so gradients ignore its writes */
 
     /* Set by graph_infer_types(): the result shares memory with the first argument. */
     bool aliases;

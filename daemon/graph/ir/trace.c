@@ -1,4 +1,4 @@
-#include "daemon/graph/trace.h"
+#include "daemon/graph/ir/trace.h"
 
 #include <string.h>
 

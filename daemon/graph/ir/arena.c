@@ -1,4 +1,4 @@
-#include "daemon/graph/arena.h"
+#include "daemon/graph/ir/arena.h"
 
 #include <stdarg.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "daemon/graph/format/literal.h"
+#include "daemon/graph/ir/literal.h"
 
 #include <float.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Interning, for size.c alone: it decides on the canonical form. */
 #pragma once
 
-#include "daemon/graph/size.h"
+#include "daemon/graph/ir/size.h"
 
 /* Any kind from SIZE_ADD on. Copies the operands. */
 const struct size *size_intern(enum size_kind kind, const struct size *const *operands,

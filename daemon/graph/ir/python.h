@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "daemon/graph/arena.h"
+#include "daemon/graph/ir/arena.h"
 
 enum {
     EXPR_MAX_DEPTH = 300

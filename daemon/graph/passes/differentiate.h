@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "daemon/graph/graph.h"
+#include "daemon/graph/ir/graph.h"
 
 /* The annotations of a node that adds up the gradients of a value with several users. */
 enum gradient_sums {

@@ -1,9 +1,10 @@
-#include "daemon/graph/ops/differentiate.h"
+#include "daemon/graph/passes/differentiate.h"
 
 #include "daemon/graph/ops/declared.h"
 #include "daemon/graph/ops/formula.h"
 #include "daemon/graph/ops/operator.h"
-#include "daemon/graph/ops/walk.h"
+#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/passes/walk.h"
 
 /* What is known of a node of the joint graph. */
 struct fact {
@@ -200,6 +201,18 @@ static void start_forward(struct joint *joint)
     require_operands(&joint->lw);
 }
 
+/* Of a call under no_grad: nothing, but that a tensor which is overwritten keeps its history. */
+static struct op_call seen_by_autograd(struct lowering *lw, const struct op_call *call)
+{
+    struct op_call seen = { 0 };
+    if (node_calls(lw->node, "aten.copy.default") && call->op) {
+        struct argument *old = ARENA_NEW(lw->arena, struct argument, 1);
+        old->value = call->values[0];
+        call_bind(lw, "aten.alias.default", old, 1, &seen);
+    }
+    return seen;
+}
+
 static void copy_forward(struct lowering *lw)
 {
     struct joint *joint = joint_of(lw);
@@ -209,8 +222,8 @@ static void copy_forward(struct lowering *lw)
     struct op_call call = { 0 };
     if (source->kind == NODE_CALL) {
         bool bound = bind_node(lw, &call);
-        if (takes_item(lw) ||
-            (bound && source->type && gives_floats(source->type) && is_expanded(joint, &call))) {
+        if (takes_item(lw) || (bound && !source->meta.no_grad && source->type &&
+                               gives_floats(source->type) && is_expanded(joint, &call))) {
             lw->tracer = trace;
             adopt(joint, call_run(lw, &call));
             lw->tracer = NULL;
@@ -222,10 +235,20 @@ static void copy_forward(struct lowering *lw)
     struct node *copy = joint->map[source->index] = graph_copy_node(lw->graph, source, joint->map);
     copy->meta.seq_nr = joint->meta.seq_nr;
     fact_of(joint, copy)->kept = true;
+    if (source->meta.no_grad)
+        call = seen_by_autograd(lw, &call);
     struct value **value = &lw->values[source->index];
     if (*value)
         *value = node_is_input(source) ? attach(joint, *value, copy, true)
                                        : remember(joint, &call, *value, copy);
+}
+
+static struct metadata backward_of(const struct node *forward)
+{
+    struct metadata meta = forward->meta;
+    meta.backward = true;
+    meta.regenerated = meta.no_grad = false;
+    return meta;
 }
 
 static void accumulate(struct joint *joint, const struct value *value, struct value *gradient)
@@ -234,9 +257,7 @@ static void accumulate(struct joint *joint, const struct value *value, struct va
     struct value *earlier = fact_of(joint, value->node)->gradient;
     if (earlier) {
         struct metadata user = joint->meta;
-        joint->meta = value->node->meta;
-        joint->meta.backward = true;
-        joint->meta.regenerated = false;
+        joint->meta = backward_of(value->node);
         if (joint->sums == GRADIENT_SUMS_BARE)
             joint->meta.annotations = NULL;
         gradient = CALL(lw, "aten.add.Tensor", earlier, gradient);
@@ -304,9 +325,7 @@ static void differentiate_entry(struct lowering *lw)
 {
     struct joint *joint = joint_of(lw);
     const struct op_call *call = &joint->entry->call;
-    joint->meta = joint->entry->result->node->meta;
-    joint->meta.backward = true;
-    joint->meta.regenerated = false;
+    joint->meta = backward_of(joint->entry->result->node);
     if (!is_reached(joint, joint->entry->result))
         return;
     if (!call->op || !call->op->gradient)

@@ -1,7 +1,7 @@
 /* Python's literals, written as repr() writes them, and as JSON. */
 #pragma once
 
-#include "daemon/graph/python.h"
+#include "daemon/graph/ir/python.h"
 #include "proto/document.h"
 
 void literal_write_float(GString *out, double value);

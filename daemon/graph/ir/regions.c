@@ -1,8 +1,8 @@
-#include "daemon/graph/regions.h"
+#include "daemon/graph/ir/regions.h"
 
 #include <string.h>
 
-#include "daemon/graph/format/literal.h"
+#include "daemon/graph/ir/literal.h"
 
 enum {
     MAX_SPLITS_DESCRIBED = 10

@@ -1,4 +1,4 @@
-#include "daemon/graph/dtype.h"
+#include "daemon/graph/ir/dtype.h"
 
 #include <string.h>
 

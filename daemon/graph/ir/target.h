@@ -1,7 +1,7 @@
 /* How the targets of calls are written. */
 #pragma once
 
-#include "daemon/graph/graph.h"
+#include "daemon/graph/ir/graph.h"
 
 /* The target that a name stands for: "torch.ops.aten.sin" is "aten.sin.default", and "math_ceil"
  * is "math.ceil". Fails for what is neither an op nor a function of Python numbers. */

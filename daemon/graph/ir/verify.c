@@ -1,8 +1,8 @@
-#include "daemon/graph/verify.h"
+#include "daemon/graph/ir/verify.h"
 
 #include <string.h>
 
-#include "daemon/graph/format/target.h"
+#include "daemon/graph/ir/target.h"
 #include "proto/document.h"
 
 struct verifier {

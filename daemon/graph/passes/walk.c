@@ -1,9 +1,10 @@
-#include "daemon/graph/ops/walk.h"
+#include "daemon/graph/passes/walk.h"
 
 #include <string.h>
 
 #include "daemon/graph/ops/declared.h"
 #include "daemon/graph/ops/host.h"
+#include "daemon/graph/ops/table/table.h"
 
 static void mark_operand(struct node *operand, void *marks)
 {
@@ -35,6 +36,7 @@ void lowering_init(struct lowering *lw, const struct graph *graph, struct progra
 {
     struct arena *arena = arena_new();
     *lw = (struct lowering){
+        .ops = op_table(),
         .arena = arena,
         .graph = graph_derive(graph),
         .program = program,

@@ -1,8 +1,8 @@
-#include "daemon/graph/format/target.h"
+#include "daemon/graph/ir/target.h"
 
 #include <string.h>
 
-#include "daemon/graph/python.h"
+#include "daemon/graph/ir/python.h"
 #include "shared/scope.h"
 
 static const struct {

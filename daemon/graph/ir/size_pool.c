@@ -1,4 +1,4 @@
-#include "daemon/graph/size_pool.h"
+#include "daemon/graph/ir/size_pool.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -8,7 +8,7 @@
 
 #include <stdint.h>
 
-#include "daemon/graph/arena.h"
+#include "daemon/graph/ir/arena.h"
 
 struct size_pool;
 

@@ -1,4 +1,4 @@
-#include "daemon/graph/python.h"
+#include "daemon/graph/ir/python.h"
 
 #include <errno.h>
 #include <string.h>

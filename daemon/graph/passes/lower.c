@@ -1,8 +1,9 @@
-#include "daemon/graph/ops/lower.h"
+#include "daemon/graph/passes/lower.h"
 
 #include "daemon/graph/ops/declared.h"
 #include "daemon/graph/ops/host.h"
-#include "daemon/graph/ops/walk.h"
+#include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/passes/walk.h"
 #include "shared/scope.h"
 
 static void infer_node(struct lowering *lw)

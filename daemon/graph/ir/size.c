@@ -1,6 +1,6 @@
 /* The algebra of sizes. A polynomial's terms are in graded lexicographic order, so its first term
  * leads in a long division and its constant comes last. */
-#include "daemon/graph/size_pool.h"
+#include "daemon/graph/ir/size_pool.h"
 
 #include <stdlib.h>
 #include <string.h>

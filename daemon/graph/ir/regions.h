@@ -1,7 +1,7 @@
 /* Regions: maximal runs of consecutive calls with the same steering values. */
 #pragma once
 
-#include "daemon/graph/graph.h"
+#include "daemon/graph/ir/graph.h"
 
 struct steering {
     size_t split_on_count;
