@@ -3,6 +3,7 @@
  *
  *     cc kernels.c $(pkg-config --cflags --libs compiled) -o kernels && ./kernels */
 #include <compiled.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -35,6 +36,20 @@ static compiled_job *submit_power(compiled_client *client, int exponent, compile
     return compiled_submit_kernel(client, &kernel, error);
 }
 
+static void call_power(compiled_job *job)
+{
+    compiled_error error;
+    compiled_module *module = compiled_load(job, &error);
+    require(module != NULL, &error);
+    double (*power)(double) = compiled_module_symbol(module, "power", &error);
+    require(power != NULL, &error);
+
+    const int *exponent = compiled_job_data(job);
+    printf("3^%d = %g (%s)\n", *exponent, power(3), compiled_job_source(job));
+    compiled_module_free(module);
+    compiled_job_free(job);
+}
+
 int main(void)
 {
     const size_t count = sizeof exponents / sizeof *exponents;
@@ -48,17 +63,13 @@ int main(void)
         compiled_job_set_data(job, &exponents[i]);
     }
 
-    for (size_t i = 0; i < count; i++) {
-        compiled_job *job = compiled_next_finished(client, COMPILED_FOREVER);
-        compiled_module *module = compiled_load(job, &error);
-        require(module != NULL, &error);
-        double (*power)(double) = compiled_module_symbol(module, "power", &error);
-        require(power != NULL, &error);
-
-        const int *exponent = compiled_job_data(job);
-        printf("3^%d = %g (%s)\n", *exponent, power(3), compiled_job_source(job));
-        compiled_module_free(module);
-        compiled_job_free(job);
+    /* A program without an event loop would wait in compiled_next_finished instead. */
+    struct pollfd ready = { compiled_descriptor(client, &error), POLLIN, 0 };
+    require(ready.fd >= 0, &error);
+    for (size_t open = count; open > 0;) {
+        poll(&ready, 1, -1);
+        for (compiled_job *job; (job = compiled_next_finished(client, 0)); open--)
+            call_power(job);
     }
     compiled_disconnect(client);
     return EXIT_SUCCESS;
