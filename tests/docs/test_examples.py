@@ -1,4 +1,4 @@
-"""Every fenced block of the manual is run here, or names the test or the file that vouches for it."""
+"""Every fenced block of the manual is run here, or names the test or file that vouches for it."""
 
 import doctest
 import re
