@@ -309,17 +309,24 @@ def _source_stamp() -> bytes:
     return hashlib.sha256(repr(stamps).encode()).digest()
 
 
-def _replaced_in_thread(owner: object, name: str, replacement: Callable[[], object]) -> Any:
+def _replaced_in_thread(owner: object, name: str, replacement: Callable[..., object]) -> Any:
     """A context manager. Other threads may be running Inductor, and keep the original."""
     from unittest import mock
 
     original, thread = getattr(owner, name), threading.get_ident()
 
     @functools.wraps(original)
-    def call() -> object:
-        return replacement() if threading.get_ident() == thread else original()
+    def call(*args: object) -> object:
+        return (replacement if threading.get_ident() == thread else original)(*args)
 
     return mock.patch.object(owner, name, call)
+
+
+def _add_to_key(tag: str | None, key: Any, module: Any, inputs: Sequence[Any], *_: object) -> None:
+    """Stands in for Inductor's part of AOTAutograd's key, which imports all of Inductor and reads
+    all of PyTorch and Triton, to cover settings that only steer Inductor's code."""
+    key.gm, key.example_inputs = module, inputs
+    key.tags = tag, torch.compiler.config.cache_key_tag, _source_stamp()
 
 
 def compile_with_autograd(
@@ -334,7 +341,7 @@ def compile_with_autograd(
     from torch._dynamo.eval_frame import innermost_fn
     from torch._functorch import config
     from torch._functorch.aot_autograd import SerializableAOTDispatchCompiler
-    from torch._inductor import codecache
+    from torch._inductor.codecache import FxGraphHashDetails
 
     def compiler(name: str) -> Any:
         bound = functools.partial(compile_graph, name)
@@ -342,13 +349,8 @@ def compile_with_autograd(
 
     with (
         config.patch(bundled_autograd_cache=True, force_non_lazy_backward_lowering=True),
-        torch.compiler.config.patch(
-            cache_key_tag=f"{torch.compiler.config.cache_key_tag} {cache_tag}"
-        ),
         torch.fx.traceback.preserve_node_meta(),
-        # For the key, these would read all of Triton, which the CPU does not use, and of PyTorch.
-        _replaced_in_thread(codecache.CacheBase, "get_system", dict),
-        _replaced_in_thread(codecache, "torch_key", _source_stamp),
+        _replaced_in_thread(FxGraphHashDetails, "__init__", functools.partial(_add_to_key, cache_tag)),
     ):
         compiled: Callable[..., Any] = aot_autograd(
             inference_compiler=compiler("inference"),
