@@ -37,7 +37,7 @@ static bool serve(struct options *options, struct listener *listener, struct err
         log_beside_socket(options);
     if (options->log_file && !log_open(options->log_file, err))
         return false;
-    return supervisor_run(options, listener, err);
+    return process_leave_strangers(err) && supervisor_run(options, listener, err);
 }
 
 static int run_daemon(struct options *options)

@@ -7,8 +7,11 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
+#include <systemd/sd-daemon.h>
 
 #include "shared/log.h"
 #include "shared/scope.h"
@@ -72,6 +75,59 @@ void process_disinherit(void)
     for (size_t i = 0; i < COUNT_OF(resources); i++)
         set_soft_limit(resources[i], RLIM_INFINITY);
     set_soft_limit(RLIMIT_STACK, USUAL_STACK_SIZE);
+}
+
+static _Noreturn void stand_by(pid_t daemon, const sigset_t *awaited)
+{
+    if (getpid() != 1)
+        sd_notifyf(0, "MAINPID=%d", (int)daemon);
+    closefrom(STDERR_FILENO + 1);
+    for (int pending = SIGCONT;; sigwait(awaited, &pending)) {
+        if (pending != SIGCHLD)
+            kill(daemon, pending);
+        int status;
+        for (pid_t reaped; (reaped = waitpid(-1, &status, WNOHANG)) > 0;) {
+            if (reaped == daemon)
+                _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+        }
+    }
+}
+
+static sigset_t signal_set(const int *signals)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    while (*signals)
+        sigaddset(&set, *signals++);
+    return set;
+}
+
+bool process_leave_strangers(struct error *err)
+{
+    pid_t parent = getpid();
+    bool has_children = waitpid(-1, NULL, WNOHANG) >= 0;
+    if (parent != 1 && !has_children)
+        return true;
+
+    sigset_t awaited = signal_set((int[]){ SIGCHLD, SIGCONT, SIGINT, SIGTERM, 0 }), outer;
+    sigprocmask(SIG_BLOCK, &awaited, &outer);
+    signal(SIGCHLD, SIG_DFL);
+    pid_t daemon = fork();
+    if (daemon < 0)
+        return error_set_errno(err, "cannot fork");
+    if (daemon > 0)
+        stand_by(daemon, &awaited);
+
+    setsid(); /* or a terminal's Ctrl-C would come twice */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent)
+        _exit(EXIT_FAILURE);
+
+    /* The service manager must learn our pid before it hears from us. */
+    sigset_t introduced = signal_set((int[]){ SIGCONT, 0 });
+    sigwait(&introduced, &(int){ 0 });
+    sigprocmask(SIG_SETMASK, &outer, NULL);
+    return true;
 }
 
 /* Only whole pages of segments that were never writable, which read back the same from the file. */

@@ -1,6 +1,8 @@
 /* The state of the daemon's process as a whole. */
 #pragma once
 
+#include "shared/error.h"
+
 /* What every daemon needs: owner-only files, no working directory, room for many connections, and
  * errors in place of the signals for a closed pipe or a full quota. */
 void process_prepare(void);
@@ -8,6 +10,11 @@ void process_prepare(void);
 /* Undoes what a client may have set for itself, so that the first one does not shape the daemon
  * for all the others: CPU affinity, scheduling, resource limits and open descriptors. */
 void process_disinherit(void);
+
+/* The daemon takes every orphan that falls to it for a job's, and kills it. So if others could, as
+ * they do to process 1 or from children that it was started with, this returns in a new process.
+ * The old one stays to reap them, pass on signals and exit as the daemon does. */
+bool process_leave_strangers(struct error *err);
 
 /* Returns free heap to the system, and unmaps the code and constants that have been touched. Those
  * stay in the page cache, where they are the first to go if memory is short. */

@@ -29,10 +29,7 @@ struct nursery {
     const char *executable;
     struct nursery_events events;
     GHashTable *by_runtime; /* runtime -> struct zygote_link, owning */
-
-    /* The pids of the children that no job has left behind, until they are reaped. */
-    GHashTable *elders; /* started before this program, as by `compiled 2> >(tee log)` */
-    GHashTable *pids;   /* those, and zygotes, stopped ones too */
+    GHashTable *pids;       /* of the zygotes, stopped ones too, until they are reaped */
 };
 
 static void link_free(void *data)
@@ -220,10 +217,8 @@ static void on_child_death(uv_signal_t *handle, int signal_number)
 {
     (void)signal_number;
     struct nursery *nursery = handle->data;
-    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;) {
-        g_hash_table_remove(nursery->elders, GINT_TO_POINTER(pid));
+    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
         g_hash_table_remove(nursery->pids, GINT_TO_POINTER(pid));
-    }
     process_kill_children(nursery->pids);
 }
 
@@ -235,14 +230,8 @@ struct nursery *nursery_new(uv_loop_t *loop, const char *executable, struct nurs
         .executable = executable,
         .events = events,
         .by_runtime = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, link_free),
-        .elders = g_hash_table_new(NULL, NULL),
         .pids = g_hash_table_new(NULL, NULL),
     };
-    g_autoptr(GArray) children = process_children();
-    for (unsigned i = 0; i < children->len; i++) {
-        g_hash_table_add(nursery->elders, GINT_TO_POINTER(g_array_index(children, pid_t, i)));
-        g_hash_table_add(nursery->pids, GINT_TO_POINTER(g_array_index(children, pid_t, i)));
-    }
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     uv_signal_init(loop, &nursery->deaths);
     uv_signal_start(&nursery->deaths, on_child_death, SIGCHLD);
@@ -252,8 +241,7 @@ struct nursery *nursery_new(uv_loop_t *loop, const char *executable, struct nurs
 void nursery_free(struct nursery *nursery)
 {
     g_hash_table_unref(nursery->by_runtime);
-    process_end_descendants(nursery->elders);
-    g_hash_table_unref(nursery->elders);
+    process_end_descendants();
     g_hash_table_unref(nursery->pids);
     loop_close_and_free(&nursery->deaths);
 }

@@ -1,5 +1,5 @@
 /* The supervisor's side of the zygotes: starts them on demand, asks them for workers, reaps them,
- * and kills what a dead one leaves behind. It reaps every child, so a process has one nursery. */
+ * and kills what a dead one leaves behind. It takes every child of the process for its own. */
 #pragma once
 
 #include <stdint.h>

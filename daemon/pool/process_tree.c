@@ -58,16 +58,10 @@ static void kill_tree(pid_t root)
         kill(g_array_index(pids, pid_t, i), SIGKILL);
 }
 
-GArray *process_children(void)
-{
-    GArray *children = g_array_new(FALSE, FALSE, sizeof(pid_t));
-    append_children(children, getpid());
-    return children;
-}
-
 bool process_kill_children(GHashTable *spared)
 {
-    g_autoptr(GArray) children = process_children();
+    g_autoptr(GArray) children = g_array_new(FALSE, FALSE, sizeof(pid_t));
+    append_children(children, getpid());
     bool any = false;
     for (unsigned i = 0; i < children->len; i++) {
         pid_t child = g_array_index(children, pid_t, i);
@@ -79,12 +73,12 @@ bool process_kill_children(GHashTable *spared)
     return any;
 }
 
-void process_end_descendants(GHashTable *spared)
+void process_end_descendants(void)
 {
     for (pid_t reaped; (reaped = waitpid(-1, NULL, WNOHANG)) >= 0;) {
         if (reaped > 0)
             continue;
-        if (!process_kill_children(spared))
+        if (!process_kill_children(NULL))
             return;
         wait(NULL);
     }

@@ -13,15 +13,12 @@
 /* Resident memory that no file backs. */
 uint64_t process_tree_memory(pid_t root);
 
-/* Of pid_t. */
-GArray *process_children(void);
-
 /* Kills the trees of this process's children, but for those whose pids are keys of `spared`,
  * which may be null. False if there was none to kill. */
 bool process_kill_children(GHashTable *spared);
 
-/* Kills and reaps them until none is left. */
-void process_end_descendants(GHashTable *spared);
+/* Kills and reaps every child's tree, until none is left. */
+void process_end_descendants(void);
 
 /* "was killed by signal 9 (Killed)", "exited with status 1". Allocated. */
 char *process_describe_end(int wait_status);

@@ -177,7 +177,7 @@ int zygote_main(const char *runtime, void (*warm)(const char *runtime), void (*s
     };
     while (zygote.deaths >= 0 && attend(&zygote))
         continue;
-    process_end_descendants(NULL);
+    process_end_descendants();
     g_hash_table_unref(zygote.children);
     return EXIT_SUCCESS;
 }

@@ -79,7 +79,7 @@ static bool answer(int conduit, Pb__Order *taken)
     struct scratch scratch = { .path = order->scratch };
     AUTO_MESSAGE Pb__Delivery *delivery = run_order(order, &scratch);
     bool sent = conduit_write(conduit, delivery);
-    process_end_descendants(NULL);
+    process_end_descendants();
     scratch_release(&scratch);
     return sent;
 }

@@ -78,6 +78,67 @@ static void daemon_and_zygote_dying_together_leave_nothing(void **state)
     await_all_gone(family);
 }
 
+static pid_t descendant_named(pid_t ancestor, const char *name)
+{
+    g_autoptr(GArray) family = process_descendants(ancestor);
+    for (unsigned i = 0; i < family->len; i++) {
+        g_autofree char *path = g_strdup_printf("/proc/%d/comm", g_array_index(family, pid_t, i));
+        g_autofree char *text = NULL;
+        if (g_file_get_contents(path, &text, NULL, NULL) && g_str_equal(g_strchomp(text), name))
+            return g_array_index(family, pid_t, i);
+    }
+    return 0;
+}
+
+/* A zygote's death is when the daemon looks for what jobs have left. */
+static void assert_stranger_is_spared(struct sandbox *box, pid_t started, pid_t stranger)
+{
+    WAIT_UNTIL(sandbox_ctl(box, "ping", NULL)->status == 0);
+    pid_t zygote = descendant_named(started, "compiled-zygote");
+    assert_true(zygote > 0);
+    kill(zygote, SIGKILL);
+    WAIT_UNTIL(kill(zygote, 0) < 0);
+    assert_exits(sandbox_ctl(box, "ping", NULL), 0);
+    assert_true(process_is_alive(stranger));
+}
+
+static void an_orphan_of_an_older_child_is_spared(void **state)
+{
+    struct sandbox *box = *state;
+    const char *start = sandbox_script(
+        box, "start",
+        sandbox_printf(box, "(%s; sleep 600 & echo $! >\"$BOX/orphan\") &\nexec '%s'", UNTIL_GO,
+                       sandbox_built(box, "bin/compiled")));
+    box->daemon = sandbox_spawn(box, "daemon.log", (const char *[]){ start, NULL });
+    WAIT_UNTIL(sandbox_ctl(box, "ping", NULL)->status == 0);
+    sandbox_write(box, "go", "");
+    pid_t orphan = pid_on_line(box, "orphan", 0);
+    assert_stranger_is_spared(box, box->daemon, orphan);
+    sandbox_stop(box);
+    assert_return_code(kill(orphan, SIGKILL), errno);
+}
+
+/* As after `docker exec`. */
+static void as_process_one_it_spares_other_orphans(void **state)
+{
+    struct sandbox *box = *state;
+    if (sandbox_run(box, "unshare", "--pid", "--fork", "--mount-proc", "true", NULL)->status != 0)
+        skip();
+    pid_t outside =
+        sandbox_spawn(box, "daemon.log",
+                      (const char *[]){ "unshare", "--pid", "--kill-child", "--mount-proc",
+                                        sandbox_built(box, "bin/compiled"), NULL });
+    WAIT_UNTIL(sandbox_ctl(box, "ping", NULL)->status == 0);
+    pid_t first = descendant_named(outside, "compiled"), orphan;
+    assert_exits(sandbox_run(box, "nsenter", "--pid", "--target", sandbox_printf(box, "%d", first),
+                             "sh", "-c", "sleep 600 &", NULL),
+                 0);
+    WAIT_UNTIL((orphan = descendant_named(first, "sleep")));
+    assert_stranger_is_spared(box, first, orphan);
+    kill(first, SIGTERM);
+    assert_int_equal(process_wait(outside), 0);
+}
+
 static void the_time_limit_ends_the_whole_tree(void **state)
 {
     struct sandbox *box = *state;
@@ -168,6 +229,8 @@ int main(void)
         sandbox_test(the_zygotes_death_loses_no_job),
         sandbox_test(the_daemons_death_leaves_nothing),
         sandbox_test(daemon_and_zygote_dying_together_leave_nothing),
+        sandbox_test(an_orphan_of_an_older_child_is_spared),
+        sandbox_test(as_process_one_it_spares_other_orphans),
         sandbox_test(the_time_limit_ends_the_whole_tree),
         sandbox_test(the_memory_limit_ends_the_whole_tree),
         sandbox_test(sigterm_finishes_the_jobs_first),
