@@ -7,7 +7,6 @@
 
 enum {
     MAX_BATCH = 32,
-    FORK_PAUSE_MS = 100,
     MAX_FORK_FAILURES = 10,
 };
 
@@ -113,20 +112,6 @@ static bool may_grow(struct pool *pool, uint64_t now_us)
     return !pool->memory_short;
 }
 
-static struct worker *try_fork(struct pool *pool, const char *runtime, uint64_t now_us,
-                               struct error *err)
-{
-    struct worker *worker = worker_fork(pool, runtime, err);
-    if (worker) {
-        pool->fork_failures = 0;
-    } else {
-        if (pool->fork_failures++ == 0)
-            log_warning("%s", err->message);
-        pool->no_fork_until_us = now_us + FORK_PAUSE_MS * US_PER_MS;
-    }
-    return worker;
-}
-
 /* A retry gets a new worker: whatever killed the first may have reached the idle ones too. */
 static struct worker *worker_for(struct pool *pool, const struct round *round, uint64_t now_us,
                                  struct error *err)
@@ -140,7 +125,7 @@ static struct worker *worker_for(struct pool *pool, const struct round *round, u
             return NULL;
         worker_dismiss(unsuitable);
     }
-    return try_fork(pool, round->runtime, now_us, err);
+    return worker_fork(pool, round->runtime, err);
 }
 
 static bool is_starved(const struct pool *pool, const struct error *fork_error)
@@ -149,12 +134,15 @@ static bool is_starved(const struct pool *pool, const struct error *fork_error)
            pool_count(pool, WORKER_BUSY) == 0;
 }
 
+/* An idle daemon does not poll for what it cannot have; the next event tries again. */
 static uint64_t keep_minimum(struct pool *pool, uint64_t now_us)
 {
     struct error err;
     while (pool_live_count(pool) < pool->config.min_workers) {
-        if (!may_grow(pool, now_us) || !try_fork(pool, PLAIN_RUNTIME, now_us, &err))
-            return pool->no_fork_until_us;
+        if (!may_grow(pool, now_us) || !worker_fork(pool, PLAIN_RUNTIME, &err))
+            return pool->memory_short || pool->fork_failures >= MAX_FORK_FAILURES
+                       ? NEVER
+                       : pool->no_fork_until_us;
     }
     return NEVER;
 }

@@ -6,6 +6,10 @@
 #include "daemon/pool/queue.h"
 #include "shared/error.h"
 
+enum {
+    FORK_PAUSE_MS = 100
+};
+
 struct round {
     struct queue_item item; /* first, so that the queue's item is the round */
     struct pool_request request;

@@ -161,8 +161,9 @@ void pool_quiesce(struct pool *pool)
 void pool_wake(struct pool *pool)
 {
     quiesce_end(pool);
+    struct error logged;
     if (pool_live_count(pool) == 0)
-        worker_fork(pool, PLAIN_RUNTIME, NULL); /* if this fails, the next job says why */
+        worker_fork(pool, PLAIN_RUNTIME, &logged);
 }
 
 void pool_when_steady(struct pool *pool, void (*steady)(void *data), void *data)

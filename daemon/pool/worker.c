@@ -10,8 +10,7 @@
 #include "shared/paths.h"
 
 enum {
-    MAX_CRASHES = 2,
-    RESPAWN_PAUSE_MS = 100
+    MAX_CRASHES = 2
 };
 
 void round_free(struct round *round)
@@ -120,12 +119,22 @@ static void on_delivery(void *data, void *message)
         settle_delivered(worker->pool, rounds->pdata[i], delivery->outcomes[i], cost_us);
 }
 
+static void note_fork_failure(struct pool *pool)
+{
+    pool->fork_failures++;
+    pool->no_fork_until_us = clock_now_us() + FORK_PAUSE_MS * US_PER_MS;
+}
+
 struct worker *worker_fork(struct pool *pool, const char *runtime, struct error *err)
 {
     uint32_t number = ++pool->next_number;
     int fd = nursery_fork(pool->nursery, runtime, number, err);
-    if (fd < 0)
+    if (fd < 0) {
+        if (pool->fork_failures == 0)
+            log_warning("%s", err->message);
+        note_fork_failure(pool);
         return NULL;
+    }
     struct worker *worker = g_new(struct worker, 1);
     *worker = (struct worker){
         .pool = pool,
@@ -214,6 +223,7 @@ void worker_on_forked(void *data, uint32_t number, pid_t pid)
     struct worker *worker = find_worker(pool, number);
     if (worker)
         worker->pid = pid;
+    pool->fork_failures = 0;
     pool->changed = true;
     log_debug("worker %d started", (int)pid);
 }
@@ -246,9 +256,8 @@ void worker_on_ended(void *data, uint32_t number, const char *how)
         log_warning("worker %d %s", (int)worker->pid, how);
         pool->config.noticed(pool->config.data, "worker_crashes");
     }
-    /* Keeps --min-workers from forking in a tight loop where forking cannot work. */
     if (worker->pid == 0)
-        pool->no_fork_until_us = clock_now_us() + RESPAWN_PAUSE_MS * US_PER_MS;
+        note_fork_failure(pool);
     worker_dismiss(worker);
 
     struct error cause;

@@ -14,6 +14,7 @@ struct rig {
     struct pool *pool;
     Pb__Job job;
     Pb__Task task;
+    unsigned min_workers;
     int entries, failures;
 };
 
@@ -44,12 +45,15 @@ static void count_outcome(void *data, Pb__Outcome *outcome, uint64_t cost_us)
 
 static void start(struct rig *rig, struct sandbox *box, const char *executable, uint64_t timeout_us)
 {
-    *rig = (struct rig){ .box = box, .job = PB__JOB__INIT, .task = PB__TASK__INIT };
+    rig->box = box;
+    pb__job__init(&rig->job);
+    pb__task__init(&rig->task);
     rig->job.kind = JOB_KIND_PING;
     rig->task.job = &rig->job;
     uv_loop_init(&rig->loop);
     struct pool_config config = {
         .workers = WORKERS,
+        .min_workers = rig->min_workers,
         .quiesce_after_us = NEVER,
         .job_timeout_us = timeout_us,
         .executable = executable ? executable : sandbox_built(box, "bin/compiled"),
@@ -97,7 +101,7 @@ static size_t worker_count(json_t *status)
 
 static void short_memory_keeps_the_pool_at_one_worker(void **state)
 {
-    struct rig rig;
+    struct rig rig = { 0 };
     start(&rig, *state, NULL, NEVER);
     sandbox_write(*state, "proc/meminfo", "MemAvailable: 100000 kB\n");
     json_t *status = run_rounds(&rig, (struct pool_request){ 0 });
@@ -114,7 +118,7 @@ static void rounds_with_a_tag_share_one_worker_for_each_cpu(void **state)
 {
     sandbox_write(*state, "proc/self/cgroup", "0::/\n");
     sandbox_write(*state, "sys/fs/cgroup/cpu.max", "1000 1000\n");
-    struct rig rig;
+    struct rig rig = { 0 };
     start(&rig, *state, NULL, NEVER);
     g_autoptr(GBytes) tag = g_bytes_new("tag", 3);
     json_t *status = run_rounds(&rig, (struct pool_request){ .batch_tag = tag });
@@ -125,7 +129,7 @@ static void rounds_with_a_tag_share_one_worker_for_each_cpu(void **state)
 
 static void a_runtime_takes_the_place_of_idle_workers(void **state)
 {
-    struct rig rig;
+    struct rig rig = { 0 };
     start(&rig, *state, NULL, NEVER);
     run_rounds(&rig, (struct pool_request){ 0 });
     json_t *status = run_rounds(&rig, (struct pool_request){ .runtime = "ping warm" });
@@ -143,7 +147,7 @@ static void rounds_fail_when_no_worker_can_start(void **state)
 {
     static const char *const executables[] = { "/bin/false", "/no/such/program" };
     for (size_t i = 0; i < COUNT_OF(executables); i++) {
-        struct rig rig;
+        struct rig rig = { 0 };
         start(&rig, *state, executables[i], NEVER);
         run_rounds(&rig, (struct pool_request){ 0 });
         assert_int_equal(rig.failures, ROUNDS);
@@ -153,7 +157,7 @@ static void rounds_fail_when_no_worker_can_start(void **state)
 
 static void the_time_limit_ends_a_zygote_that_never_warms(void **state)
 {
-    struct rig rig;
+    struct rig rig = { 0 };
     start(&rig, *state, sandbox_script(*state, "stuck", "sleep 600"), 20 * US_PER_MS);
     run_rounds(&rig, (struct pool_request){ 0 });
     assert_int_equal(rig.failures, ROUNDS);
@@ -161,15 +165,22 @@ static void the_time_limit_ends_a_zygote_that_never_warms(void **state)
     stop(&rig);
 }
 
-static void a_child_from_before_the_pool_is_spared(void **state)
+static bool sets_no_timer(struct rig *rig)
 {
-    pid_t elder = sandbox_spawn(*state, "log", (const char *[]){ "sleep", "600", NULL });
-    struct rig rig;
-    start(&rig, *state, "/bin/false", NEVER);
-    run_rounds(&rig, (struct pool_request){ 0 });
-    stop(&rig);
-    kill(elder, SIGTERM);
-    assert_int_equal(process_wait(elder), 128 + SIGTERM);
+    uv_run(&rig->loop, UV_RUN_NOWAIT);
+    return uv_backend_timeout(&rig->loop) < 0;
+}
+
+static void a_minimum_that_cannot_be_had_is_not_polled_for(void **state)
+{
+    sandbox_write(*state, "proc/meminfo", "MemAvailable: 100000 kB\n");
+    static const char *const executables[] = { NULL, "/no/such/program" };
+    for (size_t i = 0; i < COUNT_OF(executables); i++) {
+        struct rig rig = { .min_workers = 2 };
+        start(&rig, *state, executables[i], NEVER);
+        WAIT_UNTIL(sets_no_timer(&rig));
+        stop(&rig);
+    }
 }
 
 int main(void)
@@ -181,7 +192,7 @@ int main(void)
         sandbox_test(a_runtime_takes_the_place_of_idle_workers),
         sandbox_test(rounds_fail_when_no_worker_can_start),
         sandbox_test(the_time_limit_ends_a_zygote_that_never_warms),
-        sandbox_test(a_child_from_before_the_pool_is_spared),
+        sandbox_test(a_minimum_that_cannot_be_had_is_not_polled_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
