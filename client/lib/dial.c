@@ -9,7 +9,7 @@
 #include "shared/paths.h"
 #include "shared/scope.h"
 
-/* Under socket activation a connection waits while one daemon drains and the next one starts. */
+/* Under socket activation a connection waits while one daemon exits and the next one starts. */
 static const struct timeval patience = { .tv_sec = 30 };
 
 static bool report_absent(const char *path, struct error *err)

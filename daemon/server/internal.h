@@ -19,9 +19,11 @@ struct server {
     char *socket_path;
     char *mount_namespace;
     uint64_t started_us;
+    bool activated;
     bool draining;
 
-    size_t job_count, job_bytes;
+    size_t job_count; /* that have been started */
+    size_t job_bytes;
     size_t errand_count;
 };
 
@@ -32,6 +34,12 @@ struct call {
     Pb__Request *request;
     struct exchange *exchange;
 };
+
+/* Whether a job that comes now is to wait here, not started, until the daemon exits. */
+static inline bool server_parks_jobs(const struct server *server)
+{
+    return server->draining && server->activated && server->job_count > 0;
+}
 
 /* call.c: each of these ends the call. */
 void call_reply(struct call *call, Pb__Reply *reply);

@@ -20,7 +20,7 @@ static const struct error cancelled = { ERR_CANCELLED, "the job was cancelled" }
 struct open_job {
     struct call *call;
     GList link;
-    struct submission *submission;
+    struct submission *submission; /* null if it is parked */
     size_t size;
 };
 
@@ -45,7 +45,7 @@ static bool check_job(const struct server *server, const Pb__Job *job, struct er
 static bool check_room(const struct server *server, const struct client *client, size_t size,
                        struct error *err)
 {
-    if (server->draining)
+    if (server->draining && !server_parks_jobs(server))
         return error_set(err, ERR_UNAVAILABLE, "the daemon is shutting down");
     if (client->jobs.length >= PROTOCOL_MAX_OUTSTANDING)
         return error_set(err, ERR_BUSY, "this connection has %d jobs open, which is the limit",
@@ -64,9 +64,9 @@ static struct call *close_job(struct open_job *job)
     struct server *server = call->server;
     g_queue_unlink(&call->client->jobs, &job->link);
     server->job_bytes -= job->size;
-    g_free(job);
-    if (--server->job_count == 0)
+    if (job->submission && --server->job_count == 0)
         server->config.load_changed(server->config.data);
+    g_free(job);
     return call;
 }
 
@@ -91,6 +91,8 @@ void handle_submit(struct call *call)
     *job = (struct open_job){ .call = call, .link.data = job, .size = size };
     g_queue_push_tail_link(&call->client->jobs, &job->link);
     server->job_bytes += size;
+    if (server_parks_jobs(server))
+        return;
     if (server->job_count++ == 0)
         server->config.load_changed(server->config.data);
     job->submission = engine_submit(server->config.engine, TAKE(call->request->job),
@@ -99,7 +101,8 @@ void handle_submit(struct call *call)
 
 static void abandon(struct open_job *job, const struct error *reason)
 {
-    engine_cancel(job->submission);
+    if (job->submission)
+        engine_cancel(job->submission);
     call_fail(close_job(job), reason);
 }
 

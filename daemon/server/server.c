@@ -30,6 +30,8 @@ static void handle_quiesce(struct call *call)
 
 static void handle_wake(struct call *call)
 {
+    const struct server_config *config = &call->server->config;
+    config->load_changed(config->data);
     steer_pool(call, pool_wake);
 }
 
@@ -113,6 +115,7 @@ struct server *server_start(uv_loop_t *loop, struct listener *listener,
         .socket_path = g_strdup(listener->path),
         .mount_namespace = path_view(),
         .started_us = clock_now_us(),
+        .activated = listener->activated,
     };
     g_autofree char *directory = path_directory(listener->path);
     struct endpoint_events events = { on_arrival, on_departure, on_request, server };
@@ -129,7 +132,8 @@ struct server *server_start(uv_loop_t *loop, struct listener *listener,
 void server_drain(struct server *server)
 {
     server->draining = true;
-    relay_stop_accepting(server->relay);
+    if (!server_parks_jobs(server))
+        relay_stop_accepting(server->relay);
 }
 
 void server_abandon_jobs(struct server *server)
@@ -147,6 +151,8 @@ size_t server_job_count(const struct server *server)
 
 bool server_part(struct server *server, bool patiently)
 {
+    relay_stop_accepting(server->relay);
+    server_abandon_jobs(server);
     relay_hang_up(server->relay, patiently);
     return relay_connection_count(server->relay) == 0 && server->errand_count == 0;
 }

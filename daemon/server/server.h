@@ -13,7 +13,7 @@ struct server_config {
     struct engine *engine;
 
     void (*shutdown_requested)(void *data);
-    void (*load_changed)(void *data); /* the first job came, or the last one went */
+    void (*load_changed)(void *data); /* the first job came, the last went, or more are promised */
     void *data;
 };
 
@@ -23,7 +23,9 @@ struct server;
 struct server *server_start(uv_loop_t *loop, struct listener *listener,
                             const struct server_config *config, struct error *err);
 
-/* Accepts no more clients or jobs; those that it has go on. */
+/* Starts no more jobs; those that it has go on. New clients and jobs are turned away, to go to a
+ * successor. A service manager starts none while this daemon lives, so under one they are kept
+ * waiting here, where status still answers, and are turned away at the end. */
 void server_drain(struct server *server);
 
 /* Answers every open job with ERR_UNAVAILABLE. */

@@ -212,6 +212,21 @@ static void jobs_around_the_deadline_all_finish(void **state)
     sandbox_stop(box);
 }
 
+static void waking_puts_off_the_idle_exit(void **state)
+{
+    enum {
+        EXIT_AFTER_MS = 500
+    };
+    struct sandbox *box = *state;
+    sandbox_start(box, "--exit-after", sandbox_printf(box, "%dms", EXIT_AFTER_MS), NULL);
+    compiled_client *client = sandbox_client(box);
+    g_usleep(EXIT_AFTER_MS / 5 * US_PER_MS);
+    uint64_t asked_us = clock_now_us();
+    bool in_time = compiled_wake(client, NULL);
+    assert_int_equal(sandbox_await_exit(box), 0);
+    assert_true(!in_time || clock_now_us() - asked_us >= EXIT_AFTER_MS * US_PER_MS);
+}
+
 static void affinity_sets_the_default_size(void **state)
 {
     struct sandbox *box = *state;
@@ -242,6 +257,7 @@ int main(void)
         sandbox_test(hits_and_status_wake_no_worker),
         sandbox_test(an_idle_daemon_never_wakes),
         sandbox_test(jobs_around_the_deadline_all_finish),
+        sandbox_test(waking_puts_off_the_idle_exit),
         sandbox_test(affinity_sets_the_default_size),
     };
     quiesce_after = "off";

@@ -63,6 +63,29 @@ static void shutdown_waits_for_the_daemon_and_not_the_manager(void **state)
     assert_exits(sandbox_ctl(box, "ping", NULL), 0);
 }
 
+static void a_draining_daemon_keeps_newcomers_for_its_successor(void **state)
+{
+    struct sandbox *box = *state;
+    start_manager(box, "off");
+    compiled_job *old = submit_number(box, NULL, sandbox_compiler(box, "slow", UNTIL_GO), 1);
+    pid_on_line(box, "slow.runs", 0);
+    long first = sandbox_status_number(box, "pid");
+    kill((pid_t)first, SIGTERM);
+    WAIT_UNTIL(json_is_true(json_object_get(sandbox_status(box), "draining")));
+
+    compiled_client *newcomer = connect_another(box);
+    compiled_job *kept = submit_number(box, newcomer, NULL, 2);
+    compiled_job_cancel(submit_number(box, newcomer, NULL, 3));
+    AUTO_FREE char *status = compiled_status(newcomer, NULL);
+    assert_contains(status, "\"draining\":true");
+    assert_false(compiled_job_wait(kept, 0, NULL));
+
+    sandbox_write(box, "go", "");
+    assert_job_gives(old, 1);
+    assert_job_gives(kept, 2);
+    assert_false(process_is_alive((pid_t)first));
+}
+
 static bool is_notified(int fd, const char *part)
 {
     char notice[256] = "";
@@ -92,6 +115,7 @@ int main(void)
         sandbox_test(it_starts_exits_when_idle_and_starts_again),
         sandbox_test(clients_that_arrive_as_it_exits_are_served),
         sandbox_test(shutdown_waits_for_the_daemon_and_not_the_manager),
+        sandbox_test(a_draining_daemon_keeps_newcomers_for_its_successor),
         sandbox_test(the_manager_is_told_of_each_state),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
