@@ -177,12 +177,13 @@ static int64_t check_version(struct session *session)
     return version;
 }
 
+/* Not synced: there is nothing to lose yet, and a client is waiting. */
 static void create_schema(struct session *session)
 {
-    g_autofree char *script =
-        g_strdup_printf("PRAGMA page_size = %d; PRAGMA auto_vacuum = FULL;"
-                        "PRAGMA journal_mode = WAL; BEGIN; %s PRAGMA user_version = %d; COMMIT",
-                        DATABASE_PAGE_SIZE, schema, SCHEMA_VERSION);
+    g_autofree char *script = g_strdup_printf(
+        "PRAGMA synchronous = OFF; PRAGMA page_size = %d; PRAGMA auto_vacuum = FULL;"
+        "PRAGMA journal_mode = WAL; BEGIN; %s PRAGMA user_version = %d; COMMIT",
+        DATABASE_PAGE_SIZE, schema, SCHEMA_VERSION);
     run_script(session, script);
 }
 
@@ -190,7 +191,7 @@ static void configure(struct session *session)
 {
     uint64_t log_size = session->database->log_size;
     g_autofree char *script = g_strdup_printf(
-        "PRAGMA synchronous = OFF; PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF;"
+        "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF;"
         "PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON; PRAGMA cache_size = -1024;"
         "PRAGMA journal_size_limit = %" PRIu64 "; PRAGMA wal_autocheckpoint = %" PRIu64,
         log_size, log_size / DATABASE_PAGE_SIZE);
@@ -209,10 +210,9 @@ static void connect_session(struct session *session)
     session->inode = inode_of(database->path);
     sqlite3_busy_timeout(session->handle, BUSY_TIMEOUT_MS);
 
-    int64_t version = check_version(session);
-    configure(session);
-    if (version == 0)
+    if (check_version(session) == 0)
         create_schema(session);
+    configure(session);
 }
 
 static void disconnect_session(struct session *session)

@@ -2,8 +2,8 @@
  *
  * There is one connection for reading and one for writing, so a lookup never waits for a store.
  * A thread borrows one for a session. A session's first failure sticks: later statements do
- * nothing, and session_end reports it. Commits are not synced: a power cut may cost entries, and
- * their seals see to it that it costs nothing else. */
+ * nothing, and session_end reports it. The log is synced at checkpoints, not at commits: a power
+ * cut may cost the latest entries, but leaves the file whole. */
 #pragma once
 
 #include <jansson.h>
