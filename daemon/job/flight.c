@@ -21,7 +21,7 @@ struct flight {
     GQueue waiters;
 
     /* What it waits for: exactly one is set. */
-    struct round *round;
+    struct round *round; /* or a reservation, for a claim */
     struct stages *awaited;
     bool pinned; /* by a thread, or while it lands; so its last waiter must not free it */
 
@@ -40,10 +40,16 @@ static void stop_boarding(struct flight *flight)
         g_hash_table_remove(flight->engine->flights, &flight->id);
 }
 
+static void leave_pool(void *data)
+{
+    struct flight *flight = data;
+    if (flight->round)
+        pool_cancel(flight->engine->pool, TAKE(flight->round));
+}
+
 static void flight_free(struct flight *flight)
 {
-    if (flight->round)
-        pool_cancel(flight->engine->pool, flight->round);
+    leave_pool(flight);
     claim_end(flight->claim);
     stages_free(flight->awaited);
     stages_free(flight->ended);
@@ -130,6 +136,8 @@ static GBytes *batch_tag(const struct flight *flight, ProtobufCBinaryData chosen
 
 static void run_round(struct flight *flight)
 {
+    bool had_turn = flight->round != NULL;
+    leave_pool(flight);
     Pb__Job *job = flight->founder->job;
     const Pb__Needs *needs = flight->outcome ? flight->outcome->needs : NULL;
     g_autoptr(GBytes) tag = NULL;
@@ -151,7 +159,7 @@ static void run_round(struct flight *flight)
         .task = &flight->task,
         .client = client_to_charge(flight),
         /* Batches wait behind the client's other jobs, which may yet join them. */
-        .urgent = !tag && (needs || flight->founder->parent),
+        .urgent = !tag && (needs || had_turn || flight->founder->parent),
         .runtime = flight->runtime,
         .batch_tag = tag,
         .batch_weight = needs ? needs->batch_weight : 0,
@@ -209,6 +217,21 @@ static void on_round_done(void *data, Pb__Outcome *outcome, uint64_t cost_us)
         land(flight);
 }
 
+static void bid(void *data)
+{
+    claim_bid(((struct flight *)data)->claim);
+}
+
+/* A stage's job has had its turn already. */
+static void on_lacking(void *data)
+{
+    struct flight *flight = data;
+    if (flight->founder->parent)
+        bid(flight);
+    else
+        flight->round = pool_reserve(flight->engine->pool, client_to_charge(flight), bid, flight);
+}
+
 static void on_verdict(void *data, Pb__Entry *entry)
 {
     struct flight *flight = data;
@@ -224,10 +247,11 @@ static void on_verdict(void *data, Pb__Entry *entry)
 /* For a job that this host's cache lacks. */
 static void take_off(struct flight *flight)
 {
+    static const struct claim_events events = { on_lacking, leave_pool, on_verdict };
     const struct submission *founder = flight->founder;
     struct remote *remote = flight->engine->remote;
     if (remote && founder->key && !founder->kind->host_only)
-        flight->claim = claim_start(remote, founder->key, founder->job, on_verdict, flight);
+        flight->claim = claim_start(remote, founder->key, founder->job, &events, flight);
     else
         run_round(flight);
 }

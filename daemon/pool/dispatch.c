@@ -44,10 +44,19 @@ static unsigned batch_slots(const struct pool *pool)
     return MIN(pool->config.workers, pool->cpus.count);
 }
 
+/* Rounds that wait to be batched need no place yet, until they would fill every batch. */
+static bool has_place(const struct pool *pool)
+{
+    return pool_count(pool, WORKER_BUSY) + pool->reserved < pool->config.workers &&
+           queue_length_of_tagged(pool->queue) < (size_t)MAX_BATCH * batch_slots(pool);
+}
+
 static bool can_start(const struct queue_item *item, void *data)
 {
     struct search *search = data;
     const struct round *round = (const struct round *)item;
+    if (round->granted)
+        return has_place(search->pool);
     if (!item->tag)
         return true;
     uint64_t ready_us = MIN(round->ready_us, search->pool->gathered_us);
@@ -134,6 +143,30 @@ static bool is_starved(const struct pool *pool, const struct error *fork_error)
            pool_count(pool, WORKER_BUSY) == 0;
 }
 
+/* False if the round must go on waiting. */
+static bool place(struct pool *pool, struct round *round, uint64_t now_us)
+{
+    struct error err;
+    err.code = ERR_NONE;
+    struct worker *worker = worker_for(pool, round, now_us, &err);
+    if (worker) {
+        start(pool, worker, &round->item);
+        return true;
+    }
+    if (!is_starved(pool, &err))
+        return false;
+    queue_take(pool->queue, &round->item);
+    round_finish(round, outcome_of_error(&err), 0);
+    return true;
+}
+
+static void grant(struct pool *pool, struct round *reservation)
+{
+    queue_take(pool->queue, &reservation->item);
+    pool->reserved++;
+    reservation->granted(reservation->request.data);
+}
+
 /* An idle daemon does not poll for what it cannot have; the next event tries again. */
 static uint64_t keep_minimum(struct pool *pool, uint64_t now_us)
 {
@@ -151,17 +184,11 @@ uint64_t dispatch_waiting(struct pool *pool, uint64_t now_us)
 {
     struct search search = { pool, now_us, NEVER };
     for (struct queue_item *item; (item = queue_peek(pool->queue, can_start, &search));) {
-        struct error err;
-        err.code = ERR_NONE;
-        struct worker *worker = worker_for(pool, (struct round *)item, now_us, &err);
-        if (worker) {
-            start(pool, worker, item);
-        } else if (is_starved(pool, &err)) {
-            queue_take(pool->queue, item);
-            round_finish((struct round *)item, outcome_of_error(&err), 0);
-        } else {
+        struct round *round = (struct round *)item;
+        if (round->granted)
+            grant(pool, round);
+        else if (!place(pool, round, now_us))
             return pool->no_fork_until_us > now_us ? pool->no_fork_until_us : NEVER;
-        }
     }
     uint64_t retry_us = keep_minimum(pool, now_us);
     return MIN(search.next_ready_us, retry_us);

@@ -13,6 +13,7 @@ enum {
 struct round {
     struct queue_item item; /* first, so that the queue's item is the round */
     struct pool_request request;
+    void (*granted)(void *data); /* set if this is only a reservation */
     const char *runtime;
     struct worker *worker; /* null while it waits */
     uint64_t ready_us;     /* at the latest */
@@ -50,6 +51,7 @@ struct pool {
     struct nursery *nursery;
     struct queue *queue;
     GPtrArray *workers;
+    unsigned reserved; /* places that have been granted */
     uint32_t next_number;
     GArray *watchers; /* of pool_when_steady */
 

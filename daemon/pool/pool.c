@@ -129,12 +129,24 @@ struct round *pool_submit(struct pool *pool, const struct pool_request *request)
     return round;
 }
 
+struct round *pool_reserve(struct pool *pool, uint32_t client, void (*granted)(void *data),
+                           void *data)
+{
+    struct round *round =
+        pool_submit(pool, &(struct pool_request){ .client = client, .data = data });
+    round->granted = granted;
+    return round;
+}
+
 void pool_cancel(struct pool *pool, struct round *round)
 {
     pool->changed = true;
     round->cancelled = true;
     if (round->item.lane) {
         queue_remove(pool->queue, &round->item);
+        round_free(round);
+    } else if (round->granted) {
+        pool->reserved--;
         round_free(round);
     } else if (round->worker) {
         worker_cancel(round->worker);

@@ -54,6 +54,11 @@ void pool_free(struct pool *pool);
 /* The round is valid until `done` or pool_cancel. */
 struct round *pool_submit(struct pool *pool, const struct pool_request *request);
 
+/* Waits in the client's turn, as a round would, and calls `granted` when a worker could take one.
+ * That worker's place is then kept from other reservations until pool_cancel. */
+struct round *pool_reserve(struct pool *pool, uint32_t client, void (*granted)(void *data),
+                           void *data);
+
 /* Stops the work, unless other rounds share its batch. `done` is not called. */
 void pool_cancel(struct pool *pool, struct round *round);
 

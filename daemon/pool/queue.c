@@ -18,7 +18,7 @@ struct lane {
 struct queue {
     GHashTable *customers; /* client -> struct customer, while it has items */
     GQueue turns;
-    size_t length;
+    size_t length, tagged;
     uint64_t arrivals;
 };
 
@@ -76,6 +76,7 @@ void queue_push(struct queue *queue, struct queue_item *item)
     item->lane->weight += item->weight;
     item->lane->customer->length++;
     queue->length++;
+    queue->tagged += item->tag != NULL;
 }
 
 void queue_remove(struct queue *queue, struct queue_item *item)
@@ -85,6 +86,7 @@ void queue_remove(struct queue *queue, struct queue_item *item)
     g_queue_unlink(&lane->items, &item->link);
     lane->weight -= item->weight;
     queue->length--;
+    queue->tagged -= item->tag != NULL;
     if (g_queue_is_empty(&lane->items)) {
         g_queue_remove(&customer->lanes, lane);
         g_bytes_unref(lane->tag);
@@ -128,6 +130,11 @@ void queue_take(struct queue *queue, struct queue_item *item)
 size_t queue_length(const struct queue *queue)
 {
     return queue->length;
+}
+
+size_t queue_length_of_tagged(const struct queue *queue)
+{
+    return queue->tagged;
 }
 
 size_t queue_length_of_client(const struct queue *queue, uint32_t client)

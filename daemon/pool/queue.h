@@ -38,6 +38,7 @@ struct queue_item *queue_peek(const struct queue *queue,
 void queue_take(struct queue *queue, struct queue_item *item);
 
 size_t queue_length(const struct queue *queue);
+size_t queue_length_of_tagged(const struct queue *queue);
 size_t queue_length_of_client(const struct queue *queue, uint32_t client);
 uint64_t queue_weight_of_tag(const struct queue *queue, GBytes *tag);
 

@@ -1,9 +1,10 @@
 /* One job's dealings with Redis:
  *
  *   look -> an entry holds: take it
- *        -> bid for the lease, and look again -> an entry holds: take it
- *                                             -> won: compile, renewing the lease
- *                                             -> lost: poll the lease until it ends, then look
+ *        -> wait for a worker, bid for the lease, and look again
+ *               -> an entry holds: take it
+ *               -> won: compile, renewing the lease
+ *               -> lost: poll the lease until it ends, then look
  */
 #include "daemon/cache/evidence.h"
 #include "daemon/cache/history.h"
@@ -38,15 +39,15 @@ struct remote_claim {
     struct remote *remote;
     struct key *key;
     struct digest_text name;
-    Pb__Job *job;        /* without its spec */
-    verdict_fn *decided; /* null once it has been called, or the claim has ended */
+    Pb__Job *job;                      /* without its spec */
+    const struct claim_events *events; /* null once it is decided or has ended */
     void *data;
     uv_timer_t timer; /* for polls or renewals */
 
     enum bid bid;
     bool leased, waiting;
     unsigned waits;
-    uint64_t began_us;
+    uint64_t first_outbid_us;
 
     /* A thread has these during an examination. */
     GPtrArray *envelopes;
@@ -120,13 +121,18 @@ static void decide(struct remote_claim *claim)
     for (unsigned i = 0; i < claim->rejected; i++)
         history_count(claim->remote->cache, "remote_rejected");
     set_waiting(claim, false);
-    verdict_fn *decided = TAKE(claim->decided);
-    decided(claim->data, TAKE(claim->entry));
+    const struct claim_events *events = TAKE(claim->events);
+    events->decided(claim->data, TAKE(claim->entry));
 }
 
 static void decide_on_timer(uv_timer_t *timer)
 {
     decide(timer->data);
+}
+
+static void decide_soon(struct remote_claim *claim)
+{
+    uv_timer_start(&claim->timer, decide_on_timer, 0, 0);
 }
 
 static void on_entries(void *data, const redisReply *reply);
@@ -140,7 +146,7 @@ static void poll_lease(uv_timer_t *timer);
 
 static bool poll_later(struct remote_claim *claim)
 {
-    uint64_t now_us = clock_now_us(), waited_us = now_us - claim->began_us;
+    uint64_t now_us = clock_now_us(), waited_us = now_us - claim->first_outbid_us;
     if (waited_us > LONGEST_WAIT_US)
         return false;
     set_waiting(claim, true);
@@ -152,7 +158,7 @@ static bool poll_later(struct remote_claim *claim)
 static void on_lease(void *data, const redisReply *reply)
 {
     AUTO_CLAIM struct remote_claim *claim = data;
-    if (!claim->decided)
+    if (!claim->events)
         return;
     bool held = reply && reply->type == REDIS_REPLY_STRING && g_str_equal(reply->str, LEASE_HELD);
     bool ended = reply && reply->type == REDIS_REPLY_NIL;
@@ -175,26 +181,35 @@ static void on_bid(void *data, const redisReply *reply)
     claim->bid = type == REDIS_REPLY_STATUS ? BID_WON
                  : type == REDIS_REPLY_NIL  ? BID_LOST
                                             : BID_REFUSED;
-    if (claim->bid == BID_WON && claim->decided)
+    if (claim->bid == BID_WON && claim->events)
         hold_lease(claim);
     else if (claim->bid == BID_WON)
         remote_release_lease(claim->remote, &claim->name);
 }
 
 /* The second look catches a holder that finished since the first. */
-static bool bid(struct remote_claim *claim)
+void claim_bid(struct remote_claim *claim)
 {
-    return ASK(claim, on_bid, "SET " LEASE_OF " " LEASE_HELD " NX PX %lld", claim->name.text,
-               redis_milliseconds(claim->remote->config->lease_us)) &&
-           look(claim);
+    if (!ASK(claim, on_bid, "SET " LEASE_OF " " LEASE_HELD " NX PX %lld", claim->name.text,
+             redis_milliseconds(claim->remote->config->lease_us)) ||
+        !look(claim))
+        decide_soon(claim);
 }
 
 /* With no entry to take. False if there is nothing left to try. */
 static bool keep_trying(struct remote_claim *claim)
 {
-    if (claim->bid == BID_NONE)
-        return !claim->remote->config->read_only && bid(claim);
-    return claim->bid == BID_LOST && claim->waits++ < MAX_WAITS && poll_later(claim);
+    if (claim->bid == BID_NONE && !claim->remote->config->read_only) {
+        set_waiting(claim, false);
+        claim->events->lacking(claim->data);
+        return true;
+    }
+    if (claim->waits == 0)
+        claim->first_outbid_us = clock_now_us();
+    if (claim->bid != BID_LOST || claim->waits++ == MAX_WAITS || !poll_later(claim))
+        return false;
+    claim->events->outbid(claim->data);
+    return true;
 }
 
 static void examine(void *data)
@@ -222,14 +237,14 @@ static void after_examining(void *data)
     g_ptr_array_set_size(claim->envelopes, 0);
     if (claim->entry)
         remote_renew_expiry(claim->remote, claim->remote->queries, &claim->name);
-    if (claim->decided && (claim->entry || !keep_trying(claim)))
+    if (claim->events && (claim->entry || !keep_trying(claim)))
         decide(claim);
 }
 
 static void on_entries(void *data, const redisReply *reply)
 {
     AUTO_CLAIM struct remote_claim *claim = data;
-    if (!claim->decided)
+    if (!claim->events)
         return;
     if (!reply || reply->type != REDIS_REPLY_ARRAY) {
         decide(claim);
@@ -247,7 +262,7 @@ static void on_entries(void *data, const redisReply *reply)
 }
 
 struct remote_claim *claim_start(struct remote *remote, const struct key *key, const Pb__Job *job,
-                                 verdict_fn *decided, void *data)
+                                 const struct claim_events *events, void *data)
 {
     Pb__Job outline = *job;
     outline.has_spec = false;
@@ -257,15 +272,14 @@ struct remote_claim *claim_start(struct remote *remote, const struct key *key, c
         .key = key_share(key),
         .name = digest_text(&key->digest),
         .job = message_copy(&outline),
-        .decided = decided,
+        .events = events,
         .data = data,
-        .began_us = clock_now_us(),
         .envelopes = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref),
     };
     uv_timer_init(remote->loop, &claim->timer);
     claim->timer.data = claim;
     if (!look(claim))
-        uv_timer_start(&claim->timer, decide_on_timer, 0, 0);
+        decide_soon(claim);
     return claim;
 }
 
@@ -289,7 +303,7 @@ void claim_end(struct remote_claim *claim)
 {
     if (!claim)
         return;
-    claim->decided = NULL;
+    claim->events = NULL;
     set_waiting(claim, false);
     if (stop_holding(claim))
         remote_release_lease(claim->remote, &claim->name);

@@ -26,12 +26,23 @@ void remote_rest(struct remote *remote);
 
 json_t *remote_describe(const struct remote *remote);
 
-/* `entry` is the callee's and is in the local cache by now; null is leave to compile. */
-typedef void verdict_fn(void *data, Pb__Entry *entry);
+/* None is called from within a function here, nor after `decided` or claim_end. */
+struct claim_events {
+    /* No host has shared the result. Call claim_bid once there is a worker to compile it, so that
+     * jobs which only queue here are left to hosts that can start them. */
+    void (*lacking)(void *data);
 
-/* Copies what it needs. `decided` is called once, later, unless the claim is ended first. */
+    /* Another host has the lease. */
+    void (*outbid)(void *data);
+
+    /* `entry` is the callee's and is in the local cache by now; null is leave to compile. */
+    void (*decided)(void *data, Pb__Entry *entry);
+};
+
+/* Copies what it needs of the key and the job. */
 struct remote_claim *claim_start(struct remote *remote, const struct key *key, const Pb__Job *job,
-                                 verdict_fn *decided, void *data);
+                                 const struct claim_events *events, void *data);
+void claim_bid(struct remote_claim *claim);
 
 /* Shares what was compiled. Null, for a failure, tells waiting hosts to compile for themselves. */
 void claim_publish(struct remote_claim *claim, const Pb__Entry *entry);

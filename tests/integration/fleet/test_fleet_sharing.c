@@ -196,6 +196,33 @@ static void after_a_failure_no_host_waits_in_line(void **state)
     assert_contains(redis_ask(box, redis, "INFO commandstats")->str, "cmdstat_set:calls=4,");
 }
 
+static void a_host_leaves_its_queue_to_those_with_a_free_worker(void **state)
+{
+    enum {
+        JOBS = 6
+    };
+    struct sandbox *box = *state;
+    struct redis *redis = redis_start(box);
+    const char *slow = sandbox_compiler(box, "slow", UNTIL_GO);
+    struct host *busy = host_start(box, "busy", redis->url, "--workers=1", NULL);
+    struct host *idle = host_start(box, "idle", redis->url, "--workers=1", NULL);
+    submit_number(box, busy->client, slow, JOBS);
+    pid_on_line(box, "slow.runs", 0);
+    compiled_job *queued[JOBS];
+    for (int i = 0; i < JOBS; i++)
+        queued[i] = submit_number(box, busy->client, NULL, i);
+    WAIT_UNTIL(host_number(busy, "queue", "waiting") == JOBS);
+    assert_int_equal(host_number(busy, "remote", "leases"), 1);
+
+    for (int i = 0; i < JOBS; i++)
+        assert_host_answers(box, idle, NULL, i, "compiled");
+    sandbox_write(box, "go", "");
+    for (int i = 0; i < JOBS; i++) {
+        assert_job_gives(queued[i], i);
+        assert_string_equal(compiled_job_source(queued[i]), "remote");
+    }
+}
+
 enum {
     HOST_COUNT = 8,
     JOB_COUNT = 50
@@ -207,7 +234,7 @@ struct fleet {
     compiled_job *jobs[HOST_COUNT][JOB_COUNT];
 };
 
-/* Returns with every lease held, some by each host, and the compilers held back. The jobs from
+/* Returns with one lease held by each host, and the compilers held back. The jobs from
  * `unfinished` on have been built and shared before. */
 static void start_fleet(struct sandbox *box, struct fleet *fleet, int unfinished,
                         const char *first_host_lease)
@@ -238,7 +265,8 @@ static void start_fleet(struct sandbox *box, struct fleet *fleet, int unfinished
                 fleet->jobs[h][j] = submit_number(box, fleet->hosts[h]->client, compiler, j);
         }
     }
-    WAIT_UNTIL(redis_ask(box, fleet->redis, "DBSIZE")->integer == JOB_COUNT);
+    for (int h = 0; h < HOST_COUNT; h++)
+        WAIT_UNTIL(host_number(fleet->hosts[h], "queue", "waiting") == unfinished - 1);
 }
 
 static void finish_fleet(struct sandbox *box, struct fleet *fleet)
@@ -287,6 +315,7 @@ int main(void)
         sandbox_test(a_waiting_host_holds_no_worker),
         sandbox_test(a_lease_is_renewed_and_passed_on_by_a_cancel),
         sandbox_test(after_a_failure_no_host_waits_in_line),
+        sandbox_test(a_host_leaves_its_queue_to_those_with_a_free_worker),
         sandbox_test(eight_hosts_compile_fifty_jobs_once),
         sandbox_test(the_fleet_outlives_a_lease_holder),
         sandbox_test(the_fleet_outlives_redis),
