@@ -20,7 +20,7 @@ bool cpu_has(const char *feature)
     return IS_SUPPORTED("sse2") || IS_SUPPORTED("avx") || IS_SUPPORTED("avx2") ||
            IS_SUPPORTED("fma") || IS_SUPPORTED("bmi2") || IS_SUPPORTED("avx512f") ||
            IS_SUPPORTED("avx512bw") || IS_SUPPORTED("avx512dq") || IS_SUPPORTED("avx512vl") ||
-           (strcmp(feature, "f16c") == 0 && has_f16c());
+           IS_SUPPORTED("avx512bf16") || (strcmp(feature, "f16c") == 0 && has_f16c());
 }
 #elif defined(__aarch64__)
 bool cpu_has(const char *feature)

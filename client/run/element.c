@@ -33,7 +33,8 @@ static inline float from_f16(uint16_t half)
 {
     uint32_t sign = (uint32_t)(half & 0x8000) << 16, rest = (uint32_t)(half & 0x7fff) << 13;
     uint32_t finite = bits_of_float(float_of_bits(rest) * 0x1p112F);
-    return float_of_bits(sign | ((half & 0x7c00) == 0x7c00 ? rest | 0x7f800000 : finite));
+    uint32_t special = (half & 0x7c00) == 0x7c00 ? 0x7f800000 : 0;
+    return float_of_bits(sign | finite | special);
 }
 
 static inline uint16_t to_f16(float value)
@@ -66,23 +67,32 @@ static inline uint16_t to_f16(float value)
     X(DTYPE_F32, float, DTYPE_F32, float, AS_IT_IS, AS_IT_IS)      \
     X(DTYPE_F64, double, DTYPE_F64, double, AS_IT_IS, AS_IT_IS)
 
-struct conversion {
-    enum dtype wide_type;
-    void (*widen)(void *wide, const void *row, int64_t step, int64_t count);
-    void (*narrow)(const void *wide, void *row, int64_t step, int64_t count);
+enum {
+    RUN = 16
 };
 
-#define DEFINE_CONVERSION(dtype, type, wide_dtype, wide_type, widen, narrow)             \
-    static void widen_##dtype(void *wide, const void *row, int64_t step, int64_t count)  \
-    {                                                                                    \
-        for (int64_t i = 0; i < count; i++)                                              \
-            ((wide_type *)wide)[i] = widen(((const type *)row)[i * step]);               \
-    }                                                                                    \
-    static void narrow_##dtype(const void *wide, void *row, int64_t step, int64_t count) \
-    {                                                                                    \
-        for (int64_t i = 0; i < count; i++)                                              \
-            ((type *)row)[i * step] = narrow(((const wide_type *)wide)[i]);              \
+typedef void converter(void *restrict to, const void *restrict from, int64_t step, int64_t count);
+
+struct conversion {
+    enum dtype wide_type;
+    converter *widen, *narrow;
+};
+
+/* A dense row goes in runs of a constant length, which the compiler vectorises. */
+#define DEFINE_LOOP(name, to_type, to_step, from_type, from_step, convert)                        \
+    static void name(void *restrict to, const void *restrict from, int64_t step, int64_t count)   \
+    {                                                                                             \
+        int64_t i = 0;                                                                            \
+        for (; step == 1 && i + RUN <= count; i += RUN)                                           \
+            for (int j = 0; j < RUN; j++)                                                         \
+                ((to_type *)to)[i + j] = convert(((const from_type *)from)[i + j]);               \
+        for (; i < count; i++)                                                                    \
+            ((to_type *)to)[i * (to_step)] = convert(((const from_type *)from)[i * (from_step)]); \
     }
+
+#define DEFINE_CONVERSION(dtype, type, wide_dtype, wide_type, widen, narrow) \
+    DEFINE_LOOP(widen_##dtype, wide_type, 1, type, step, widen)              \
+    DEFINE_LOOP(narrow_##dtype, type, step, wide_type, 1, narrow)
 ELEMENT_TYPES(DEFINE_CONVERSION)
 
 #define CONVERSION_ROW(dtype, type, wide_dtype, ...) \
@@ -101,7 +111,7 @@ void element_widen(void *wide, enum dtype dtype, const void *row, int64_t step, 
 
 void element_narrow(const void *wide, enum dtype dtype, void *row, int64_t step, int64_t count)
 {
-    conversions[dtype].narrow(wide, row, step, count);
+    conversions[dtype].narrow(row, wide, step, count);
 }
 
 double element_real(enum dtype dtype, const void *element)

@@ -6,7 +6,7 @@
 #include "client/run/element.h"
 #include "client/run/frame.h"
 
-/* CBLAS does about this many in the time that a kernel takes for a unit of work. */
+/* A library does about this many in the time that a kernel takes for a unit of work. */
 enum {
     MULTIPLICATIONS_PER_WORK = 8
 };
@@ -35,7 +35,7 @@ struct matrix {
 /* out = alpha * a @ b + beta * bias, in the type `wide`. Each matrix of the batch is cut into
  * row_parts * column_parts tiles, and each tile is a work item. */
 struct product {
-    const struct blas *blas;
+    struct blas_routine routine; /* for integers, only its operands' type is set */
     enum dtype wide;
     struct matrix a, b, bias, out;
     compiled_value alpha, beta;
@@ -124,9 +124,9 @@ static bool prefers_columns(struct matrix m)
     return !row_major_lead(m) && row_major_lead(transposed(m));
 }
 
-static bool suits_blas(struct matrix m, enum dtype wide)
+static bool suits_blas(struct matrix m, enum dtype dtype)
 {
-    return m.dtype == wide && (row_major_lead(m) || prefers_columns(m));
+    return m.dtype == dtype && (row_major_lead(m) || prefers_columns(m));
 }
 
 static struct blas_matrix for_blas(struct matrix m)
@@ -194,15 +194,15 @@ static void multiply_integers(const struct product *p, struct matrix a, struct m
     }
 }
 
-static void multiply(const struct product *p, struct matrix a, struct matrix b, struct matrix out)
+static bool multiply(const struct product *p, struct matrix a, struct matrix b, struct matrix out)
 {
     if (p->wide == DTYPE_I64) {
         multiply_integers(p, a, b, out);
-        return;
+        return true;
     }
-    blas_multiply(p->blas,
-                  &(struct gemm){ p->wide, out.rows, out.columns, a.columns, real_of(p->alpha),
-                                  real_of(p->beta), for_blas(a), for_blas(b), for_blas(out) });
+    struct gemm gemm = { out.rows,         out.columns, a.columns,   real_of(p->alpha),
+                         real_of(p->beta), for_blas(a), for_blas(b), for_blas(out) };
+    return p->routine.multiply(p->routine.function, &gemm);
 }
 
 struct range {
@@ -224,36 +224,40 @@ static struct matrix tile_of(struct matrix m, int64_t batch, struct range rows,
     return m;
 }
 
-static void multiply_tile(const struct product *p, int64_t item, char *scratch)
+static bool multiply_tile(const struct product *p, int64_t item, char *scratch)
 {
     int64_t batch = item / (p->row_parts * p->column_parts);
     struct range rows = part_of(p->out.rows, item / p->column_parts % p->row_parts, p->row_parts);
     struct range columns = part_of(p->out.columns, item % p->column_parts, p->column_parts);
     struct range inner = { 0, p->a.columns };
     if (rows.count == 0 || columns.count == 0)
-        return;
+        return true;
 
     struct matrix a = tile_of(p->a, batch, rows, inner), b = tile_of(p->b, batch, inner, columns);
     struct matrix out = tile_of(p->out, batch, rows, columns), sums = out;
-    if (!suits_blas(p->a, p->wide))
+    if (!suits_blas(p->a, p->routine.operands))
         a = wide_copy(a, p->wide, &scratch);
-    if (!suits_blas(p->b, p->wide))
+    if (!suits_blas(p->b, p->routine.operands))
         b = wide_copy(b, p->wide, &scratch);
     if (!suits_blas(p->out, p->wide))
         sums = carve(&scratch, p->wide, rows.count, columns.count);
     if (real_of(p->beta) != 0)
         widen(sums, tile_of(p->bias, batch, rows, columns));
-    multiply(p, a, b, sums);
+    if (!multiply(p, a, b, sums))
+        return false;
     if (sums.data != out.data)
         narrow(sums, out);
+    return true;
 }
 
 static int product_kernel(void *const *data, const int64_t *scalars, int64_t begin, int64_t end,
                           void *scratch)
 {
     (void)scalars;
-    for (int64_t item = begin; item < end; item++)
-        multiply_tile(data[0], item, scratch);
+    for (int64_t item = begin; item < end; item++) {
+        if (!multiply_tile(data[0], item, scratch))
+            return 1;
+    }
     return 0;
 }
 
@@ -287,15 +291,26 @@ static int64_t scratch_size(const struct product *p)
 {
     int64_t rows = (p->out.rows + p->row_parts - 1) / p->row_parts;
     int64_t columns = (p->out.columns + p->column_parts - 1) / p->column_parts;
-    double elements = (suits_blas(p->a, p->wide) ? 0 : (double)rows * p->a.columns) +
-                      (suits_blas(p->b, p->wide) ? 0 : (double)columns * p->a.columns) +
+    double elements = (suits_blas(p->a, p->routine.operands) ? 0 : (double)rows * p->a.columns) +
+                      (suits_blas(p->b, p->routine.operands) ? 0 : (double)columns * p->a.columns) +
                       (suits_blas(p->out, p->wide) ? 0 : (double)rows * columns);
     return saturated(elements * dtype_def(p->wide)->size);
+}
+
+/* An operand that must be copied is widened on the way, and then so is the other. */
+static bool choose_routine(struct product *p, struct blas *blas, struct error *err)
+{
+    p->routine.operands = p->wide;
+    bool as_they_lie = suits_blas(p->a, p->a.dtype) && suits_blas(p->b, p->b.dtype);
+    return p->wide == DTYPE_I64 ||
+           blas_choose(blas, as_they_lie ? p->a.dtype : p->wide,
+                       (double)p->out.rows * p->out.columns * p->a.columns, &p->routine, err);
 }
 
 static bool compute(struct product *p, struct frame *frame, struct error *err)
 {
     const struct openmp *openmp = &frame->program->code->openmp;
+    const struct blas *blas = &frame->program->code->blas;
     double multiplications = (double)p->batches * p->out.rows * p->out.columns * p->a.columns;
     struct launch launch = { .kernel = product_kernel, .data = (void *[]){ p }, .items = INT_MAX };
     openmp_divide(openmp, &launch, saturated(multiplications / MULTIPLICATIONS_PER_WORK),
@@ -306,10 +321,10 @@ static bool compute(struct product *p, struct frame *frame, struct error *err)
     AUTO_STORAGE struct storage *scratch = NULL;
     if (!frame_scratch(frame, &launch, scratch_size(p), &scratch, err))
         return false;
-    int held = blas_hold_threads(p->blas);
-    openmp_run(openmp, &launch);
-    blas_free_threads(p->blas, held);
-    return true;
+    int held = blas_hold_threads(blas);
+    int fault = openmp_run_library(openmp, &launch);
+    blas_free_threads(blas, held);
+    return fault == 0 || error_set(err, ERR_LIMIT, "the matrix library ran out of memory");
 }
 
 static compiled_value keyword_number(const compiled_call *call, const char *keyword)
@@ -381,9 +396,7 @@ bool matmul_run(const struct product_form *form, struct frame *frame, compiled_c
         return true;
 
     enum dtype dtype = dtype_from_dlpack(out->dtype);
-    struct blas *blas = &frame->program->code->blas;
     struct product p = {
-        .blas = blas,
         .batches = shape[0],
         .row_parts = 1,
         .column_parts = 1,
@@ -398,5 +411,5 @@ bool matmul_run(const struct product_form *form, struct frame *frame, compiled_c
         p.beta = keyword_number(call, "beta");
     }
     normalise(&p);
-    return (p.wide == DTYPE_I64 || blas_load(blas, err)) && compute(&p, frame, err);
+    return choose_routine(&p, &frame->program->code->blas, err) && compute(&p, frame, err);
 }

@@ -1,6 +1,6 @@
-/* Matrix products, in tiles that OpenMP's threads pass to CBLAS.
+/* Matrix products, in tiles that OpenMP's threads pass to a library.
  *
- * An operand that CBLAS cannot take as it lies is copied. Half types are multiplied in f32 and
+ * An operand that the library cannot take as it lies is copied. Half types are summed in f32 and
  * rounded once; integers wrap, as they do in PyTorch. */
 #pragma once
 

@@ -19,6 +19,7 @@ struct openmp openmp_find(void)
     return (struct openmp){
         .parallel = dlsym(library, "GOMP_parallel"),
         .max_threads = dlsym(library, "omp_get_max_threads"),
+        .set_max_threads = dlsym(library, "omp_set_num_threads"),
         .team_size = dlsym(library, "omp_get_num_threads"),
         .thread_number = dlsym(library, "omp_get_thread_num"),
         .process = getpid(),
@@ -81,4 +82,17 @@ int openmp_run(const struct openmp *openmp, const struct launch *launch)
     atomic_store(&region.fault, 0);
     openmp->parallel(run_thread, &region, launch->team, 0);
     return atomic_load(&region.fault);
+}
+
+/* Inside a parallel region a library stays on its thread. Outside, it goes by this thread's limit.
+ */
+int openmp_run_library(const struct openmp *openmp, const struct launch *launch)
+{
+    if (launch->workers > 1 || !openmp->parallel)
+        return openmp_run(openmp, launch);
+    int limit = openmp->max_threads();
+    openmp->set_max_threads(1);
+    int fault = openmp_run(openmp, launch);
+    openmp->set_max_threads(limit);
+    return fault;
 }

@@ -11,6 +11,7 @@ typedef int kernel_function(void *const *data, const int64_t *scalars, int64_t b
 struct openmp {
     void (*parallel)(void (*body)(void *), void *data, unsigned threads, unsigned flags);
     int (*max_threads)(void);
+    void (*set_max_threads)(int);
     int (*team_size)(void);
     int (*thread_number)(void);
     pid_t process;
@@ -35,3 +36,6 @@ void openmp_divide(const struct openmp *openmp, struct launch *launch, int64_t w
 
 /* Returns 0, or a fault of the kernel's. */
 int openmp_run(const struct openmp *openmp, const struct launch *launch);
+
+/* The same for a kernel that calls a library built on OpenMP, which must start no threads. */
+int openmp_run_library(const struct openmp *openmp, const struct launch *launch);

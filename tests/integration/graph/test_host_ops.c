@@ -94,7 +94,7 @@ static void test_large_products_are_tiled(void **state)
     static const int64_t sizes[][4] = { { 1, 97, 400, 61 },
                                         { 5, 1, 700, 300 },
                                         { 5, 30, 200, 50 } };
-    static const enum dtype dtypes[] = { DTYPE_F32, DTYPE_BF16 };
+    static const enum dtype dtypes[] = { DTYPE_F32, DTYPE_BF16, DTYPE_F16 };
     float *numbers = sandbox_own(*state, g_new(float, ROOM), g_free);
     char *data = sandbox_own(*state, g_new(float, ROOM), g_free);
     for (int i = 0; i < ROOM; i++)
@@ -113,6 +113,7 @@ static void test_large_products_are_tiled(void **state)
                                         TENSOR(dtypes[t], data + 4, size[0], size[2], size[3]) };
             inputs[1].tensor.strides = (int64_t[]){ 7, 1, size[2] };
             check_product(*state, program, &(compiled_host){ .threads = 6 }, inputs);
+            check_product(*state, program, &(compiled_host){ .threads = 1 }, inputs);
         }
     }
 }
