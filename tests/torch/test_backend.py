@@ -57,14 +57,36 @@ def test_interleaved_inputs_that_change_fall_back():
     assert ["overlap" in reason for reason in compiled.fallbacks()] == [True]
 
 
-def test_inputs_that_overlap_only_after_tracing_see_each_others_changes():
+@pytest.mark.parametrize("needs_gradient", [False, True])
+@pytest.mark.parametrize(
+    ("traced", "given"), [((0, 4), (0, 1)), ((0, 1), (0, 2)), ((0, 1), (1, 2)), ((0, 1), (0, 4))]
+)
+def test_inputs_that_overlap_otherwise_than_when_traced(traced, given, needs_gradient):
     def function(a, b):
         return a.add_(1) * b
 
-    run, x = compile_strictly(function, strict=False), torch.ones(4)
-    run(torch.ones(4), torch.ones(4))
-    assert run(x, x.detach()).tolist() == [4] * 4
-    assert x.tolist() == [2] * 4
+    def call(run, first, second):
+        base = torch.arange(8.0, requires_grad=needs_gradient) * 1
+        return run(base[first : first + 4], base[second : second + 4]), base
+
+    run = compile_strictly(function, strict=False)
+    torch.testing.assert_close(call(run, *traced), call(function, *traced))
+    assert compiled.fallbacks() == {}
+    torch.testing.assert_close(call(run, *given), call(function, *given))
+
+
+def test_changed_inputs_that_overlap_without_being_views():
+    x = torch.ones(4)
+    run = compile_strictly(lambda a, b: a.add_(1) * b, strict=False)
+    assert run(x[:2], x.detach()[:2]).tolist() == [4, 4]
+    assert ["no views of one" in reason for reason in compiled.fallbacks()] == [True]
+
+
+def test_changed_slices_of_one_storage_may_move():
+    run, cache = compile_strictly(lambda a, b: (a.add_(1), b.add_(2))), torch.zeros(3, 2, 4)
+    for layer in cache:
+        run(*layer)
+    assert cache.sum((0, 2)).tolist() == [12, 24]
 
 
 def test_a_retained_graph_runs_backward_again():
@@ -95,6 +117,16 @@ def test_as_strided_counts_from_the_start_of_the_storage():
     check(function, base[:8], run=run)
     assert compiled.fallbacks() == {}
     check(function, base[2:10], run=run)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_as_strided_reads_past_the_end_of_an_input(dynamic):
+    def function(x):
+        return x.as_strided((2, x.shape[0]), (3, 1)).sin()
+
+    x, run = torch.arange(12.0)[:4], compile_strictly(function, strict=False, dynamic=dynamic)
+    torch.testing.assert_close(run(x), function(x))
+    assert compiled.fallbacks() == {"as_strided_past_an_input runs in Python": 1}
 
 
 def test_one_graph_serves_all_sizes():
@@ -153,6 +185,30 @@ def test_checkpointing_recomputes():
     with compiled.record() as steps:
         check(function, leaf(4, 4), leaf(4, 4))
     assert [step["name"] for step in steps].count("aten.mm.default") == 2 + 1 + 4
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_checkpointing_draws_the_same_numbers_again(dynamic):
+    def function(x, weight):
+        def block(x):
+            return f.dropout(f.dropout(x @ weight).tanh()[1:], 0.25).sin()
+
+        for _ in range(2):
+            x = torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)
+        return x
+
+    inputs = leaf(6, 4), leaf(4, 4)
+    for _ in ("traced", "cached"):
+        torch.compiler.reset()
+        check(function, *inputs, run=compile_strictly(function, dynamic=dynamic))
+
+
+def test_an_lstm_trains_on_plain_data():
+    def function(x, *weights):
+        state = [torch.zeros(1, 3, 5)] * 2
+        return torch.lstm(x, state, weights, False, 1, 0.0, True, False, False)[0].sum(0)
+
+    check(function, torch.randn(2, 3, 4), leaf(20, 4), leaf(20, 5))
 
 
 def test_large_products_in_every_layout():

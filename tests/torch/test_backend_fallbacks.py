@@ -11,13 +11,26 @@ pytestmark = pytest.mark.usefixtures("fresh_backend")
 
 @torch.library.custom_op("backend_test::double_and_clear", mutates_args=["spare"])
 def double_and_clear(x: torch.Tensor, spare: torch.Tensor) -> torch.Tensor:
-    if x.isnan().any():
-        raise KeyError("a NaN")
+    doubled = double(x)
     spare.zero_()
-    return x * 2
+    return doubled
 
 
 double_and_clear.register_fake(lambda x, spare: torch.empty_like(x))
+
+LIBRARY = torch.library.Library("backend_test", "FRAGMENT")
+LIBRARY.define("tail(Tensor x) -> Tensor")
+LIBRARY.impl("tail", lambda x: x[1:], "CompositeExplicitAutograd")
+
+
+@torch.library.custom_op("backend_test::double", mutates_args=[])
+def double(x: torch.Tensor) -> torch.Tensor:
+    if x.isnan().any():
+        raise KeyError("a NaN")
+    return x * 2
+
+
+double.register_fake(torch.empty_like)
 
 CYCLE = []
 CYCLE.append(CYCLE)
@@ -31,6 +44,10 @@ def unsupported(x):
 
 def custom(x):
     return double_and_clear(x + 1, x[0]) + x
+
+
+def changes_a_view(x):
+    return torch.ops.backend_test.tail(x).add_(1) * x[0]
 
 
 def branches(x):
@@ -50,6 +67,7 @@ def cyclic(x):
     [
         (unsupported, "no code is generated for aten.special_zeta"),
         (custom, "backend_test.double_and_clear.default runs in Python"),
+        (changes_a_view, "backend_test.tail returns a view of its argument"),
         (branches, "cond runs in Python"),
         (conjugates, "lazily conjugated"),
         (cyclic, "annotation loop contains itself"),
@@ -72,6 +90,7 @@ def test_each_reason_has_one_line_and_a_counter(function, reason, caplog):
             compile_strictly(function)(x)
 
 
-def test_a_custom_op_raises_its_own_exception():
+@pytest.mark.parametrize("function", [custom, double])
+def test_a_custom_op_raises_its_own_exception(function):
     with pytest.raises(KeyError, match="a NaN"):
-        compile_strictly(custom, strict=False)(torch.full((2, 2), torch.nan))
+        compile_strictly(lambda x: function(x + 1), strict=False)(torch.full((2, 2), torch.nan))

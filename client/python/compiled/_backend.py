@@ -10,7 +10,19 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from compiled import _document, _dropin, _fallbacks, _layouts, _options, _torch
+from compiled import (
+    _aliasing,
+    _document,
+    _dropin,
+    _fallbacks,
+    _layouts,
+    _options,
+    _rewrites,
+    _torch,
+)
+
+_OTHER_OVERLAP = "inputs that the graph changes do not overlap as they did when it was traced"
+_UNTRACEABLE_OVERLAP = "inputs that the graph changes overlap, but are no views of one tensor"
 
 
 @functools.cache
@@ -34,8 +46,7 @@ def _cache_tag(module: GraphModule, options: _options.Options) -> str | None:
     if any(_torch.is_custom_op(node.target) for node in nodes):
         return None
     labels = [(_document.annotations_of(node, []), node.stack_trace) for node in nodes]
-    autocast = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
-    parts = [_identity(), repr(options), repr(autocast), labels]
+    parts = [_identity(), repr(options), labels]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -54,7 +65,9 @@ class _Compiler:
 
     def partition(self, joint: GraphModule, inputs: Any, **settings: Any) -> Any:
         self._user_outputs = settings["num_fwd_outputs"]
-        return _torch.partition(joint, inputs, **settings)
+        forward, backward = _torch.partition(joint, inputs, **settings)
+        _rewrites.unwrap_random_ops(forward.graph, backward.graph)
+        return forward, backward
 
     def compile(self, name: str, module: GraphModule, _: object) -> Any:
         from compiled import _graph
@@ -62,6 +75,7 @@ class _Compiler:
         if name == "forward":
             _torch.donate_no_buffers()
         visible = self._user_outputs if name == "forward" else None
+        _rewrites.read_storages_in_python(module.graph)
         channels_last = set()
         if not self._options.only:
             channels_last = _layouts.choose(module.graph, self._saved_channels_last, visible)
@@ -71,11 +85,26 @@ class _Compiler:
             )
         except _document.UnsupportedError as error:
             _fallbacks.report(str(error), strict=self._options.strict)
+            module.recompile()
             return _graph.EagerGraph(module)
         self._saved_channels_last = {node.name for node in channels_last}
         graph = _graph.Graph(document, name, self._options)
         graph.start()
         return graph
+
+
+def _trace(module: GraphModule, inputs: Sequence[Any], options: _options.Options) -> Any:
+    for node in filter(_aliasing.returns_view, _nodes_of(module)):
+        raise _document.UnsupportedError(f"{node.target} returns a view of its argument")
+    compiler, tag = _Compiler(options), _cache_tag(module, options)
+    try:
+        return _torch.compile_with_autograd(
+            module, inputs, compiler.compile, compiler.partition, tag
+        )
+    except (AssertionError, RuntimeError) as error:
+        if _torch.refuses_aliasing(error):
+            raise _document.UnsupportedError(_UNTRACEABLE_OVERLAP) from None
+        raise
 
 
 def backend(
@@ -92,11 +121,17 @@ def backend(
     if _leaves_cpu(module):
         _dropin.enable()
         return _torch.compile_with_inductor(module, inputs, mode)
-    compiler = _Compiler(chosen)
-    tag = _cache_tag(module, chosen)
-    traced = _torch.compile_with_autograd(module, inputs, compiler.compile, compiler.partition, tag)
+    overlap_as_traced = _aliasing.guard(module, inputs)
+    try:
+        traced = _trace(module, inputs, chosen)
+    except _document.UnsupportedError as error:
+        _fallbacks.report(str(error), strict=chosen.strict)
+        return module.forward
 
     def call(*arguments: object) -> Any:
+        if overlap_as_traced and not overlap_as_traced(arguments):
+            _fallbacks.report(_OTHER_OVERLAP, strict=chosen.strict)
+            return module.forward(*arguments)
         try:
             return traced(*arguments)
         except _fallbacks.UnsuitableInputsError:

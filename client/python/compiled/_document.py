@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
-from compiled import _layouts, _torch
+from compiled import _layouts, _rewrites, _torch
 
 _MAX_NESTING = 60
 _MODULES = {"_operator": "operator", "math": "math", "builtins": "builtins", "torch": "torch"}
@@ -25,6 +25,10 @@ _OFFSET_POSITIONS = {
     "aten.as_strided_scatter.default": 4,
     "aten.sym_storage_offset.default": 0,
 }
+
+# Host ops of the backend's own, which are no fallback.
+OWN_FUNCTIONS = {"python.swap_rng_state.default": _rewrites.swap_rng_state}
+_OWN_TARGETS = {function: target for target, function in OWN_FUNCTIONS.items()}
 
 
 class UnsupportedError(Exception):
@@ -119,6 +123,8 @@ def _type(value: object, channels_last: bool = False) -> str:
 def _target(function: Any) -> str:
     if _torch.is_op(function):
         return str(function)
+    if function in _OWN_TARGETS:
+        return _OWN_TARGETS[function]
     module, name = _MODULES.get(function.__module__), getattr(function, "__name__", "")
     is_known = name.lstrip("_").startswith("sym_") if module == "torch" else module is not None
     if not is_known or module == "builtins" and name not in ("abs", "round"):

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from compiled import _client, _eager, _fallbacks, _native, _profile, _torch
-from compiled._document import Document
+from compiled._document import OWN_FUNCTIONS, Document
 from compiled._errors import Code, Error
 from compiled._log import warn_once
 from compiled._options import Options
@@ -59,6 +59,7 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
         _torch.start_output_code(self)
         self._document, self._name, self._options = document, name, options
         self._inputs, self._outputs = _picker(document.inputs), _picker(document.outputs)
+        self._functions = {**OWN_FUNCTIONS, **document.functions}
         self._job: tuple[int, _native.Job] | None = None  # with the process that it belongs to
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -127,14 +128,13 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
         return _native.submit_graph(_client.shared(), label, self._document.text, split_on, only)
 
     def _describe(self, target: str, is_fallback: bool) -> "_native.HostOp":
-        functions = self._document.functions
-        if is_fallback and target not in functions:
+        if is_fallback and target not in self._functions:
             self._fall_back(f"no code is generated for {target}")
-        return _torch.describe_op(_eager.find_function(target, functions))
+        return _torch.describe_op(_eager.find_function(target, self._functions))
 
     @functools.cached_property
     def _eager(self) -> Callable[..., list[object]]:
-        return _eager.build(self._document.text, self._document.functions)
+        return _eager.build(self._document.text, self._functions)
 
     @functools.cached_property
     def _program(self) -> "_native.Program | None":

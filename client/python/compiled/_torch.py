@@ -3,6 +3,7 @@
 Importing this module imports nothing of Inductor's, which takes seconds.
 """
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -10,7 +11,7 @@ import re
 import shlex
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -327,6 +328,29 @@ def _add_to_key(tag: str | None, key: Any, module: Any, inputs: Sequence[Any], *
     all of PyTorch and Triton, to cover settings that only steer Inductor's code."""
     key.gm, key.example_inputs = module, inputs
     key.tags = tag, torch.compiler.config.cache_key_tag, _source_stamp()
+    key.default_dtype = torch.get_default_dtype()
+    key.autocast = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+    key.quantized_activations = torch._inductor.config.post_grad_fusion_options
+
+
+def _patches(cache_tag: str | None) -> Iterator[Any]:
+    from torch._decomp import decompositions
+    from torch._functorch import config
+    from torch._functorch._aot_autograd import autograd_cache
+    from torch._inductor.codecache import FxGraphHashDetails
+
+    yield config.patch(bundled_autograd_cache=True, force_non_lazy_backward_lowering=True)
+    yield torch.fx.traceback.preserve_node_meta()
+    yield _replaced_in_thread(
+        FxGraphHashDetails, "__init__", functools.partial(_add_to_key, cache_tag)
+    )
+    yield _replaced_in_thread(autograd_cache, "has_triton_package", lambda: False)
+    if torch.is_grad_enabled():  # oneDNN's LSTM saves nothing when a forward graph calls it
+        yield _replaced_in_thread(
+            decompositions,
+            "select_one_layer_lstm_function",
+            lambda *_: decompositions.one_layer_lstm,
+        )
 
 
 def compile_with_autograd(
@@ -339,19 +363,15 @@ def compile_with_autograd(
     """`compile_graph` gets "inference", or "forward" and at once "backward"."""
     from torch._dynamo.backends.common import aot_autograd
     from torch._dynamo.eval_frame import innermost_fn
-    from torch._functorch import config
     from torch._functorch.aot_autograd import SerializableAOTDispatchCompiler
-    from torch._inductor.codecache import FxGraphHashDetails
 
     def compiler(name: str) -> Any:
         bound = functools.partial(compile_graph, name)
         return SerializableAOTDispatchCompiler(output_code_base(), bound) if cache_tag else bound
 
-    with (
-        config.patch(bundled_autograd_cache=True, force_non_lazy_backward_lowering=True),
-        torch.fx.traceback.preserve_node_meta(),
-        _replaced_in_thread(FxGraphHashDetails, "__init__", functools.partial(_add_to_key, cache_tag)),
-    ):
+    with contextlib.ExitStack() as stack:
+        for patch in _patches(cache_tag):
+            stack.enter_context(patch)
         compiled: Callable[..., Any] = aot_autograd(
             inference_compiler=compiler("inference"),
             fw_compiler=compiler("forward"),
@@ -360,6 +380,11 @@ def compile_with_autograd(
             keep_inference_input_mutations=True,
         )(module, inputs)
     return innermost_fn(compiled)  # type: ignore[no-any-return]  # Dynamo wraps it again
+
+
+def refuses_aliasing(error: Exception) -> bool:
+    """Whether AOTAutograd gave up on changed inputs that overlap but are no views of one tensor."""
+    return str(error).startswith("aot_autograd() does not yet handle")
 
 
 def donate_no_buffers() -> None:
@@ -373,6 +398,13 @@ def partition(joint: Any, inputs: Any, **settings: Any) -> Any:
     from torch._functorch import partitioners
 
     return partitioners.default_partition(joint, inputs, **settings)
+
+
+def rng_wrappers() -> tuple[Any, Any]:
+    """What `partition` puts round a checkpointed random op, in the forward and backward graphs."""
+    from torch._prims import rng_prims
+
+    return rng_prims.run_and_save_rng_state, rng_prims.run_with_rng_state
 
 
 def output_code_base() -> Any:
@@ -421,13 +453,21 @@ def is_custom_op(target: Any) -> bool:
     return is_op(target) and target.namespace not in _OWN_NAMESPACES
 
 
+def is_composite(target: Any) -> bool:
+    """Whether tracing sees the ops that it calls."""
+    ops = [target] if is_op(target) else [getattr(target, each) for each in target.overloads()]
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    return all(op.has_kernel_for_dispatch_key(key) for op in ops)
+
+
 def is_with_effects(target: object) -> bool:
     return isinstance(target, torch._ops.HigherOrderOperator) and target.name() == "with_effects"
 
 
 def name_of_call(node: Any) -> str:
     """For a higher-order op that only wraps another, the name of that."""
-    return str(next(filter(is_op, node.args[:2]), node.target))
+    function = next(filter(is_op, node.args[:2]), node.target)
+    return str(function if is_op(function) else getattr(function, "__name__", function))
 
 
 def _type_codes(kind: Any) -> str:
@@ -437,10 +477,18 @@ def _type_codes(kind: Any) -> str:
     )
 
 
+def _is_native(op: Any) -> bool:
+    """Whether it runs no Python. The shim would lose the type of an exception from that."""
+    if not is_custom_op(op):
+        return is_op(op)
+    prefix = op.name().replace("::", "/") + "/"
+    return {each for each in torch.library._impls if each.startswith(prefix)} <= {f"{prefix}Meta"}
+
+
 def describe_op(op: Any) -> "HostOp":
-    """Custom ops are called in Python, which keeps their exceptions."""
-    own = is_op(op) and not is_custom_op(op)
-    results = [_type_codes(each.real_type) for each in op._schema.returns] if own else ["x"]
+    results = (
+        [_type_codes(each.real_type) for each in op._schema.returns] if _is_native(op) else ["x"]
+    )
     if not set(results) <= {"T", "[T", "i", "f", "b"}:
         return op, None, "", "", (), None
     parameters = tuple(
@@ -490,3 +538,13 @@ def storage_of(value: Any) -> int | None:
     """A number that tensors have in common if they share memory."""
     has_storage = isinstance(value, torch.Tensor) and value.layout == torch.strided
     return int(value.untyped_storage()._cdata) if has_storage else None
+
+
+def overlapping(tensors: list[torch.Tensor]) -> set[int]:
+    """The positions of those, all on one storage, that AOTAutograd takes to overlap another."""
+    return set(torch._C._dynamo.guards.compute_overlapping_tensors(tensors, symbolic=False))
+
+
+def may_have_changed(traced: object) -> bool:
+    """Of a fake input that Dynamo has traced. Making one can count as a change too."""
+    return isinstance(traced, torch.Tensor) and (traced.is_inference() or traced._version > 0)
