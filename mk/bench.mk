@@ -8,7 +8,7 @@ BENCHMARKS += bench-pool
 .PHONY: bench bench-pool
 
 bench: all $(PYTHON_ENV)/.installed
-	@tools/packages develop
+	@tools/packages run test develop
 	@status=0; for name in $(BENCHMARKS); do \
 	    printf '\n== make %s\n' $$name; \
 	    $(MAKE) --no-print-directory -s $$name || status=1; \

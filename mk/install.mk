@@ -68,6 +68,7 @@ uninstall:
 	@$(UPDATE_LOADER)
 
 deb: all
+	@tools/packages deb
 	@MAKE='$(MAKE)' packaging/deb $(BUILD) $(VERSION)
 
 test-install: deb

@@ -4,6 +4,7 @@
 PYTHON ?= $(firstword $(wildcard $(PYTHON_ENV)/bin/python) python3)
 PACKAGE ?= $(BUILD)/python/compiled
 WHEELS ?= $(BUILD)/dist
+WHEEL_TOOLS = $(PYTHON_ENV)-wheel
 ZYGOTE_LIBRARY := lib/compiled/zygote.so
 
 BENCHMARKS += bench-backend bench-dropin
@@ -29,7 +30,18 @@ PACKAGED_PROGRAMS := $(addprefix $(PACKAGE)/,bin/compiled bin/compilectl $(ZYGOT
 $(PACKAGED_PROGRAMS): $(PACKAGE)/%: $(BUILD)/%
 	install -D $< $@
 
-python-programs: $(PACKAGE)/_native.abi3.so $(PACKAGED_PROGRAMS)
+# Generated code links SLEEF. A wheel holds no symbolic link, so a linker script stands for one.
+$(PACKAGE)/lib/compiled/libsleef.so: SLEEF = $(shell $(CC) -print-file-name=libsleef.so.3)
+$(PACKAGE)/lib/compiled/libsleef.so:
+	install -D -t $(@D) $(SLEEF)
+	echo 'INPUT($(notdir $(SLEEF)))' >$@
+
+python-programs: $(PACKAGE)/_native.abi3.so $(PACKAGED_PROGRAMS) $(PACKAGE)/lib/compiled/libsleef.so
+# auditwheel counts on every host to have GLib, which minimal images do not.
+ifdef BUNDLE_GLIB
+	install -t $(PACKAGE)/lib/compiled $$($(PKG_CONFIG) --variable=libdir glib-2.0)/libglib-2.0.so.0
+	patchelf --set-rpath '$$ORIGIN:$$ORIGIN/../lib/compiled' $(PACKAGED_PROGRAMS)
+endif
 
 python: PACKAGE_INFO = $(BUILD)/python/compiled-$(VERSION).dist-info
 python: python-programs
@@ -37,11 +49,21 @@ python: python-programs
 	@install -D -m 644 -t $(PACKAGE_INFO) client/python/entry_points.txt
 	@printf 'Metadata-Version: 2.1\nName: compiled\nVersion: $(VERSION)\n' >$(PACKAGE_INFO)/METADATA
 
+$(WHEEL_TOOLS)/bin/auditwheel:
+	python3 -m venv $(WHEEL_TOOLS)
+	$(WHEEL_TOOLS)/bin/pip install -q --disable-pip-version-check 'setuptools>=70.1' patchelf auditwheel
+
 # A wheel that carries its shared libraries.
-wheel: all
+wheel: export PATH := $(WHEEL_TOOLS)/bin:$(PATH)
+wheel:
+	@tools/packages build python venv
+	@$(MAKE) --no-print-directory -s $(WHEEL_TOOLS)/bin/auditwheel
 	@rm -rf $(BUILD)/wheel client/python/build
-	$(PYTHON) -m pip wheel -q --no-deps --no-build-isolation -w $(BUILD)/wheel ./client/python
-	PATH="$(PYTHON_ENV)/bin:$$PATH" auditwheel repair --strip -w $(WHEELS) $(BUILD)/wheel/*.whl
+	BUNDLE_GLIB=1 pip wheel -q --no-deps --no-build-isolation -w $(BUILD)/wheel ./client/python
+	auditwheel repair --strip -w $(WHEELS) $(BUILD)/wheel/*.whl 2>$(BUILD)/wheel/log \
+	    || { cat $(BUILD)/wheel/log; exit 1; }
+	@rm -rf client/python/build
+	@ls $(WHEELS)/*.whl
 
 lint-python: lint-python-types
 

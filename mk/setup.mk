@@ -5,11 +5,18 @@ EVERY_CORE = $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc))
 
 .PHONY: packages demo
 
+# Plain `make` installs nothing, but names what is missing before it builds anything.
+$(GENERATED): | $(BUILD)/gen/.packages
+
+$(BUILD)/gen/.packages:
+	@tools/packages --check build
+	@mkdir -p $(@D) && touch $@
+
 packages:
-	@tools/packages build test
+	@tools/packages build run test
 
 demo:
-	@tools/packages build
+	@tools/packages build run
 	@echo "Building..."
-	@$(MAKE) --no-print-directory -s $(if $(filter -j%,$(MAKEFLAGS)),,$(EVERY_CORE)) all
+	@$(MAKE) --no-print-directory -s $(EVERY_CORE) all
 	@tools/demo $(BUILD)/bin

@@ -7,7 +7,8 @@ PYTEST_COMMAND = $(TORCH_TEST_ENV) $(PYTHON_ENV)/bin/python -m pytest -q -p no:c
 .PHONY: test-torch op-manual bench-addmm
 
 $(PYTHON_ENV)/.installed: tests/requirements.txt
-	test -x $(PYTHON_ENV)/bin/python || python3 -m venv $(PYTHON_ENV)
+	@tools/packages python venv
+	test -x $(PYTHON_ENV)/bin/pip || python3 -m venv $(PYTHON_ENV)
 	$(PYTHON_ENV)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
 	@touch $@
 

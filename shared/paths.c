@@ -2,6 +2,7 @@
 
 #include <ftw.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -58,6 +59,16 @@ char *path_default_cache(struct error *err)
     if (!path)
         error_set(err, ERR_USAGE, "HOME is not set: set COMPILED_CACHE_DIR or pass --cache-dir");
     return path;
+}
+
+char *path_of_bundled(const char *name)
+{
+    char program[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+        return NULL;
+    AUTO_FREE char *bin = path_directory(program);
+    AUTO_FREE char *prefix = path_directory(bin);
+    return path_printf("%s/lib/compiled/%s", prefix, name);
 }
 
 char *path_default_config(void)

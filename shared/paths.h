@@ -17,6 +17,9 @@ char *path_default_cache(struct error *err);
 /* compiled/compiled.conf under $XDG_CONFIG_HOME or ~/.config; null without a home. */
 char *path_default_config(void);
 
+/* A file in lib/compiled of this program's installation; null without /proc. */
+char *path_of_bundled(const char *name);
+
 /* Creates what is missing of a directory, owner-only, and then checks it. */
 bool path_make_private(const char *directory, struct error *err);
 

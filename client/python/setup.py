@@ -12,13 +12,25 @@ from setuptools.command.build_ext import build_ext
 ROOT = Path(__file__).resolve().parents[2]
 
 
+def run(*command: str) -> None:
+    """A command that fails has said why, so no traceback is added."""
+    environment = {**os.environ, "PYTHON": sys.executable}
+    if status := subprocess.call(command, cwd=ROOT, env=environment):
+        sys.exit(status)
+
+
 class Make(build_ext):
     def build_extension(self, ext: Extension) -> None:
         package = Path(self.get_ext_fullpath(ext.name)).resolve().parent
-        command = ["make", "-s", f"-j{len(os.sched_getaffinity(0))}", "python-programs"]
-        command += [f"PYTHON={sys.executable}", f"PACKAGE={os.path.relpath(package, ROOT)}"]
-        if subprocess.run(command, cwd=ROOT, check=False).returncode != 0:
-            sys.exit("The build failed. In a checkout, `tools/packages build` installs its needs.")
+        run("tools/packages", "--check", "build", "python")
+        cores = len(os.sched_getaffinity(0))
+        run(
+            "make",
+            "-s",
+            f"-j{cores}",
+            f"PACKAGE={os.path.relpath(package, ROOT)}",
+            "python-programs",
+        )
 
 
 setup(

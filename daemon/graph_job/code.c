@@ -7,11 +7,23 @@
 #include "proto/kernel.pb-c.h"
 #include "proto/message.h"
 #include "proto/protocol.h"
+#include "shared/paths.h"
 
 enum build {
     BUILD_COMPILES = 1,
     BUILD_LINKS = 2,
 };
+
+/* The Python package brings its own SLEEF, since pip cannot install the system's. */
+static void add_bundled_sleef(GStrvBuilder *flags)
+{
+    AUTO_FREE char *sleef = path_of_bundled("libsleef.so");
+    if (!sleef || access(sleef, F_OK) < 0)
+        return;
+    AUTO_FREE char *directory = path_directory(sleef);
+    g_strv_builder_add_many(flags, "-L", directory, "-Xlinker", "-rpath", "-Xlinker", directory,
+                            NULL);
+}
 
 /* Line tables alone are enough for perf and gdb, and cost next to nothing; in DWARF 5, addr2line
  * takes their file to be <stdin>. Modules that differ only in their labels must not share a build
@@ -24,6 +36,7 @@ static char **build_flags(const struct target *target, enum build build)
         g_strv_builder_add_many(flags, "-gdwarf-4", "-g1", FLAG_HIDING_DIRECTORY, NULL);
     }
     if (build & BUILD_LINKS) {
+        add_bundled_sleef(flags);
         g_strv_builder_addv(flags, (const char **)target->link_flags);
         g_strv_builder_add(flags, "-Wl,--build-id=none");
     } else {

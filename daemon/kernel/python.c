@@ -8,6 +8,7 @@
 #include "proto/message.h"
 #include "proto/python.pb-c.h"
 #include "shared/log.h"
+#include "shared/paths.h"
 
 /* Set once, and only in a fork server. */
 static const struct python_hooks *interpreter;
@@ -40,9 +41,9 @@ static char *python_runtime(const Pb__Job *job, const struct key *key)
 /* Returns only if the server cannot be run. */
 static void python_warm(const char *command)
 {
-    g_autofree char *daemon = g_file_read_link("/proc/self/exe", NULL);
-    g_autofree char *directory = g_path_get_dirname(daemon ? daemon : "");
-    g_autofree char *library = g_canonicalize_filename(PYTHON_ZYGOTE_LIBRARY, directory);
+    AUTO_FREE char *library = path_of_bundled(PYTHON_ZYGOTE_LIBRARY);
+    if (!library)
+        return;
     g_autofree char *quoted = g_shell_quote(library);
     g_autofree char *line = g_strconcat(command, " ", quoted, NULL);
     g_auto(GStrv) arguments = NULL;

@@ -7,8 +7,8 @@
 
 #include "daemon/worker/kind.h"
 
-/* From the directory of the daemon's executable. The server gets it as its last argument. */
-#define PYTHON_ZYGOTE_LIBRARY "../lib/compiled/zygote.so"
+/* In lib/compiled. The server gets it as its last argument. */
+#define PYTHON_ZYGOTE_LIBRARY "zygote.so"
 
 extern const struct job_kind python_job, triton_job;
 

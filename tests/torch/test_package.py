@@ -34,22 +34,39 @@ def test_unsupported_version_is_left_alone(version):
     assert result.stderr.count(f"PyTorch {version} is left as it is") == 1
 
 
-def test_wheel_brings_the_daemon_and_its_libraries(tmp_path):
-    subprocess.run(["make", "-s", "wheel", f"WHEELS={tmp_path}"], cwd=ROOT, check=True)
-    (wheel,) = tmp_path.glob("compiled-*-abi3-manylinux*.whl")
-    site = tmp_path / "site"
-    install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--target", site, wheel]
-    subprocess.run(install, check=True)
+def pip_install(site, *arguments):
+    command = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--target", site]
+    subprocess.run([*command, *arguments], check=True)
+
+
+def check_installation(site, tmp_path):
+    """Its own daemon starts, and links generated code with its own SLEEF."""
+    graph = tmp_path / "sin.txt"
+    graph.write_text(
+        'def forward(self, x: "f32[64]"):\n    y = torch.ops.aten.sin.default(x)\n    return (y,)\n'
+    )
     with private_daemon():
         del os.environ["COMPILED_DAEMON"]
-        pid = int(
-            python("import compiled; print(compiled.status()['pid'])", PYTHONPATH=site).stdout
-        )
+        os.environ["PYTHONPATH"] = str(site)
+        pid = int(python("import compiled; print(compiled.status()['pid'])").stdout)
         assert os.readlink(f"/proc/{pid}/exe") == str(site / "compiled/bin/compiled")
-        with open(f"/proc/{pid}/maps") as maps:
-            assert f"{site}/compiled.libs/libuv" in maps.read()
-        subprocess.run(
-            [site / "bin/compilectl", "ping"],
-            env={**os.environ, "PYTHONPATH": str(site)},
-            check=True,
-        )
+        artifact = tmp_path / "sin.artifact"
+        subprocess.run([site / "bin/compilectl", "submit", graph, "-o", artifact], check=True)
+        assert bytes(site / "compiled/lib/compiled") in artifact.read_bytes()
+
+
+def test_the_checkout_installs(tmp_path):
+    pip_install(tmp_path / "site", "--no-build-isolation", ROOT / "client/python")
+    check_installation(tmp_path / "site", tmp_path)
+
+
+def test_wheel_brings_the_daemon_and_its_libraries(tmp_path):
+    subprocess.run(["make", "-s", "wheel", f"WHEELS={tmp_path}"], cwd=ROOT, check=True)
+    site = tmp_path / "site"
+    pip_install(site, *tmp_path.glob("compiled-*-abi3-manylinux*.whl"))
+    check_installation(site, tmp_path)
+
+    programs = ["bin/compiled", "bin/compilectl", "lib/compiled/zygote.so", "_native.abi3.so"]
+    loaded = subprocess.check_output(["ldd", *programs], cwd=site / "compiled", text=True)
+    from_the_host = set(re.findall(rf"(\S+)\.so\S* => (?!{site}|\./)", loaded))
+    assert from_the_host <= {"libc", "libm", "libdl", "libpthread"}
