@@ -96,6 +96,14 @@ static bool has_word(char *const *words, const char *word)
     return g_strv_contains((const char *const *)words, word);
 }
 
+static bool has_name(const struct template *template, const char *op)
+{
+    for (char **name = template->names; *name; name++)
+        if (g_pattern_match_simple(*name, op))
+            return true;
+    return false;
+}
+
 static bool holds(const struct library *library, const struct helper *helper, const char *condition)
 {
     const struct target *target = library->target;
@@ -117,7 +125,7 @@ static const struct template *find_template(const struct library *library,
 {
     for (size_t i = 0; i < library->templates->len; i++) {
         const struct template *template = &g_array_index(library->templates, struct template, i);
-        bool matches = (has_word(template->names, helper->op) || has_word(template->names, "*")) &&
+        bool matches = has_name(template, helper->op) &&
                        (has_word(template->types, dtype_def(helper->dtype)->name) ||
                         has_word(template->types, "any"));
         for (char **condition = template->conditions; matches && *condition; condition++)
@@ -126,6 +134,11 @@ static const struct template *find_template(const struct library *library,
             return template;
     }
     return NULL;
+}
+
+static const char *last_word(const struct helper *helper)
+{
+    return strrchr(helper->op, '_') + 1;
 }
 
 static void append_placeholder(const struct library *library, const struct helper *helper,
@@ -151,7 +164,7 @@ static void append_placeholder(const struct library *library, const struct helpe
         g_string_append(text, helper->op);
         break;
     case 'W':
-        g_string_append(text, strrchr(helper->op, '_') + 1);
+        g_string_append(text, last_word(helper));
         break;
     case '$':
         g_string_append_c(text, '$');
@@ -179,7 +192,7 @@ struct expansion {
     const struct library *library;
     const struct helper *helper;
     size_t lane;
-    size_t half;
+    size_t step;
 };
 
 static void expand(struct expansion expansion, const char *from, const char *to, GString *text);
@@ -188,13 +201,23 @@ static void expand(struct expansion expansion, const char *from, const char *to,
 static const char *expand_repeat(struct expansion expansion, const char *from, GString *text)
 {
     size_t lanes = expansion.helper->lanes;
-    const char *to = strstr(from, from[-1] == '[' ? "$]" : "$}");
-    for (expansion.lane = 0; from[-1] == '[' && expansion.lane < lanes; expansion.lane++) {
-        g_string_append(text, expansion.lane ? ", " : "");
-        expand(expansion, from, to, text);
+    const char *to;
+    if (from[-1] == '[') {
+        to = strstr(from, "$]");
+        for (expansion.lane = 0; expansion.lane < lanes; expansion.lane++) {
+            g_string_append(text, expansion.lane ? ", " : "");
+            expand(expansion, from, to, text);
+        }
+    } else if (from[-1] == '{') {
+        to = strstr(from, "$}");
+        for (expansion.step = lanes / 2; expansion.step > 0; expansion.step /= 2)
+            expand(expansion, from, to, text);
+    } else {
+        to = strstr(from, "$>");
+        size_t count = strtoul(last_word(expansion.helper), NULL, 10);
+        for (expansion.step = 0; expansion.step < count; expansion.step++)
+            expand(expansion, from, to, text);
     }
-    for (expansion.half = lanes / 2; from[-1] == '{' && expansion.half > 0; expansion.half /= 2)
-        expand(expansion, from, to, text);
     return to;
 }
 
@@ -203,10 +226,10 @@ static void expand(struct expansion expansion, const char *from, const char *to,
     for (const char *c = from; c < to; c++) {
         if (*c != '$')
             g_string_append_c(text, *c);
-        else if (*++c == '[' || *c == '{')
+        else if (*++c == '[' || *c == '{' || *c == '<')
             c = expand_repeat(expansion, c + 1, text) + 1;
         else if (*c == 'L' || *c == 'H')
-            g_string_append_printf(text, "%zu", *c == 'L' ? expansion.lane : expansion.half);
+            g_string_append_printf(text, "%zu", *c == 'L' ? expansion.lane : expansion.step);
         else
             append_placeholder(expansion.library, expansion.helper, *c, text);
     }

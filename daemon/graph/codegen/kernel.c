@@ -57,8 +57,9 @@ static void write_value(struct writer *writer, const struct expr *expr, int pass
         return;
 
     int64_t bytes = (int64_t)writer->nest->lanes * MAX(dtype_def(expr->type)->size, 4);
-    *cache =
-        reserve_scratch(writer, "row", type, size_mul_int(steps_in_a_pass(writer->nest), bytes));
+    if (!*cache)
+        *cache = reserve_scratch(writer, "row", type,
+                                 size_mul_int(steps_in_a_pass(writer->nest), bytes));
     write_line(writer, expr, "%s[step] = %s;", *cache, name);
 }
 
@@ -158,21 +159,6 @@ static void write_ready(struct writer *writer, struct place place, const struct 
     }
 }
 
-static void open_loop(struct writer *writer, size_t axis)
-{
-    const struct nest *nest = writer->nest;
-    const char *name = writer->axis_names[axis];
-    const char *stop = block_stop(writer, axis);
-    bool vector = axis == nest->vector_axis;
-    open_block(writer,
-               format(writer, "for (i64 %s = %s; %s < %s; %s%s)", name, block_start(writer, axis),
-                      name, stop, name,
-                      vector ? format(writer, " += %zu", nest->strands * nest->lanes) : "++"));
-    if (vector && nest->has_tail)
-        write_line(writer, NULL, "const i64 count = min_i64(%s - %s, %zu);", stop, name,
-                   nest->lanes);
-}
-
 typedef void accumulator_action(struct writer *writer, const struct expr *expr, axis_set axes);
 
 static bool runs_in_pass(const struct writer *writer, const struct expr *expr, int pass)
@@ -208,12 +194,13 @@ static void write_loops(struct writer *writer, size_t position, struct place pla
 
 static void write_passes(struct writer *writer, struct place place)
 {
+    bool has_step = false; /* the counter that indexes cached rows */
     for (int pass = 0; pass < (int)writer->nest->pass_count; pass++) {
         for_each_of_kind(writer, EXPR_REDUCE, pass, start_accumulator);
         for_each_of_kind(writer, EXPR_SCAN, pass, start_accumulator);
         if (uses_cache(writer->nest, pass))
-            write_line(writer, NULL, "%sstep = 0;", writer->has_step ? "" : "i64 ");
-        writer->has_step |= uses_cache(writer->nest, pass);
+            write_line(writer, NULL, "%sstep = 0;", has_step ? "" : "i64 ");
+        has_step |= uses_cache(writer->nest, pass);
 
         struct place inside = place;
         inside.pass = pass;
@@ -223,6 +210,51 @@ static void write_passes(struct writer *writer, struct place place)
         struct place before = place;
         place.stage++;
         write_ready(writer, place, &before);
+    }
+}
+
+/* One loop over the axis at `position`, whose step computes that many strands. */
+static void write_loop(struct writer *writer, size_t position, struct place place,
+                       const char *start, const char *stop, size_t strands)
+{
+    const struct nest *nest = writer->nest;
+    size_t axis = nest->order[position];
+    const char *name = writer->axis_names[axis];
+    bool vector = axis == nest->vector_axis;
+    open_block(writer,
+               format(writer, "for (i64 %s = %s; %s < %s; %s%s)", name, start, name, stop, name,
+                      vector ? format(writer, " += %zu", strands * nest->lanes) : "++"));
+    if (vector && writer->masked)
+        write_line(writer, NULL, "const i64 count = min_i64(%s - %s, %zu);", stop, name,
+                   nest->lanes);
+
+    struct place inside = place;
+    inside.open |= axis_bit(axis);
+    if (strands > 1)
+        write_strands(writer, inside, place);
+    else
+        write_ready(writer, inside, &place);
+    write_loops(writer, position + 1, inside);
+    close_block(writer);
+}
+
+/* The main loop, and then one for the rest. A block starts at a multiple of their steps. */
+static void write_vector_loops(struct writer *writer, size_t position, struct place place)
+{
+    const struct nest *nest = writer->nest;
+    const char *start = block_start(writer, nest->vector_axis);
+    const char *stop = block_stop(writer, nest->vector_axis);
+    bool has_rest = nest_has_rest(nest);
+    if (nest->strands > 0) {
+        const char *middle =
+            has_rest ? format(writer, "(%s & -%zu)", stop, nest->strands * nest->lanes) : stop;
+        write_loop(writer, position, place, start, middle, nest->strands);
+        start = middle;
+    }
+    if (has_rest) {
+        writer->masked = nest->has_tail;
+        write_loop(writer, position, place, start, stop, 1);
+        writer->masked = false;
     }
 }
 
@@ -250,15 +282,10 @@ static void write_loops(struct writer *writer, size_t position, struct place pla
     bool innermost = position + 1 == nest->count;
     if (innermost)
         for_each_of_kind(writer, EXPR_PARTIAL, place.pass, start_accumulator);
-    open_loop(writer, axis);
-    struct place inside = place;
-    inside.open |= axis_bit(axis);
-    if (innermost && nest->strands > 1)
-        write_strands(writer, inside, place);
+    if (axis == nest->vector_axis)
+        write_vector_loops(writer, position, place);
     else
-        write_ready(writer, inside, &place);
-    write_loops(writer, position + 1, inside);
-    close_block(writer);
+        write_loop(writer, position, place, block_start(writer, axis), block_stop(writer, axis), 1);
     if (innermost)
         for_each_of_kind(writer, EXPR_PARTIAL, place.pass, finish_accumulator);
 }

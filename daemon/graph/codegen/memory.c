@@ -1,4 +1,4 @@
-/* Loads and stores as C. Inside the loop over the vector axis, `count` lanes hold elements. */
+/* Loads and stores as C. */
 #include "daemon/graph/codegen/writer.h"
 #include "daemon/graph/passes/fusion/choices.h"
 #include "daemon/graph/passes/fusion/index.h"
@@ -127,7 +127,7 @@ static const char *stride_code(struct writer *writer, const struct expr *access)
 
 static const char *count_code(struct writer *writer)
 {
-    return writer->nest->has_tail ? "count" : format(writer, "%zu", writer->nest->lanes);
+    return writer->masked ? "count" : format(writer, "%zu", writer->nest->lanes);
 }
 
 /* The lanes that a guard lets through, among those that hold elements. */
@@ -168,10 +168,12 @@ static const char *vector_load_code(struct writer *writer, const struct expr *ac
                       mask_code(writer, lane_guard));
     if (lane_guard)
         return format(writer, "load_where_%s(&%s, %s)", type, first, mask_code(writer, lane_guard));
+    if (shuffled_stride(access, writer->nest->vector_axis))
+        return format(writer, "load_every_%s_%s(&%s, %s)", stride, type, first, count_code(writer));
     if (stride)
         return format(writer, "load_strided_%s(&%s, %s, %s)", type, first, stride,
                       count_code(writer));
-    if (writer->nest->has_tail)
+    if (writer->masked)
         return format(writer, "load_first_%s(&%s, count)", type, first);
     return format(writer, "load_%s(&%s)", type, first);
 }
@@ -235,10 +237,13 @@ void write_store(struct writer *writer, const struct expr *access, const char *v
     const char *stride = vector ? stride_code(writer, access) : NULL;
     if (!vector)
         write_line(writer, access, "%s = %s;", first, raw);
+    else if (shuffled_stride(access, writer->nest->vector_axis))
+        write_line(writer, access, "store_every_%s_%s(&%s, %s, %s);", stride, type, first, raw,
+                   count_code(writer));
     else if (stride)
         write_line(writer, access, "store_strided_%s(&%s, %s, %s, %s);", type, first, stride, raw,
                    count_code(writer));
-    else if (writer->nest->has_tail)
+    else if (writer->masked)
         write_line(writer, access, "store_first_%s(&%s, %s, count);", type, first, raw);
     else
         write_whole_vector(writer, access, first, raw);

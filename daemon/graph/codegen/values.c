@@ -195,7 +195,7 @@ static const char *index_value_code(struct writer *writer, const struct index *i
 
 const char *tail_mask_code(struct writer *writer)
 {
-    return writer->nest->has_tail ? call(writer, "first_lanes", DTYPE_I32, true, "count") : NULL;
+    return writer->masked ? call(writer, "first_lanes", DTYPE_I32, true, "count") : NULL;
 }
 
 static const char *negative_code(struct writer *writer, const struct index *index, bool vector)

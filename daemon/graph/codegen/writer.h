@@ -28,7 +28,7 @@ struct writer {
     const char **stashes; /* an expression's accumulator, tile or cache */
     size_t name_count;
     bool streams;
-    bool has_step; /* the counter that indexes cached rows has been declared */
+    bool masked; /* in a loop where only `count` lanes hold elements */
     const char *loop_names[MAX_AXES];
     const char *axis_names[MAX_AXES]; /* the same, but for a strand's offset */
 };

@@ -106,6 +106,15 @@ static struct prim *reduce_in_parts(struct program *program, struct prim *value,
     return program_intern(program, &draft);
 }
 
+/* Whether it is a cast to i64 whose sum fits i32, which has twice the lanes. */
+static bool has_short_sum(struct program *program, const struct prim *value, uint32_t dims)
+{
+    if (value->kind != PRIM_CAST || value->dtype != DTYPE_I64)
+        return false;
+    return dtype_def(value->operands[0]->dtype)->size == 1 &&
+           extent_of(program, value, dims)->high <= INT32_MAX / UINT8_MAX;
+}
+
 struct prim *prim_reduce(struct program *program, struct prim *value, enum combine combine,
                          uint32_t dims)
 {
@@ -118,6 +127,11 @@ struct prim *prim_reduce(struct program *program, struct prim *value, enum combi
     if (dtype_is_half(value->dtype)) {
         struct prim *wide = prim_soft_cast(program, value, DTYPE_F32);
         return prim_soft_cast(program, prim_reduce(program, wide, combine, dims), value->dtype);
+    }
+    if (combine == COMBINE_SUM && has_short_sum(program, value, dims)) {
+        struct prim *terms = prim_cast(program, value->operands[0], DTYPE_I32);
+        program_inherit(program, terms, value);
+        return prim_cast(program, prim_reduce(program, terms, combine, dims), DTYPE_I64);
     }
 
     const struct size *sizes[GRAPH_MAX_RANK];

@@ -262,6 +262,9 @@ static void measure(struct analysis *analysis, const struct prim *prim)
         else if (prim->kind != PRIM_EXPAND)
             usage->bytes += bytes;
     }
+    /* Indices that are loaded are better checked once than in every row that they serve. */
+    if (prim->kind == PRIM_BOUND && usage->bytes > 0)
+        usage->cost += CHEAP_COST;
 }
 
 static bool is_worth_keeping(const struct prim *prim, const struct usage *usage)

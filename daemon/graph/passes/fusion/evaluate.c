@@ -186,9 +186,8 @@ static struct expr *evaluate_bound(struct builder *builder, const struct prim *b
         return index;
     struct expr *zero = expr_integer(body, DTYPE_I64, 0);
     struct expr *limit = expr_of_index(body, index_of_size(body, bound->size));
-    struct expr *below = expr_scalar(body, SCALAR_LT, index, zero, NULL);
-    struct expr *above = expr_scalar(body, SCALAR_LE, limit, index, NULL);
-    struct expr *outside = expr_scalar(body, SCALAR_OR, below, above, NULL);
+    struct expr *outside = expr_scalar(body, SCALAR_LE, expr_convert(body, limit, DTYPE_U64),
+                                       expr_convert(body, index, DTYPE_U64), NULL);
     add_check(builder, bound, expr_both(body, guard, outside), "index out of range");
     return expr_scalar(body, SCALAR_SELECT, outside, zero, index);
 }

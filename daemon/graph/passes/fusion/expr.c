@@ -227,6 +227,16 @@ static struct expr *add_indices(struct body *body, enum scalar_op op, const stru
     return expr_of_index(body, index_add(body, left, right, sign));
 }
 
+/* A position needs no wrapping, so indexing with one stays an affine access. */
+static bool is_never_less(struct body *body, const struct expr *a, const struct expr *b)
+{
+    const struct expr *difference = add_indices(body, SCALAR_SUB, a, b);
+    const struct size *low;
+    const struct size *high;
+    return difference && difference->kind == EXPR_INDEX &&
+           index_bounds(body, difference->index, &low, &high) && low->low >= 0;
+}
+
 struct expr *expr_scalar(struct body *body, enum scalar_op op, struct expr *a, struct expr *b,
                          struct expr *c)
 {
@@ -234,6 +244,10 @@ struct expr *expr_scalar(struct body *body, enum scalar_op op, struct expr *a, s
     struct expr *sum = op == SCALAR_ADD || op == SCALAR_SUB ? add_indices(body, op, a, b) : NULL;
     if (sum)
         return sum;
+    if (op == SCALAR_LT && is_never_less(body, a, b))
+        return expr_integer(body, DTYPE_BOOL, false);
+    if (op == SCALAR_SELECT && a->kind == EXPR_CONSTANT)
+        return a->integer ? b : c;
     if (def->gives_bool && (short_index(body, a) || short_index(body, b))) {
         a = saturate(body, a);
         b = saturate(body, b);

@@ -4,7 +4,7 @@
  * the index arithmetic in addresses.
  *
  * Expressions have one of five types: f32, f64, i32, i64 and bool. Half types are held in f32, and
- * the narrow integers in i32.
+ * the narrow integers in i32. Only the check of an index uses u64.
  */
 #pragma once
 

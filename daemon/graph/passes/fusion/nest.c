@@ -10,13 +10,17 @@ enum {
     ITEM_ELEMENTS = 2048,
     PARTIAL_ROWS = 128, /* in an item, all of which one part adds up in its own precision */
     SCATTER_BLOCK = 256,
+    NARROW_ROW = 256,
     TILE_HEIGHT = 16, /* along the tile axis */
     TILE_WIDTH = 256, /* along the vector axis */
     WIDEST_UNCUT_TILE = 1024,
     POINTS_BEYOND_CACHES = 1 << 22,
     LONG_CHAIN = 32, /* instructions */
-    CALL_COST = 30,  /* no op that is inlined costs as much */
-    WORK_WORTH_STRANDS = 1 << 18,
+    INTEGER_DIVISION_COST = 30,
+    CALL_COST = 30, /* no op that is inlined costs as much */
+    LONGEST_COPIED_BODY = 4 * LONG_CHAIN,
+    MANY_STEPS = 8,
+    WORK_WORTH_COPIES = 1 << 18,
 };
 
 const struct expr *next_live(const struct nest *nest, size_t *id)
@@ -36,10 +40,10 @@ size_t expr_cost(const struct expr *expr)
         return 0;
     case EXPR_QUOTIENT:
     case EXPR_REMAINDER:
-        return 30;
+        return INTEGER_DIVISION_COST;
     case EXPR_SCALAR:
         return scalar_def(expr->op)->divides && !dtype_is_float(expr->type)
-                   ? 60
+                   ? INTEGER_DIVISION_COST
                    : scalar_def(expr->op)->cost;
     case EXPR_NARROW:
         return expr->fits == DTYPE_BF16 ? 6 : 2;
@@ -161,14 +165,35 @@ static void set_block(struct nest *nest, size_t axis, int64_t block)
     nest->blocks[axis] = size_is_constant(extent) && extent->value <= block ? WHOLE_AXIS : block;
 }
 
-/* An item takes the innermost axes whole, until it is large enough to hide its overhead. */
-static void fill_item(struct nest *nest)
+static bool has_interleaved_access(const struct nest *nest)
 {
-    int64_t room = ITEM_ELEMENTS;
-    for (size_t i = nest->outer_count; i-- > 0 && room > 1;) {
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (expr_accesses_memory(expr) && shuffled_stride(expr, nest->vector_axis))
+            return true;
+    }
+    return false;
+}
+
+/* Whole vectors; and few enough, where other lanes lie between theirs, that the item can take those
+ * too while they are in the cache. */
+static int64_t vector_block(const struct nest *nest, int64_t room)
+{
+    int64_t lanes = (int64_t)nest->lanes;
+    if (has_interleaved_access(nest))
+        room = MIN(room, ITEM_ELEMENTS / LONGEST_SHUFFLED_STRIDE);
+    return MAX(room / lanes, 1) * lanes;
+}
+
+/* An item takes the innermost axes whole, until it is large enough to hide its overhead. */
+static void fill_item(struct nest *nest, int64_t room)
+{
+    for (size_t i = nest->outer_count; i-- > 0;) {
         size_t axis = nest->order[i];
-        set_block(nest, axis, room);
-        room = nest->blocks[axis] == WHOLE_AXIS ? room / nest->extents[axis]->value : 1;
+        if (axis != nest->vector_axis && room <= 1)
+            return;
+        set_block(nest, axis, axis == nest->vector_axis ? vector_block(nest, room) : room);
+        room /= nest->blocks[axis] == WHOLE_AXIS ? nest->extents[axis]->value : nest->blocks[axis];
         if (nest->parts)
             room = MIN(room, PARTIAL_ROWS);
     }
@@ -199,13 +224,31 @@ static void choose_blocks(struct nest *nest)
     if (nest->tile_axis != NO_AXIS) {
         shape_tiles(nest);
     } else if (nest->reduced) {
-        if (is_in(nest->axes & ~nest->reduced, nest->vector_axis))
-            set_block(nest, nest->vector_axis, (int64_t)nest->lanes);
+        const struct space *space = &nest->body->space;
+        int64_t row = space_extent(space, nest->body->sizes, space->reduced)->high;
+        fill_item(nest, nest->parts ? 1 : ITEM_ELEMENTS / MAX(row, 1));
     } else if (!serial) {
-        fill_item(nest);
+        fill_item(nest, ITEM_ELEMENTS);
     } else if (!is_in(serial, nest->order[nest->count - 1])) {
         set_block(nest, nest->order[nest->count - 1], SCATTER_BLOCK);
     }
+}
+
+/* Down a narrow item's columns, partial reductions run in registers rather than in memory. */
+static void walk_down_columns(struct nest *nest)
+{
+    if (!nest->parts || nest->reduced || nest->count < 2 || nest->vector_axis == NO_AXIS ||
+        nest->tile_axis != NO_AXIS || nest->extents[nest->vector_axis]->high > NARROW_ROW)
+        return;
+    size_t rows = nest->order[nest->count - 2];
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (expr->kind == EXPR_PARTIAL && (is_in(index_axes(expr->index), rows) ||
+                                           !is_in(index_axes(expr->index), nest->vector_axis)))
+            return;
+    }
+    nest->order[nest->count - 2] = nest->vector_axis;
+    nest->order[nest->count - 1] = rows;
 }
 
 static size_t cost_of_a_step(const struct nest *nest)
@@ -230,16 +273,26 @@ static bool calls_a_function(const struct nest *nest)
 }
 
 /* The processor looks too few instructions ahead to overlap steps that are long chains. Several
- * chains in one step keep it busy, but the C compiler has as many times the work. */
+ * chains in one step keep it busy. */
+static bool wants_strands(const struct nest *nest, size_t strands)
+{
+    const struct size *extent = nest->extents[nest->vector_axis];
+    size_t step = strands * nest->lanes;
+    return !nest->reduced && nest->order[nest->count - 1] == nest->vector_axis &&
+           cost_of_a_step(nest) >= LONG_CHAIN && !calls_a_function(nest) &&
+           (is_multiple(extent, step) || size_estimate(extent) >= (double)(MANY_STEPS * step));
+}
+
+/* A main loop of whole vectors needs no masks. But each copy of the body is more work for the C
+ * compiler, so a small kernel or a long body has only one. */
 static size_t choose_strands(const struct nest *nest, size_t vector_bytes)
 {
+    if (nest->lanes == 1 || cost_of_a_step(nest) > LONGEST_COPIED_BODY ||
+        size_estimate(nest_work(nest)) < WORK_WORTH_COPIES ||
+        nest->extents[nest->vector_axis]->high < (int64_t)nest->lanes)
+        return !nest->has_tail;
     size_t strands = vector_bytes == 64 ? 4 : 2;
-    size_t cost = cost_of_a_step(nest);
-    if (nest->reduced || nest->lanes == 1 || cost < LONG_CHAIN || cost > 4 * (size_t)LONG_CHAIN ||
-        calls_a_function(nest) || size_estimate(nest_work(nest)) < WORK_WORTH_STRANDS ||
-        !is_multiple(nest->extents[nest->vector_axis], strands * nest->lanes))
-        return 1;
-    return strands;
+    return wants_strands(nest, strands) ? strands : 1;
 }
 
 struct nest *nest_build(const struct body *body, size_t vector_bytes)
@@ -260,6 +313,7 @@ struct nest *nest_build(const struct body *body, size_t vector_bytes)
     nest->outer_count = nest->count;
     append_axes(nest, nest->reduced);
     choose_blocks(nest);
+    walk_down_columns(nest);
     choose_passes(nest);
     nest->strands = choose_strands(nest, vector_bytes);
     return nest;
@@ -290,6 +344,12 @@ const struct size *nest_trip_count(const struct nest *nest, size_t axis)
     const struct size *length =
         nest->blocks[axis] == WHOLE_AXIS ? nest->extents[axis] : constant(nest, nest->blocks[axis]);
     return size_ceildiv(length, constant(nest, axis == nest->vector_axis ? nest->lanes : 1));
+}
+
+bool nest_has_rest(const struct nest *nest)
+{
+    return nest->strands == 0 ||
+           !is_multiple(nest->extents[nest->vector_axis], nest->strands * nest->lanes);
 }
 
 const struct size *nest_work(const struct nest *nest)

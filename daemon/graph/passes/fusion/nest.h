@@ -13,6 +13,7 @@
 enum {
     NO_AXIS = MAX_AXES,
     WHOLE_AXIS = 0, /* a block */
+    LONGEST_SHUFFLED_STRIDE = 8,
 };
 
 struct role {
@@ -39,7 +40,7 @@ struct nest {
     size_t lanes;
     size_t vector_axis;
     size_t tile_axis;
-    size_t strands; /* vectors that one step of its loop computes side by side */
+    size_t strands; /* whole vectors that one step of its main loop computes; 0 if it has none */
     bool has_tail;  /* the last vector may be only partly used */
     size_t pass_count;
     size_t idlest_pass; /* after the first, the one that computes most and so leaves memory idle */
@@ -60,8 +61,14 @@ const struct size *nest_trip_count(const struct nest *nest, size_t axis);
 /* The cost of the whole kernel, in float additions. */
 const struct size *nest_work(const struct nest *nest);
 
+/* Whether a second loop, of single vectors, must take what the main loop leaves. */
+bool nest_has_rest(const struct nest *nest);
+
 /* Whether an address, or another index, moves along an axis other than by a fixed step. */
 bool index_is_irregular(const struct index *index, size_t axis);
+
+/* The stride of an access whose lanes are shuffled out of, or into, whole vectors; or else 0. */
+int64_t shuffled_stride(const struct expr *access, size_t axis);
 
 static inline axis_set axis_bit(size_t axis)
 {

@@ -10,6 +10,10 @@ enum {
     MAX_CANDIDATES = 6,
 };
 
+enum {
+    SHORT_RUN = 16 /* elements */
+};
+
 struct placement {
     struct step *writer; /* the last, if there are several */
     struct step *reader; /* the latest to be placed that reads most of it */
@@ -223,12 +227,23 @@ static bool is_major(const struct scheduler *scheduler, const struct prim *read,
            size_estimate(prim_numel(scheduler->program, task->domain));
 }
 
+/* Whether the pieces of a concatenation share cache lines, so are best written together. */
+static bool is_interleaved(const struct task *task)
+{
+    const struct prim *concat = task->prim;
+    return concat->kind == PRIM_CONCAT && task->kind == TASK_PIECE &&
+           size_mul(task->domain->shape[concat->dim], concat->layout.strides[concat->dim])->high <
+               SHORT_RUN;
+}
+
 static struct step *join_kernel(struct scheduler *scheduler, const struct task *task)
 {
     uint32_t region = task->prim->region;
     merge_writers(scheduler, region);
 
     struct candidates candidates = { 0 };
+    if (is_interleaved(task))
+        add_candidate(scheduler, &candidates, 0, writer_of(scheduler, task->prim), region);
     for (size_t i = 0; i < scheduler->reads->len; i++)
         add_candidate(scheduler, &candidates, 0, writer_of(scheduler, read_at(scheduler, i)),
                       region);

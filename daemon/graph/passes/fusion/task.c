@@ -40,6 +40,12 @@ static struct expr *add_write(struct builder *builder, struct expr write, const 
     write.prim = builder->facts[prim->layout.base->id].memory;
     write.index = address;
     write.operands[0] = expr_narrow(builder->body, value, prim->dtype);
+
+    /* Packing rounds and wraps by itself, except to bf16. */
+    const struct expr *narrow = write.operands[0];
+    if (write.kind == EXPR_STORE && narrow->kind == EXPR_NARROW && narrow->fits == write.element &&
+        write.element != DTYPE_BF16)
+        write.operands[0] = narrow->operands[0];
     return expr_intern(builder->body, write);
 }
 

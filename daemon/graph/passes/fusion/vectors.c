@@ -8,12 +8,24 @@
 enum {
     SMALLEST_TILE = 8,
     FOLD_COST = 10, /* of combining the lanes of a vector */
+    CACHE_LINE = 64,
+    MASKED_LANES = 16, /* only a target with as many can store some lanes of a vector */
 };
 
 static bool has_unit_stride(const struct expr *access, size_t axis)
 {
     const struct size *stride = index_factor(access->index, axis);
     return stride && size_is(stride, 1) && !index_is_irregular(access->index, axis);
+}
+
+int64_t shuffled_stride(const struct expr *access, size_t axis)
+{
+    const struct size *stride = index_factor(access->index, axis);
+    bool guarded = access->kind == EXPR_LOAD && access->operands[0] &&
+                   (access->operands[0]->axes & axis_bit(axis));
+    if (!stride || !size_is_constant(stride) || guarded || index_is_irregular(access->index, axis))
+        return 0;
+    return stride->value > 1 && stride->value <= LONGEST_SHUFFLED_STRIDE ? stride->value : 0;
 }
 
 static bool is_long(const struct nest *nest, size_t axis)
@@ -35,6 +47,20 @@ static size_t tile_axis_of(const struct nest *nest, const struct expr *access, s
     return NO_AXIS;
 }
 
+/* Of an access whose lanes are not adjacent. */
+static double scattered_cost(const struct nest *nest, const struct expr *access, size_t axis,
+                             double lanes)
+{
+    if (tile_axis_of(nest, access, axis) != NO_AXIS)
+        return TILED_COST;
+    if (shuffled_stride(access, axis) && (access->kind == EXPR_LOAD || lanes == MASKED_LANES))
+        return (double)shuffled_stride(access, axis);
+    const struct size *stride = index_factor(access->index, axis);
+    bool far =
+        stride && fabs(size_estimate(stride)) * dtype_def(access->element)->size > CACHE_LINE;
+    return far ? 2 * lanes : lanes;
+}
+
 static double vector_cost(const struct nest *nest, const struct expr *expr, size_t axis,
                           double lanes)
 {
@@ -52,7 +78,7 @@ static double vector_cost(const struct nest *nest, const struct expr *expr, size
     double weight = expr_is_statement(expr) ? 1.2 : 1;
     if (!(index_axes(expr->index) & axis_bit(axis)) || has_unit_stride(expr, axis))
         return weight;
-    return weight * (tile_axis_of(nest, expr, axis) != NO_AXIS ? TILED_COST : lanes);
+    return weight * scattered_cost(nest, expr, axis, lanes);
 }
 
 static double cost_per_element(const struct nest *nest, size_t axis, double lanes)
