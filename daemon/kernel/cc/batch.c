@@ -2,13 +2,16 @@
 
 #include "daemon/cache/context.h"
 #include "daemon/cache/evidence.h"
+#include "daemon/kernel/cc/batch_text.h"
+#include "daemon/kernel/cc/call_graph.h"
 #include "daemon/kernel/cc/module.h"
 #include "daemon/kernel/cc/prelude.h"
 #include "daemon/kernel/common/words.h"
 #include "proto/message.h"
+#include "shared/io.h"
 #include "shared/log.h"
 
-#define MARK_PREFIX "compiled_unit_"
+#define DUMP_FLAG "-fdump-ipa-whole-program="
 
 enum {
     MOST_ATTEMPTS = 3,
@@ -17,16 +20,30 @@ enum {
     RUNTIME_INITIALIZERS = 2,
 };
 
-struct member {
-    const struct unit *unit;
-    Pb__Outcome **outcome;
-    char mark[40]; /* its namespace, or the start of its names */
-    bool suspected;
+/* Each reads a large library's symbols in half the time of the next, the last in half of ld's. */
+static const struct linker {
+    const char *program, *flag;
+} quick_linkers[] = {
+    { "ld.lld", "-fuse-ld=lld" },
+    { "ld.gold", "-fuse-ld=gold" },
 };
 
-static struct member *members_end(const GArray *members)
+struct batch {
+    GArray *members; /* struct member */
+    const struct unit *model;
+    struct scratch *scratch;
+    const char *directory;
+
+    const struct linker *linker; /* null for the compiler's own choice */
+    char *dump;                  /* where gcc is to write its call graph; null for clang */
+    struct header_warnings *warnings;
+};
+
+static void batch_release(struct batch *batch)
 {
-    return (struct member *)members->data + members->len;
+    g_array_unref(batch->members);
+    g_free(batch->dump);
+    g_clear_pointer(&batch->warnings, header_warnings_free);
 }
 
 struct digest batch_tag(const struct unit *unit)
@@ -44,154 +61,89 @@ struct digest batch_tag(const struct unit *unit)
     return hasher_finish(&hasher);
 }
 
-/* A name that the prelude has too would be overloaded or redeclared in a lone build, but hidden in
- * a batch. These lines make it an error instead. They follow all the members, which therefore
- * cannot use a neighbour's name. */
-static void append_probes(GString *text, const struct member *member, GHashTable *probed)
+static const struct linker *linker_for(const struct unit *unit)
 {
-    const struct outline *outline = member->unit->outline;
-    text_append_line_marker(text, member->mark);
-    for (size_t i = 0; i < outline->names->len; i++) {
-        char *name = outline->names->pdata[i];
-        if (!g_hash_table_add(probed, name))
-            continue;
-        g_string_append_printf(
-            text, "#ifdef %1$s\n#error\n#endif\ntypedef struct compiled_probe %1$s;\n", name);
-        if (!unit_is_cxx(member->unit))
-            g_string_append_printf(text, "enum %1$s { compiled_probe_of_%1$s };\n", name);
+    if (!unit->flags.names_library || unit->flags.steers_linker)
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(quick_linkers); i++) {
+        g_autofree char *path = context_find_command(unit->context, quick_linkers[i].program);
+        if (path)
+            return &quick_linkers[i];
     }
-    if (!unit_is_cxx(member->unit))
-        return;
-
-    /* Here a name is ambiguous if a namespace that the prelude or the member uses has it too. */
-    g_string_append_printf(text, "namespace %sprobes {\n", member->mark);
-    for (size_t i = 0; i < outline->namespaces->len; i++)
-        g_string_append_printf(text, "using namespace %s;\n",
-                               (char *)outline->namespaces->pdata[i]);
-    for (size_t i = 0; i < outline->names->len; i++)
-        g_string_append_printf(text, "typedef %1$s compiled_probe_of_%1$s;\n",
-                               (char *)outline->names->pdata[i]);
-    g_string_append(text, "}\n");
+    return NULL;
 }
 
-/* Only the compiler knows whether its target has fused multiply-add, which gcc then forms across
- * statements by default. A missing header stops it at once. */
-static void append_rounding_probe(GString *text, const struct unit *unit)
+static Pb__Outcome *run_compiler(const struct batch *batch, const char *text, const char *stop,
+                                 const char *const *flags)
 {
-    g_string_append(text, "#if defined __FAST_MATH__ || defined __ASSOCIATIVE_MATH__");
-    if (!unit->flags.names_contraction)
-        g_string_append(text, " || (defined __FP_FAST_FMAF && !defined __clang__)");
-    g_string_append(text, "\n#include <a batch could change how these flags round>\n#endif\n");
-}
-
-/* Without `extern "C"`, an entry keeps its name for __func__ and gets a symbol of its own. */
-static void append_body(GString *text, const struct unit *unit)
-{
-    const GString *body = unit->source->body;
-    text_append_line_marker(text, unit->spec->path);
-    size_t start = text->len;
-    g_string_append_len(text, body->str, (gssize)body->len);
-    g_string_append_c(text, '\n');
-    for (size_t i = 0; i < unit->outline->linkage->len; i++) {
-        const struct token *token = &g_array_index(unit->outline->linkage, struct token, i);
-        memset(text->str + start + (token->start - body->str), ' ', token->length);
-    }
-}
-
-static void append_pragmas(GString *text, const char *pragma, const GPtrArray *names)
-{
-    for (size_t i = 0; i < names->len; i++)
-        g_string_append_printf(text, "#pragma %s(\"%s\")\n", pragma, (char *)names->pdata[i]);
-}
-
-static void append_renaming(GString *text, const struct member *member, const char *name)
-{
-    g_string_append_printf(text, "#undef %1$s\n#define %1$s %2$s%1$s\n", name, member->mark);
-}
-
-static void append_member(GString *text, const struct member *member)
-{
-    const struct unit *unit = member->unit;
-    const GPtrArray *names = unit->outline->names;
-    append_pragmas(text, "push_macro", unit->outline->macros);
-
-    /* A macro of the prelude may hold a _Pragma. */
-    g_string_append(text, "#pragma pack(push)\n#pragma GCC diagnostic push\n");
-
-    /* A macro of the prelude that would show a changed name now draws an error. */
-    append_renaming(text, member, "__PRETTY_FUNCTION__");
-    if (unit_is_cxx(unit)) {
-        g_string_append_printf(text, "namespace %s {\n", member->mark);
-        append_body(text, unit);
-        g_string_append(text, "}\n");
-    } else {
-        append_renaming(text, member, "__func__");
-        append_renaming(text, member, "__FUNCTION__");
-        append_pragmas(text, "push_macro", names);
-        for (size_t i = 0; i < names->len; i++)
-            append_renaming(text, member, names->pdata[i]);
-        append_body(text, unit);
-        append_pragmas(text, "pop_macro", names);
-    }
-    g_string_append(text, "#pragma GCC diagnostic pop\n#pragma pack(pop)\n");
-    append_pragmas(text, "pop_macro", unit->outline->macros);
-}
-
-static GString *batch_text(const GArray *members, const struct unit *first)
-{
-    GString *text = g_string_new(NULL);
-    append_rounding_probe(text, first);
-    g_string_append(text, first->prelude ? "" : first->source->prelude->str);
-    g_autoptr(GHashTable) probed = g_hash_table_new(g_str_hash, g_str_equal);
-
-    /* A macro of the prelude may use __COUNTER__, which would count a neighbour's uses too. */
-    g_string_append(text, "enum { compiled_counter = __COUNTER__ };\n");
-    for (struct member *member = (void *)members->data; member < members_end(members); member++)
-        append_member(text, member);
-    for (struct member *member = (void *)members->data; member < members_end(members); member++)
-        append_probes(text, member, probed);
-    text_append_line_marker(text, "compiled_batch");
-    g_string_append(
-        text, "typedef char compiled_uncounted[__COUNTER__ == compiled_counter + 1 ? 1 : -1];\n");
-    return text;
-}
-
-static Pb__Outcome *compile_with(const GArray *members, const char *linker, struct scratch *scratch)
-{
-    const struct unit *first = g_array_index(members, struct member, 0).unit;
-    g_autoptr(GString) text = batch_text(members, first);
-    g_autoptr(Witness) witness = witness_new(first->context);
-
-    /* One job's unresolved symbol would keep all from loading. A lone C job may leave the maths
-     * library to the program that loads it. */
+    const struct unit *model = batch->model;
+    g_autoptr(Witness) witness = witness_new(model->context);
     struct build build = {
-        .context = first->context,
-        .spec = first->spec,
-        .scratch = scratch,
+        .context = model->context,
+        .spec = model->spec,
+        .scratch = batch->scratch,
         .witness = witness,
         .text = text,
-        .has_split_text = true,
-        .prelude = first->prelude,
-        .extra_flags =
-            WORDS("-Wl,-z,defs,--push-state,--as-needed", "-lm", "-Wl,--pop-state", linker),
+        .stop = stop,
+        .prelude = model->prelude,
+        .extra_flags = flags,
     };
     Pb__Outcome *outcome = build_run(&build);
-    if (outcome->entry && !first->prelude)
-        prelude_weigh(first, build.text_size);
+    if (outcome->entry && !model->prelude)
+        prelude_weigh(model, build.text_size);
     return outcome;
 }
 
-/* gold reads a large library's symbols in half the time, which is a tenth of a batch's. */
-static Pb__Outcome *compile(const GArray *members, struct scratch *scratch)
+/* Does without the linker or the dump if the compiler, which a wrapper may hide, objects to it. */
+static Pb__Outcome *compile(struct batch *batch, const char *text)
 {
-    const struct unit *first = g_array_index(members, struct member, 0).unit;
-    g_autofree char *gold = context_find_command(first->context, "ld.gold");
-    if (gold && first->flags.names_library && !first->flags.steers_linker) {
-        AUTO_MESSAGE Pb__Outcome *outcome = compile_with(members, "-fuse-ld=gold", scratch);
-        if (!strstr(outcome_diagnostics(outcome), "gold"))
-            return TAKE(outcome);
+    /* One job's unresolved symbol would keep all from loading. A lone C job may leave the maths
+     * library to the program that loads it. */
+    const char *flags[6] = { "-Wl,-z,defs,--push-state,--as-needed", "-lm", "-Wl,--pop-state" };
+    const char **next = flags + 3;
+    g_autofree char *dump_flag = g_strconcat(DUMP_FLAG, batch->dump, NULL);
+    if (batch->dump)
+        *next++ = dump_flag;
+    if (batch->linker)
+        *next = batch->linker->flag;
+
+    AUTO_MESSAGE Pb__Outcome *outcome = run_compiler(batch, text, NULL, flags);
+    const char *printed = outcome_diagnostics(outcome);
+    if (batch->dump && strstr(printed, DUMP_FLAG))
+        g_clear_pointer(&batch->dump, g_free);
+    else if (batch->linker &&
+             (strstr(printed, batch->linker->program) || strstr(printed, "-fuse-ld")))
+        batch->linker = NULL;
+    else
+        return TAKE(outcome);
+    return compile(batch, text);
+}
+
+static struct call_graph *call_graph_of(const struct batch *batch, const char *text)
+{
+    if (batch->dump) {
+        AUTO_FREE char *dump = io_read_file(batch->dump, SIZE_MAX, NULL, NULL);
+        return call_graph_from_gcc(dump ? dump : "");
     }
-    return compile_with(members, NULL, scratch);
+    AUTO_MESSAGE Pb__Outcome *code =
+        run_compiler(batch, text, "-S", WORDS("-emit-llvm", "-Xclang", "-disable-llvm-passes"));
+    return call_graph_from_llvm(code->entry ? (char *)code->entry->product->module.data : "",
+                                MARK_PREFIX);
+}
+
+/* Under a -W flag the prelude may draw a warning, as about an unused function, that one member
+ * hides from the others; so then even silence is compared with a trial. */
+static bool draws_no_diagnostic(struct batch *batch, const Pb__Outcome *outcome)
+{
+    const struct unit *model = batch->model;
+    bool has_prelude = model->source->prelude->len > 0;
+    if (!outcome->entry || !has_prelude)
+        return outcome_is_silent(outcome);
+    if (outcome_is_silent(outcome) && !model->prelude && !model->flags.warns)
+        return true;
+    if (!batch->warnings)
+        batch->warnings = prelude_warnings(model, batch->scratch);
+    return batch->warnings && header_warnings_explain(batch->warnings, outcome);
 }
 
 /* A compiler that guesses at a misspelt name points at an innocent neighbour. */
@@ -214,10 +166,10 @@ static char *without_guesses(const char *diagnostics)
 static void suspect_those_named(GArray *members, const char *printed)
 {
     g_autofree char *diagnostics = without_guesses(printed);
-    for (struct member *member = (void *)members->data; member < members_end(members); member++) {
+    FOR_EACH_MEMBER (member, members) {
         const char *path = member->unit->spec->path;
         bool is_distinct = path;
-        for (struct member *other = (void *)members->data; other < members_end(members); other++) {
+        FOR_EACH_MEMBER (other, members) {
             is_distinct &= other == member || g_strcmp0(other->unit->spec->path, path) != 0;
         }
         g_autofree char *place = g_strconcat(path, ":", NULL);
@@ -248,8 +200,7 @@ static bool keeps_state_apart(GArray *members, const GArray *symbols)
             continue;
         apart = false;
         g_autofree char *word = g_strndup(symbol->name, strcspn(symbol->name, "."));
-        for (struct member *member = (void *)members->data; member < members_end(members);
-             member++) {
+        FOR_EACH_MEMBER (member, members) {
             member->suspected |= uses_word(member->unit, word);
         }
     }
@@ -309,26 +260,54 @@ static Pb__Entry *entry_for(const struct member *member, const Pb__Entry *shared
     return TAKE(entry);
 }
 
-/* False if the batch is spoiled; the members to blame, if any are known, are then suspected. */
-static bool attempt(GArray *members, struct scratch *scratch)
+static bool defines(const GArray *symbols, const char *part_of_name)
 {
-    AUTO_MESSAGE Pb__Outcome *outcome = compile(members, scratch);
-    if (!outcome_is_silent(outcome) || outcome->entry->uncached_reason) {
-        log_debug("a batch of %u is spoiled: %s", members->len, outcome_diagnostics(outcome));
-        suspect_those_named(members, outcome_diagnostics(outcome));
+    for (size_t i = 0; i < symbols->len; i++) {
+        if (strstr(g_array_index(symbols, struct module_symbol, i).name, part_of_name))
+            return true;
+    }
+    return false;
+}
+
+static void serve_members(const struct batch *batch, const char *text, const Pb__Entry *shared,
+                          const GArray *symbols)
+{
+    g_autoptr(CallGraph) calls = call_graph_of(batch, text);
+    bool rounds_freely = batch->model->flags.rounds_freely || defines(symbols, FREE_ROUNDING_SIGN);
+    g_autoptr(GArray) exports = module_dynamic_symbols(shared->product->module);
+    FOR_EACH_MEMBER (member, batch->members) {
+        if (!call_graph_keeps_rounding(calls, member->mark,
+                                       rounds_freely || member->unit->outline->rounds_freely)) {
+            log_debug("inlining could change how %s rounds in a batch",
+                      member->unit->task->job->label ?: "a job");
+            continue;
+        }
+        Pb__Entry *entry = exports ? entry_for(member, shared, exports) : NULL;
+        if (entry && batch->warnings)
+            header_warnings_restore(batch->warnings, member->unit, entry->product);
+        *member->outcome = entry ? outcome_of_entry(entry) : NULL;
+    }
+}
+
+/* False if the batch is spoiled; the members to blame, if any are known, are then suspected. */
+static bool attempt(struct batch *batch)
+{
+    g_autofree char *text = batch_text(batch->members, batch->directory, NULL);
+    if (!text)
+        return false;
+    AUTO_MESSAGE Pb__Outcome *outcome = compile(batch, text);
+    if (!draws_no_diagnostic(batch, outcome) || outcome->entry->uncached_reason) {
+        log_debug("a batch of %u is spoiled: %s", batch->members->len,
+                  outcome_diagnostics(outcome));
+        suspect_those_named(batch->members, outcome_diagnostics(outcome));
         return false;
     }
     ProtobufCBinaryData module = outcome->entry->product->module;
     g_autoptr(GArray) symbols = module_all_symbols(module);
-    g_autoptr(GArray) exports = module_dynamic_symbols(module);
-    if (!symbols || !exports || !keeps_state_apart(members, symbols) ||
+    if (!symbols || !keeps_state_apart(batch->members, symbols) ||
         !runs_only_the_prelude_at_load(module, symbols))
         return false;
-
-    for (struct member *member = (void *)members->data; member < members_end(members); member++) {
-        Pb__Entry *entry = entry_for(member, outcome->entry, exports);
-        *member->outcome = entry ? outcome_of_entry(entry) : NULL;
-    }
+    serve_members(batch, text, outcome->entry, symbols);
     return true;
 }
 
@@ -352,7 +331,8 @@ static bool fit_together(const struct unit *a, const struct unit *b)
 void batch_build(struct unit *const *units, size_t count, struct scratch *scratch,
                  Pb__Outcome **outcomes)
 {
-    g_autoptr(GArray) members = g_array_new(false, false, sizeof(struct member));
+    GArray *members = g_array_new(false, false, sizeof(struct member));
+    CLEANUP(batch_release) struct batch batch = { .members = members, .scratch = scratch };
     const struct unit *model = NULL;
     for (size_t i = 0; i < count; i++) {
         if (units[i]->outline && (!model || units[i]->prelude))
@@ -365,10 +345,15 @@ void batch_build(struct unit *const *units, size_t count, struct scratch *scratc
         g_snprintf(member.mark, sizeof member.mark, MARK_PREFIX "%zu_", i);
         g_array_append_val(members, member);
     }
-    if (members->len < 2 || !prelude_is_silent(model, scratch))
+    batch.directory = members->len > 1 ? scratch_directory(scratch, NULL) : NULL;
+    if (!batch.directory)
         return;
+    batch.model = model;
+    batch.linker = linker_for(model);
+    if (build_driver(model->spec, model->context) != DRIVER_CLANG)
+        batch.dump = g_build_filename(batch.directory, "calls", NULL);
     for (int tries = 0; tries < MOST_ATTEMPTS && members->len > 1; tries++) {
-        if (attempt(members, scratch) || !drop_suspects(members))
+        if (attempt(&batch) || !drop_suspects(members))
             return;
     }
 }

@@ -10,7 +10,6 @@
 #include "daemon/kernel/cc/source.h"
 #include "daemon/kernel/common/spec.h"
 #include "daemon/kernel/common/words.h"
-#include "daemon/kernel/watch/watch.h"
 #include "proto/message.h"
 #include "proto/protocol.h"
 #include "shared/io.h"
@@ -78,7 +77,8 @@ static const char *compiler_name(const Pb__KernelSpec *spec)
     return is_c(spec) ? "cc" : "c++";
 }
 
-char *build_find_compiler(const Pb__KernelSpec *spec, const Pb__Context *context, struct error *err)
+static char *find_compiler(const Pb__KernelSpec *spec, const Pb__Context *context,
+                           struct error *err)
 {
     const char *name = compiler_name(spec);
     char *path = context_find_command(context, name);
@@ -90,10 +90,16 @@ char *build_find_compiler(const Pb__KernelSpec *spec, const Pb__Context *context
     return path;
 }
 
+enum driver build_driver(const Pb__KernelSpec *spec, const Pb__Context *context)
+{
+    g_autofree char *compiler = find_compiler(spec, context, NULL);
+    return compiler ? driver_of(context, compiler) : DRIVER_OTHER;
+}
+
 bool build_add_toolchain(const Pb__KernelSpec *spec, const Pb__Context *context, struct key *key,
                          struct error *err)
 {
-    g_autofree char *compiler = build_find_compiler(spec, context, err);
+    g_autofree char *compiler = find_compiler(spec, context, err);
     if (!compiler)
         return false;
     key_add_string(key, "language", is_c(spec) ? "C" : "C++");
@@ -110,7 +116,7 @@ bool build_add_toolchain(const Pb__KernelSpec *spec, const Pb__Context *context,
 
 void text_append_line_marker(GString *text, const char *name)
 {
-    g_autofree char *escaped = g_strescape(name ? name : "<stdin>", NULL);
+    g_autofree char *escaped = g_strescape(name ? name : UNNAMED_TEXT, NULL);
     g_string_append_printf(text, "#line 1 \"%s\"\n", escaped);
 }
 
@@ -129,6 +135,8 @@ char *scratch_subdirectory(struct scratch *scratch, struct error *err)
 
 /* A run's files are in `directory`. Those whose names start with "module" are outputs. */
 struct command {
+    struct flag_summary flags;
+    bool links;
     char *directory;
     char *output;
     GPtrArray *arguments;
@@ -161,15 +169,15 @@ static void add_defaults(struct command *command, const struct build *build, con
      * is most of the calls that there are to watch. */
     if (driver == DRIVER_GCC)
         add_words(command, WORDS("-fno-canonical-system-headers"));
-    if (driver == DRIVER_GCC && flags_summarize(build->spec).allows_prelude)
+    if (driver == DRIVER_GCC && command->flags.allows_prelude)
         add_words(command, WORDS("-pipe"));
 
     /* Evidence compares contents; clang would refuse a header that was merely touched. */
     if (driver == DRIVER_CLANG && build->header_output)
         add_words(command, WORDS("-Xclang", "-fno-pch-timestamp"));
-    if (!build->header_output && flags_summarize(build->spec).links)
+    if (command->links)
         add_words(command, WORDS("-shared"));
-    if (build->has_split_text)
+    if (build->text)
         add_words(command, WORDS("-ffile-prefix-map=" OWN_DIRECTORY "="));
     if (build->prelude) {
         add_words(command, WORDS("-include"));
@@ -195,13 +203,12 @@ static void add_file(struct command *command, const struct build *build)
 }
 
 /* Text goes in on standard input, so that no scratch path gets into the module. */
-static bool add_text(struct command *command, const struct build *build, const GString *text,
-                     struct error *err)
+static bool add_text(struct command *command, const struct build *build, const char *text,
+                     size_t size, struct error *err)
 {
     const char *name = build->input_name ? build->input_name : "-";
     add_words(command, WORDS("-x", language_name(build), name, "-x", "none"));
-    return (io_write_all(command->input, text->str, text->len) &&
-            lseek(command->input, 0, SEEK_SET) == 0) ||
+    return (io_write_all(command->input, text, size) && lseek(command->input, 0, SEEK_SET) == 0) ||
            error_set_errno(err, "cannot pass the source to the compiler");
 }
 
@@ -209,14 +216,14 @@ static bool add_source(struct command *command, const struct build *build, struc
 {
     const Pb__KernelSpec *spec = build->spec;
     if (build->text)
-        return add_text(command, build, build->text, err);
+        return add_text(command, build, build->text, strlen(build->text), err);
     if (spec->has_source) {
         g_autoptr(GString) source = spec_load_source(spec, build->context, build->witness, err);
         g_autoptr(GString) text = g_string_new(NULL);
         if (spec->path)
             text_append_line_marker(text, spec->path);
         g_string_append_len(text, source->str, (gssize)source->len);
-        return add_text(command, build, text, err);
+        return add_text(command, build, text->str, text->len, err);
     }
     if (spec->path)
         add_file(command, build);
@@ -232,6 +239,15 @@ static bool add_objects(struct command *command, const Pb__KernelSpec *spec, str
             return false;
     }
     return true;
+}
+
+static void add_flags(struct command *command, const struct build *build)
+{
+    g_autoptr(GPtrArray) compiling = build->stop ? flags_for_compiling(build->spec) : NULL;
+    for (size_t i = 0; i < (compiling ? compiling->len : build->spec->n_flags); i++)
+        add_words(command, WORDS(compiling ? compiling->pdata[i] : build->spec->flags[i]));
+    add_words(command, build->extra_flags);
+    add_words(command, WORDS(build->stop));
 }
 
 static void add_variable(struct command *command, const char *name, const char *value)
@@ -263,8 +279,7 @@ static void add_environment(struct command *command, const struct build *build)
     }
     add_variable(command, "PATH", context_search_path(context));
     add_variable(command, "PWD",
-                 flags_summarize(build->spec).hides_directory ? ANONYMOUS_DIRECTORY
-                                                              : context_directory(context));
+                 command->flags.hides_directory ? ANONYMOUS_DIRECTORY : context_directory(context));
     add_variable(command, "TMPDIR", command->directory);
 
     /* Both mean UTC, but only this makes a time macro open a file, which shows that it is used. */
@@ -282,20 +297,18 @@ static bool command_prepare(struct command *command, const struct build *build, 
     const Pb__KernelSpec *spec = build->spec;
     if (command->input < 0 || command->messages < 0)
         return error_set_errno(err, "cannot start the compiler");
-    g_autofree char *compiler = build_find_compiler(spec, build->context, err);
+    g_autofree char *compiler = find_compiler(spec, build->context, err);
     command->directory = compiler ? scratch_subdirectory(build->scratch, err) : NULL;
     if (!command->directory)
         return false;
-    const char *name = flags_summarize(spec).links ? "module.so" : "module.o";
+    const char *name = command->links ? "module.so" : "module.o";
     command->output = build->header_output ? g_strdup(build->header_output)
                                            : g_build_filename(command->directory, name, NULL);
 
     add_defaults(command, build, compiler);
-    if (!add_source(command, build, err) || !add_objects(command, spec, err))
+    if (!add_source(command, build, err) || (!build->stop && !add_objects(command, spec, err)))
         return false;
-    for (size_t i = 0; i < spec->n_flags; i++)
-        add_words(command, WORDS(spec->flags[i]));
-    add_words(command, build->extra_flags);
+    add_flags(command, build);
     add_words(command, WORDS("-o", command->output));
     g_ptr_array_add(command->arguments, NULL);
     add_environment(command, build);
@@ -319,7 +332,7 @@ static bool command_run(struct command *command, struct build *build, int *statu
     watch_exempt(watch, scratch_directory(build->scratch, err));
     if (build->prelude)
         watch_exempt(watch, build->prelude);
-    if (build->has_split_text)
+    if (build->text)
         watch_seek(watch, place_macros);
     struct trace_plan plan = {
         .directory = context_directory(build->context),
@@ -339,8 +352,8 @@ static bool command_run(struct command *command, struct build *build, int *statu
                      watch_found(watch));
 }
 
-/* Null if the compiler printed nothing. */
-static char *read_diagnostics(int fd)
+/* Null if the compiler printed nothing. Headers get back the names that the source gave them. */
+static char *read_diagnostics(int fd, const struct build *build)
 {
     off_t size = lseek(fd, 0, SEEK_END);
     if (size <= 0)
@@ -349,7 +362,13 @@ static char *read_diagnostics(int fd)
     g_autofree char *text = g_malloc(kept);
     ssize_t count = pread(fd, text, kept, 0);
     g_autofree char *valid = g_utf8_make_valid(text, MAX(count, 0));
-    return g_strconcat(valid, size > count ? "\n(further diagnostics were cut off)\n" : "", NULL);
+    GString *diagnostics = g_string_new(valid);
+    if (build->text)
+        g_string_replace(diagnostics, OWN_DIRECTORY, "", 0);
+    if (build->prelude)
+        g_string_replace(diagnostics, build->prelude, "", 0);
+    return g_string_free(g_string_append(diagnostics, size > count ? DIAGNOSTICS_CUT_OFF : ""),
+                         false);
 }
 
 /* A driver outlives a part that is killed, as by a want of memory, and only says so. */
@@ -417,8 +436,11 @@ static void examine_product(const struct command *command, const struct build *b
 Pb__Outcome *build_run(struct build *build)
 {
     struct error err;
+    struct flag_summary flags = flags_summarize(build->spec);
     CLEANUP(command_release)
     struct command command = {
+        .flags = flags,
+        .links = flags.links && !build->stop,
         .arguments = g_ptr_array_new_with_free_func(g_free),
         .environment = g_ptr_array_new_with_free_func(g_free),
         .input = memfd_create("source", MFD_CLOEXEC),
@@ -429,7 +451,7 @@ Pb__Outcome *build_run(struct build *build)
         return outcome_of_error(&err);
 
     AUTO_MESSAGE Pb__Product *product = message_new(&pb__product__descriptor);
-    product->diagnostics = read_diagnostics(command.messages);
+    product->diagnostics = read_diagnostics(command.messages, build);
     if (!check_status(build->spec, status, product->diagnostics, &err) ||
         !read_module(&command, build, product, &err)) {
         Pb__Failure *failure = failure_from_error(&err);

@@ -3,6 +3,7 @@
 
 #include "daemon/cache/witness.h"
 #include "daemon/kernel/common/product.h"
+#include "daemon/kernel/watch/watch.h"
 #include "daemon/worker/kind.h"
 #include "proto/kernel.pb-c.h"
 
@@ -12,11 +13,12 @@ struct build {
     struct scratch *scratch;
     struct witness *witness;
 
-    /* Compiled instead of the spec's source, unless null. */
-    const GString *text;
+    /* Compiled instead of the spec's source, unless null: parts of a `struct source`, whose
+     * includes are rewritten. */
+    const char *text;
 
-    /* Whether it compiles a part of a `struct source`, whose includes are rewritten. */
-    bool has_split_text;
+    /* The flag that ends the build early, such as -E; or null. The linker's flags are left out. */
+    const char *stop;
 
     /* The directory of a precompiled prelude to load first, or null. */
     const char *prelude;
@@ -34,6 +36,11 @@ struct build {
     uint64_t text_size;
 };
 
+/* What diagnostics call text that no line marker names. */
+#define UNNAMED_TEXT "<stdin>"
+
+#define DIAGNOSTICS_CUT_OFF "\n(further diagnostics were cut off)\n"
+
 /* The name by which a build includes a prelude; the compiler finds PRELUDE_HEADER ".gch". */
 #define PRELUDE_HEADER "compiled-prelude.h"
 
@@ -44,9 +51,8 @@ Pb__Outcome *build_run(struct build *build);
 bool build_add_toolchain(const Pb__KernelSpec *spec, const Pb__Context *context, struct key *key,
                          struct error *err);
 
-/* The allocated path of the spec's compiler. */
-char *build_find_compiler(const Pb__KernelSpec *spec, const Pb__Context *context,
-                          struct error *err);
+/* Which compiler the spec names. */
+enum driver build_driver(const Pb__KernelSpec *spec, const Pb__Context *context);
 
 /* Has diagnostics and __FILE__ know the text that follows by the name, which may be null. */
 void text_append_line_marker(GString *text, const char *name);

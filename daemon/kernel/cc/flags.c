@@ -37,6 +37,12 @@ static bool maps_relative_path(const char *flag)
            strchr(flag, '=')[1] != '/';
 }
 
+/* Where a line breaks would depend on the length of the source's name. */
+static bool wraps_diagnostics(const char *flag)
+{
+    return g_str_has_prefix(flag, "-fmessage-length=") && !g_str_has_suffix(flag, "=0");
+}
+
 static enum flag_class class_of(const char *flag)
 {
     if (IS_ONE_OF(flag, "-c", "-shared", "-Wl,--as-needed", "-Wl,--no-as-needed") ||
@@ -45,7 +51,7 @@ static enum flag_class class_of(const char *flag)
     if (IS_ONE_OF(flag, "-s", "-Xlinker", "-nostdlib", "-nostartfiles", "-nodefaultlibs") ||
         STARTS_WITH_ONE_OF(flag, "-Wl,", "-static-lib"))
         return FLAG_LINKING_SYMBOLS;
-    if (looks_ordinary_but_is_not(flag) || maps_relative_path(flag))
+    if (looks_ordinary_but_is_not(flag) || maps_relative_path(flag) || wraps_diagnostics(flag))
         return FLAG_OPAQUE;
     if (IS_ONE_OF(flag, "-w", "-ansi", "-pipe", "-pthread", "-target") ||
         STARTS_WITH_ONE_OF(flag, "-D", "-U", "-I", "-O", "-W", "-f", "-m", "-g",
@@ -55,9 +61,7 @@ static enum flag_class class_of(const char *flag)
     return FLAG_OPAQUE;
 }
 
-/* The compiler inlines differently in a batch, which moves a rounding if it may reorder
- * floating-point arithmetic, or fuse it across statements. */
-static bool rounds_as_it_likes(const Pb__KernelSpec *spec)
+static bool rounds_freely(const Pb__KernelSpec *spec)
 {
     bool reorders = false, fuses = false;
     for (size_t i = 0; i < spec->n_flags; i++) {
@@ -93,7 +97,8 @@ struct flag_summary flags_summarize(const Pb__KernelSpec *spec)
         summary.allows_batch &= class == FLAG_COMPILING || class == FLAG_LINKING;
     }
     summary.warns &= !silenced;
-    summary.allows_batch &= summary.links && !rounds_as_it_likes(spec);
+    summary.allows_batch &= summary.links;
+    summary.rounds_freely = rounds_freely(spec);
     return summary;
 }
 

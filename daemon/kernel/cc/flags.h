@@ -13,6 +13,7 @@ struct flag_summary {
     bool names_output;
     bool warns; /* about more than the compiler does by default */
     bool names_contraction;
+    bool rounds_freely; /* may reorder arithmetic, or fuse it across statements */
     bool names_library;
     bool steers_linker;
     bool allows_prelude;

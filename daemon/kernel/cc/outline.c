@@ -46,6 +46,22 @@ static bool is_forbidden(const struct token *token, bool is_cxx)
                      "section", "__section__", "symver", "target_clones"));
 }
 
+/* These free the compiler's rounding in one loop or function, as a flag would everywhere. Complex
+ * products round differently when the compiler works them out itself. */
+static bool frees_rounding(const struct token *token)
+{
+    if (token_is_any(token, WORDS("optimize", "__optimize__", "target", "__target__")))
+        return token_is(token + 1, "(");
+    if (token_is(token, "pragma") && token_is(token + 1, "omp")) {
+        while (token->kind != TOKEN_END && !token_is(token, "simd"))
+            token++;
+        while (token->kind != TOKEN_END && !token_is(token, "reduction"))
+            token++;
+        return token->kind != TOKEN_END;
+    }
+    return token_is_any(token, WORDS("vectorize", "vectorize_width", "_Complex", "complex"));
+}
+
 static bool is_local_pragma(const struct token *name)
 {
     if (token_is(name, "omp"))
@@ -108,6 +124,7 @@ static GArray *code_of(struct outline *outline, const GArray *tokens, bool is_cx
     for (const struct token *any = token; any < last; any++) {
         if (is_forbidden(any, is_cxx))
             return NULL;
+        outline->rounds_freely |= frees_rounding(any);
     }
     g_autoptr(GArray) code = g_array_sized_new(false, false, sizeof *token, tokens->len);
     g_autoptr(GArray) conditionals = g_array_new(false, false, sizeof(int));

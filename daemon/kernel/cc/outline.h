@@ -14,6 +14,7 @@ struct outline {
     GPtrArray *namespaces; /* that it names in using-directives */
     GArray *linkage;       /* struct token: the parts of each `extern "C"` */
     bool has_templates;
+    bool rounds_freely; /* by a pragma, an attribute or a type of its own */
 };
 
 /* Null if the body must be built alone. */

@@ -1,6 +1,7 @@
 #include "daemon/kernel/cc/prelude.h"
 
 #include "daemon/cache/memo.h"
+#include "daemon/kernel/common/spec.h"
 #include "daemon/kernel/common/words.h"
 #include "proto/message.h"
 #include "shared/io.h"
@@ -14,9 +15,9 @@ enum {
 /* Some declaration, since an empty translation unit draws a warning. */
 #define TRIAL_BODY "typedef int compiled_trial;\n"
 
-/* Borrows the unit's strings and the array of flags. */
-static Pb__KernelSpec stage_spec(const struct unit *unit, GPtrArray *flags)
+Pb__Job *prelude_stage(const struct unit *unit)
 {
+    g_autoptr(GPtrArray) flags = flags_for_compiling(unit->spec);
     Pb__KernelSpec spec = PB__KERNEL_SPEC__INIT;
     GString *prelude = unit->source->prelude;
     spec.language = unit->spec->language;
@@ -24,13 +25,6 @@ static Pb__KernelSpec stage_spec(const struct unit *unit, GPtrArray *flags)
     spec.flags = (char **)flags->pdata;
     spec.n_flags = flags->len;
     MESSAGE_SET(&spec, source, ((ProtobufCBinaryData){ prelude->len, (uint8_t *)prelude->str }));
-    return spec;
-}
-
-Pb__Job *prelude_stage(const struct unit *unit)
-{
-    g_autoptr(GPtrArray) flags = flags_for_compiling(unit->spec);
-    Pb__KernelSpec spec = stage_spec(unit, flags);
     const char *owner = unit->task->job->label;
     g_autofree char *label = g_strconcat("prelude of ", owner ? owner : "a kernel", NULL);
     return stage_new(prelude_job.name, label, &spec);
@@ -99,37 +93,22 @@ void prelude_weigh(const struct unit *unit, uint64_t text_size)
         prelude_set_aside(unit);
 }
 
-/* Runs the build on other text, or on its own if that is null, to the stage that `flag` names. */
-static Pb__Outcome *run_until(struct build *build, const char *flag, const char *text)
+static Pb__Outcome *try_plainly(struct build build, const char *prelude)
 {
-    g_autoptr(GString) source = text ? g_string_new(text) : NULL;
-    Pb__KernelSpec spec = *build->spec;
-    g_autofree char **flags = g_new(char *, spec.n_flags + 1);
-    for (size_t i = 0; i < spec.n_flags; i++)
-        flags[i] = spec.flags[i];
-    flags[spec.n_flags++] = (char *)flag;
-    spec.flags = flags;
-
-    struct build step = *build;
-    step.spec = &spec;
-    step.text = source;
-    step.has_split_text = true;
-    Pb__Outcome *outcome = build_run(&step);
-    build->text_size = step.text_size;
-    return outcome;
+    g_autofree char *text = g_strconcat(prelude, TRIAL_BODY, NULL);
+    build.text = text;
+    build.stop = "-c";
+    return build_run(&build);
 }
 
-bool prelude_is_silent(const struct unit *unit, struct scratch *scratch)
+struct header_warnings *prelude_warnings(const struct unit *unit, struct scratch *scratch)
 {
-    if (unit->prelude || !unit->flags.warns || unit->source->prelude->len == 0)
-        return true;
-    g_autoptr(GPtrArray) flags = flags_for_compiling(unit->spec);
-    Pb__KernelSpec spec = stage_spec(unit, flags);
+    if (unit->prelude)
+        return header_warnings_load(unit->prelude);
     g_autoptr(Witness) witness = witness_new(unit->context);
-    struct build build = { unit->context, &spec, scratch, .witness = witness };
-    g_autofree char *text = g_strconcat(unit->source->prelude->str, TRIAL_BODY, NULL);
-    AUTO_MESSAGE Pb__Outcome *trial = run_until(&build, "-c", text);
-    return outcome_is_silent(trial);
+    struct build build = { unit->context, unit->spec, scratch, .witness = witness };
+    AUTO_MESSAGE Pb__Outcome *trial = try_plainly(build, unit->source->prelude->str);
+    return header_warnings_new(trial, trial);
 }
 
 /* gcc does not carry the state of these through a precompiled header. */
@@ -162,43 +141,58 @@ static bool pragmas_are_undone(const char *text)
 
 static bool is_promising(const Pb__Outcome *outcome)
 {
-    return outcome_is_silent(outcome) && !outcome->entry->uncached_reason;
+    return outcome->entry && !outcome->entry->uncached_reason;
 }
 
 /* clang takes a header from "-" only, and gcc from anything else. A wrapper may hide either. */
-static Pb__Outcome *compile_header(struct build build, const char *output)
+static Pb__Outcome *compile_header(struct build build, const char *directory)
 {
+    g_autofree char *output = g_build_filename(directory, PRELUDE_HEADER ".gch", NULL);
     build.header_output = output;
-    AUTO_MESSAGE Pb__Outcome *outcome = run_until(&build, "-c", NULL);
+    AUTO_MESSAGE Pb__Outcome *outcome = build_run(&build);
     if (outcome->entry)
         return TAKE(outcome);
     build.input_name = "/dev/fd/0";
-    return run_until(&build, "-c", NULL);
+    return build_run(&build);
 }
 
-/* Each step shares the witness, so the last one's entry has the evidence of all. */
-static Pb__Outcome *precompile(struct build *build, const char *directory, bool *usable)
+/* The compiler falls back on the header itself when it cannot use the precompiled one. */
+static Pb__Outcome *try_header(struct build build, const char *directory)
 {
-    AUTO_MESSAGE Pb__Outcome *expanded = run_until(build, "-E", NULL);
-    if (!is_promising(expanded) || build->text_size < HEAVY_TEXT_SIZE ||
-        !pragmas_are_undone((const char *)expanded->entry->product->module.data))
-        return TAKE(expanded);
-
-    g_autofree char *header = g_build_filename(directory, PRELUDE_HEADER, NULL);
-    g_autofree char *precompiled = g_strconcat(header, ".gch", NULL);
-    AUTO_MESSAGE Pb__Outcome *compiled = compile_header(*build, precompiled);
-    if (!is_promising(compiled))
-        return TAKE(compiled);
-
-    /* The compiler falls back on the header itself when it cannot use the precompiled one. */
     static const char refusal[] = "#error the precompiled prelude was not used\n";
+    g_autofree char *header = g_build_filename(directory, PRELUDE_HEADER, NULL);
     struct error err;
     if (!io_replace_file(header, refusal, strlen(refusal), 0600, &err))
         return outcome_of_error(&err);
-    build->prelude = directory;
-    Pb__Outcome *trial = run_until(build, "-c", TRIAL_BODY);
-    *usable = is_promising(trial);
-    return trial;
+    build.prelude = directory;
+    build.text = TRIAL_BODY;
+    return build_run(&build);
+}
+
+/* Each step shares the witness, so the last one's entry has the evidence of all. That entry gets
+ * the directory as its attachment if all went well. */
+static Pb__Outcome *precompile(struct build build, const char *directory)
+{
+    build.stop = "-E";
+    AUTO_MESSAGE Pb__Outcome *expanded = build_run(&build);
+    if (!is_promising(expanded) || build.text_size < HEAVY_TEXT_SIZE ||
+        !pragmas_are_undone((const char *)expanded->entry->product->module.data))
+        return TAKE(expanded);
+
+    build.stop = "-c";
+    AUTO_MESSAGE Pb__Outcome *compiled = compile_header(build, directory);
+    if (!is_promising(compiled))
+        return TAKE(compiled);
+    AUTO_MESSAGE Pb__Outcome *trial = try_header(build, directory);
+    if (!is_promising(trial))
+        return TAKE(trial);
+
+    bool is_silent = outcome_is_silent(compiled) && outcome_is_silent(trial);
+    Pb__Outcome *plain = is_silent ? message_copy(trial) : try_plainly(build, build.text);
+    g_autoptr(HeaderWarnings) warnings = header_warnings_new(plain, trial);
+    if (warnings && is_promising(plain) && header_warnings_save(warnings, directory, NULL))
+        plain->entry->attachment = g_strdup(directory);
+    return plain;
 }
 
 /* An entry without an attachment says that the prelude is not worth precompiling, or not safe. */
@@ -212,13 +206,12 @@ static Pb__Outcome *prelude_run(const Pb__Task *task, struct scratch *scratch)
     AUTO_MESSAGE Pb__KernelSpec *spec =
         message_unpack(&pb__kernel_spec__descriptor, task->job->spec);
     g_autoptr(Witness) witness = witness_new(task->job->context);
-    struct build build = { task->job->context, spec, scratch, .witness = witness };
-    bool usable = false;
-    Pb__Outcome *outcome = precompile(&build, directory, &usable);
+    g_autoptr(GString) prelude = spec_load_source(spec, task->job->context, witness, &err);
+    struct build build = { task->job->context, spec, scratch, witness, .text = prelude->str };
+    Pb__Outcome *outcome = precompile(build, directory);
     if (outcome->entry) {
         message_free(outcome->entry->product);
         outcome->entry->product = message_new(&pb__product__descriptor);
-        outcome->entry->attachment = usable ? TAKE(directory) : NULL;
     }
     return outcome;
 }

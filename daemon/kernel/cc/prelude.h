@@ -1,11 +1,11 @@
 /* Precompiles a heavy prelude once a second source shows that it is shared.
  *
  * The precompiled header is the attachment of a stage, so the cache counts it, evicts it and knows
- * when it is stale. It is only ever a short cut: a build that uses it and is not silent is done
+ * when it is stale. It is only ever a short cut: a build whose body draws a diagnostic is done
  * again without it. */
 #pragma once
 
-#include "daemon/kernel/cc/unit.h"
+#include "daemon/kernel/cc/header_warnings.h"
 
 extern const struct job_kind prelude_job;
 
@@ -24,6 +24,5 @@ void prelude_set_aside(const struct unit *unit);
 /* Learns from a build without the stage how much text the prelude brings in, at most. */
 void prelude_weigh(const struct unit *unit, uint64_t text_size);
 
-/* Whether the prelude on its own draws no warning, such as one about an unused function, that a
- * neighbour in a batch could hide. */
-bool prelude_is_silent(const struct unit *unit, struct scratch *scratch);
+/* Those of the unit's prelude, which is tried now unless it is precompiled. May be null. */
+struct header_warnings *prelude_warnings(const struct unit *unit, struct scratch *scratch);

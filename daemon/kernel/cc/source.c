@@ -3,7 +3,6 @@
 #include "daemon/kernel/cc/build.h"
 #include "daemon/kernel/common/spec.h"
 #include "daemon/kernel/common/words.h"
-#include "daemon/kernel/watch/watch.h"
 #include "shared/scope.h"
 
 enum {
@@ -84,13 +83,22 @@ static bool move_directive(struct source *source, const struct token *directive,
     }
     if (!searches_beside_itself(directive))
         g_string_append_c(g_string_append_len(source->prelude, directive->start, length), '\n');
-    else if (!append_quoted_include(source->prelude, directive + 2, quoting))
+    else if (memchr(directive->start, '\n', length) ||
+             !append_quoted_include(source->prelude, directive + 2, quoting))
         return false;
 
     char *text = source->body->str + (directive->start - source->body->str);
     for (size_t i = 0; i < length; i++)
         text[i] = text[i] == '\n' ? '\n' : ' ';
     return true;
+}
+
+static unsigned count_newlines(const char *start, const char *end)
+{
+    unsigned count = 0;
+    for (; start < end; start++)
+        count += *start == '\n';
+    return count;
 }
 
 static bool split(struct source *source, const struct quoting *quoting)
@@ -101,34 +109,45 @@ static bool split(struct source *source, const struct quoting *quoting)
         if (knows_its_place(token) || (quoting->is_elsewhere && searches_beside_itself(token)))
             return false;
     }
+    unsigned line = 1;
+    const char *counted = source->body->str;
     for (const struct token *token = first; token < body; token = token_after_directive(token)) {
+        GString *prelude = source->prelude;
+        size_t start = prelude->len;
+        line += count_newlines(counted, token->start);
+        counted = token->start;
         if (!move_directive(source, token, quoting))
             return false;
+        unsigned lines = count_newlines(prelude->str + start, prelude->str + prelude->len);
+        for (unsigned origin = line; origin < line + lines; origin++)
+            g_array_append_val(source->origins, origin);
     }
     g_array_remove_range(source->tokens, 0, (unsigned)(body - first));
     return true;
 }
 
-static const char *spelling_of_here(const Pb__KernelSpec *spec, const Pb__Context *context)
-{
-    g_autofree char *compiler = build_find_compiler(spec, context, NULL);
-    return compiler && driver_of(context, compiler) == DRIVER_CLANG ? "./" : "";
-}
-
 struct source *source_split(const Pb__KernelSpec *spec, const Pb__Context *context,
                             struct witness *witness)
 {
+    /* The compiler knows such a file by another name than the job does. */
+    if (spec->path && strspn(spec->path, "-@") > 0)
+        return NULL;
     g_autoptr(GString) text = spec_load_source(spec, context, witness, NULL);
     if (!text || text->len == 0 || text->len > LARGEST_SPLIT_SOURCE)
         return NULL;
     GArray *tokens = tokenize(text->str, text->len);
     g_autoptr(Source) source = g_new(struct source, 1);
-    *source = (struct source){ g_string_new(NULL), TAKE(text), tokens };
+    *source = (struct source){
+        .prelude = g_string_new(NULL),
+        .origins = g_array_new(false, false, sizeof(unsigned)),
+        .body = TAKE(text),
+        .tokens = tokens,
+    };
 
     const char *slash = spec->has_source ? NULL : strrchr(spec->path, '/');
     g_autofree char *directory = slash ? g_strndup(spec->path, slash - spec->path + 1) : NULL;
-    struct quoting quoting = { directory ? directory : spelling_of_here(spec, context), slash,
-                               witness };
+    const char *here = build_driver(spec, context) == DRIVER_CLANG ? "./" : "";
+    struct quoting quoting = { directory ? directory : here, slash, witness };
     if (!source->tokens || !split(source, &quoting))
         return NULL;
     return TAKE(source);
@@ -137,6 +156,7 @@ struct source *source_split(const Pb__KernelSpec *spec, const Pb__Context *conte
 void source_free(struct source *source)
 {
     g_string_free(source->prelude, true);
+    g_array_unref(source->origins);
     g_string_free(source->body, true);
     if (source->tokens)
         g_array_unref(source->tokens);

@@ -14,6 +14,7 @@
 
 struct source {
     GString *prelude; /* without the comments between its lines; may be empty */
+    GArray *origins;  /* unsigned: for each of its lines, that line's number in the source */
     GString *body;    /* the whole text, with blanks in the place of the prelude */
     GArray *tokens;   /* of the body */
 };

@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 
 #include "daemon/cache/context.h"
-#include "daemon/kernel/common/words.h"
+#include "daemon/kernel/cuda/clock.h"
 #include "daemon/kernel/watch/watch.h"
 #include "proto/message.h"
 #include "proto/protocol.h"
@@ -17,13 +17,7 @@ struct run {
     int result;           /* from a child */
 };
 
-/* NVRTC reads the clock in every run and lets nobody redefine these macros, so only the text can
- * tell whether the result shows the time. The pieces are those that ## would join. */
-static const char *const time_macros[] = {
-    "__DATE__", "__DATE", "__DAT", "__DA",   "DATE__",        "__TIME__",
-    "__TIME",   "__TIM",  "__TI",  "TIME__", "__TIMESTAMP__", NULL,
-};
-
+/* NVRTC converts a time in every run, whether or not the source uses it. */
 static void observe(const struct trace_event *event, void *watch)
 {
     if (event->action > TRACE_READ || !g_str_equal(event->path, "/etc/localtime"))
@@ -33,7 +27,9 @@ static void observe(const struct trace_event *event, void *watch)
 static int compile_here(void *argument)
 {
     struct run *run = argument;
-    run->outcome = nvrtc_compile(run->attempt->nvrtc, &run->attempt->input);
+    const struct attempt *attempt = run->attempt;
+    run->outcome = attempt->shows_clock ? nvrtc_compile(attempt->nvrtc, &attempt->input)
+                                        : compile_without_clock(attempt->nvrtc, &attempt->input);
     return EXIT_SUCCESS;
 }
 
@@ -45,17 +41,6 @@ static int compile_in_child(void *argument)
     compile_here(run);
     ProtobufCBinaryData bytes = message_pack(run->outcome);
     return io_write_all(run->result, bytes.data, bytes.len) ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-static void note_input(const struct attempt *attempt, struct watch *watch)
-{
-    watch_search(watch, attempt->input.source);
-    for (size_t i = 0; i < attempt->input.options->len; i++) {
-        const char *option = attempt->input.options->pdata[i];
-        watch_search(watch, option + (g_str_has_prefix(option, "-D") ? 2 : 0));
-        if (option_records_files(option))
-            witness_directory(attempt->witness);
-    }
 }
 
 static Pb__Outcome *read_outcome(int fd, int status, struct error *err)
@@ -93,8 +78,6 @@ static Pb__Outcome *run_in_child(struct trace_plan plan, struct run *run)
 Pb__Outcome *attempt_run(struct attempt *attempt)
 {
     g_autoptr(Watch) watch = watch_new(attempt->witness, attempt->context, NULL);
-    watch_seek(watch, time_macros);
-    note_input(attempt, watch);
     if (attempt->scratch)
         watch_exempt(watch, attempt->scratch);
 
@@ -111,13 +94,6 @@ Pb__Outcome *attempt_run(struct attempt *attempt)
     bool on_thread = !attempt->scratch && trace_call(&plan);
     Pb__Outcome *outcome = on_thread ? run.outcome : run_in_child(plan, &run);
     watch_finish(watch);
-    if (watch_found(watch))
-        witness_give_up(attempt->witness, "it uses __DATE__, __TIME__ or __TIMESTAMP__");
     attempt->text_size = watch_text_size(watch);
     return outcome;
-}
-
-bool option_records_files(const char *option)
-{
-    return IS_ONE_OF(option, "-G", "--device-debug", "-lineinfo", "--generate-line-info");
 }

@@ -9,6 +9,7 @@ struct attempt {
     struct nvrtc_input input;
     const Pb__Context *context;
     struct witness *witness;
+    bool shows_clock;
     const char *scratch; /* where NVRTC may write; null unless it precompiles or loads a header */
 
     /* Set by the run: the size of the headers that it read. */
@@ -17,6 +18,3 @@ struct attempt {
 
 /* As nvrtc_compile. The witness is told what was read, and is left for the caller to finish. */
 Pb__Outcome *attempt_run(struct attempt *attempt);
-
-/* Whether the option puts the names of files and directories in the module. */
-bool option_records_files(const char *option);

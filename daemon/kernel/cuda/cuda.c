@@ -7,6 +7,7 @@
 #include "daemon/kernel/common/spec.h"
 #include "daemon/kernel/common/words.h"
 #include "daemon/kernel/cuda/attempt.h"
+#include "daemon/kernel/cuda/clock.h"
 #include "daemon/kernel/cuda/shelf.h"
 #include "daemon/worker/serve.h"
 #include "proto/message.h"
@@ -27,6 +28,7 @@ static struct {
     struct nvrtc *nvrtc;
     struct error error; /* if there is no `nvrtc` */
     struct shelf *shelf;
+    bool can_hide_clock;
 } server;
 
 bool cuda_add_toolchain(const Pb__KernelSpec *spec, const Pb__Context *context, struct key *key,
@@ -86,6 +88,7 @@ void cuda_warm(const char *runtime)
         .options = options,
     };
     message_free(nvrtc_compile(server.nvrtc, &input));
+    server.can_hide_clock = clock_can_be_hidden(server.nvrtc);
     server.shelf = nvrtc_can_precompile(server.nvrtc) ? shelf_new() : NULL;
 }
 
@@ -103,6 +106,17 @@ static GPtrArray *options_of(const Pb__KernelSpec *spec)
     for (size_t i = 0; i < server.toolkit->includes->len; i++)
         g_ptr_array_add(options, g_strconcat("-I", server.toolkit->includes->pdata[i], NULL));
     return options;
+}
+
+/* Whether an option puts the names of files and directories in the module. */
+static bool records_files(const GPtrArray *options)
+{
+    for (size_t i = 0; i < options->len; i++) {
+        if (IS_ONE_OF(options->pdata[i], "-G", "--device-debug", "-lineinfo",
+                      "--generate-line-info"))
+            return true;
+    }
+    return false;
 }
 
 /* The directives at the top, up to the last #include and without the comments between them. It
@@ -135,12 +149,12 @@ static bool name_prelude(const struct nvrtc_input *input, const char *prelude, s
     hasher_add_string(&hasher, directory);
     for (size_t i = 0; i < input->options->len; i++) {
         const char *option = input->options->pdata[i];
-        if (option_records_files(option) || strstr(option, "-pch"))
+        if (strstr(option, "-pch"))
             return false;
         hasher_add_string(&hasher, option);
     }
     *name = hasher_finish(&hasher);
-    return server.shelf && *prelude;
+    return server.shelf && *prelude && !records_files(input->options);
 }
 
 /* Runs with an option that names a precompiled header. Null unless that succeeds and NVRTC's first
@@ -212,10 +226,22 @@ static Pb__Outcome *compile(struct attempt *attempt, struct scratch *scratch)
         attempt->scratch && loan.entry ? compile_on_header(*attempt, &loan) : NULL;
     if (outcome)
         return outcome;
+    attempt->scratch = NULL;
     outcome = attempt_run(attempt);
     if (attempt->text_size >= HEAVY_PRELUDE_SIZE)
         shelf_reserve(server.shelf, &name);
     return outcome;
+}
+
+static Pb__Outcome *compile_minding_clock(struct attempt *attempt, struct scratch *scratch)
+{
+    AUTO_MESSAGE Pb__Outcome *outcome = server.can_hide_clock ? compile(attempt, scratch) : NULL;
+    if (outcome && !outcome_wants_clock(outcome))
+        return TAKE(outcome);
+    witness_give_up(attempt->witness, "%s __DATE__ or __TIME__",
+                    outcome ? "it uses" : "this NVRTC gives no sign of whether it uses");
+    attempt->shows_clock = true;
+    return attempt_run(attempt);
 }
 
 static void witness_toolkit(struct witness *witness)
@@ -253,7 +279,9 @@ static Pb__Outcome *run_in_server(const Pb__KernelSpec *spec, const Pb__Context 
         .context = context,
         .witness = witness,
     };
-    Pb__Outcome *outcome = compile(&attempt, scratch);
+    if (records_files(options))
+        witness_directory(witness);
+    Pb__Outcome *outcome = compile_minding_clock(&attempt, scratch);
     if (outcome->entry)
         witness_finish(witness, outcome->entry);
     return outcome;

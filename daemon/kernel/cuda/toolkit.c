@@ -5,10 +5,9 @@
 #include "daemon/cache/context.h"
 #include "shared/scope.h"
 
-#define INSTALL_ADVICE                                                                          \
-    "install the CUDA toolkit (Debian: nvidia-cuda-toolkit) or `pip install nvidia-cuda-nvrtc " \
-    "nvidia-cuda-runtime`, and name it with CUDA_HOME or --compiler unless it is in "           \
-    "/usr/local/cuda or the active Python environment"
+#define INSTALL_ADVICE                                                                       \
+    "install CUDA 12 or later, or `pip install nvidia-cuda-nvrtc nvidia-cuda-runtime`, and " \
+    "set CUDA_HOME if it is in an unusual place"
 
 /* The paths under a directory that match a pattern, sorted. The directory is no pattern. */
 static GPtrArray *find_under(const char *directory, const char *pattern)

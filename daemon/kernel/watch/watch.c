@@ -99,7 +99,7 @@ static bool is_in_word(char c)
     return g_ascii_isalnum(c) || c == '_';
 }
 
-void watch_search(struct watch *watch, const char *text)
+static void search(struct watch *watch, const char *text)
 {
     for (const char *end = text, *start; !watch->found && (start = end = strstr(end, "__"));) {
         while (start > text && is_in_word(start[-1]))
@@ -336,7 +336,7 @@ static void note_text(struct watch *watch, const char *path, uint64_t size)
     if (watch->sought) {
         g_autofree char *absolute = context_path(watch->context, path);
         AUTO_FREE char *text = io_read_file(absolute, SIZE_MAX, NULL, NULL);
-        watch_search(watch, text ? text : "");
+        search(watch, text ? text : "");
     }
 }
 

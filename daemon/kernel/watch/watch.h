@@ -25,10 +25,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Watch, watch_free)
 /* What lies under this directory is the daemon's own, and neither an input nor a side effect. */
 void watch_exempt(struct watch *watch, const char *directory);
 
-/* Has each source and header that the build reads searched for these words, which all hold "__".
- * Other text can be searched too. */
+/* Has each source and header that the build reads searched for these words, which all hold "__". */
 void watch_seek(struct watch *watch, const char *const *words);
-void watch_search(struct watch *watch, const char *text);
 
 /* The first word that was found, or null. */
 const char *watch_found(const struct watch *watch);

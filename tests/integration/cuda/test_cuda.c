@@ -95,15 +95,22 @@ static void a_changed_or_shadowed_header_is_a_miss(void **state)
 static void the_time_is_never_cached(void **state)
 {
     struct sandbox *box = start_or_skip(state);
-    sandbox_write(box, "now.h", "#define VALUE __TIME__[7]\n");
-    compiled_job *job = COMPILE(box, .source = "#include \"now.h\"\n" STORE_VALUE);
-    assert_contains(compiled_job_uncached_reason(job), "__TIME__");
-
-    sandbox_write(box, "now.h", "#define JOIN(a, b) a##b\n#define VALUE JOIN(__TI, ME__)[7]\n");
-    job = COMPILE(box, .source = "#include \"now.h\"\n" STORE_VALUE);
-    assert_contains(compiled_job_uncached_reason(job), "__TIME__");
-    job = COMPILE(box, .source = "#define __TIMER 1\n#define VALUE __TIMER\n" STORE_VALUE);
-    assert_null(compiled_job_uncached_reason(job));
+    const char *source = "#include \"now.h\"\n" STORE_VALUE;
+    static const char *const headers[] = {
+        "#define VALUE __TIME__[2]\n",
+        "#define JOIN(a, b, c, d, e, f, g, h) a##b##c##d##e##f##g##h\n"
+        "#define VALUE JOIN(_, _, T, I, M, E, _, _)[2]\n",
+        "#define QUOTE(x) #x\n#define TEXT(x) QUOTE(x)\n#define VALUE TEXT(__TI\\\nME__)[3]\n",
+        "#define VALUE (__DATE__[3] + 26)\n",
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(headers); i++) {
+        sandbox_write(box, "now.h", headers[i]);
+        compiled_job *job = COMPILE(box, .source = source);
+        assert_contains(compiled_job_uncached_reason(job), "it uses __DATE__ or __TIME__");
+        assert_result(job, "compiled", ", 58;"); /* a colon */
+    }
+    sandbox_write(box, "now.h", "// __DATE__\n#define UNUSED __TIME__\n#define VALUE 1\n");
+    assert_null(compiled_job_uncached_reason(COMPILE(box, .source = source)));
 }
 
 static void errors_and_warnings_name_their_line(void **state)

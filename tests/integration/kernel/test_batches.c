@@ -105,7 +105,7 @@ static void c_jobs_keep_their_names_apart(void **state)
                    "  return __LINE__ * 1000 + __FILE__[5];\n#endif\n}" },
         { BATCHED, "#undef BASE\n#define BASE 7\nint value(void) { return BASE; }" },
         { BATCHED, "int value(void) { return BASE + twice(1); }" },
-        { BATCHED,
+        { ALONE,
           "int value(void) { PACKED struct s { char a; int b; }; return sizeof(struct s); }" },
         { BATCHED, "int value(void) { struct s { char a; int b; }; return sizeof(struct s); }" },
         { ALONE, "int hook(void) { return 8; }\nint value(void) { return call_hook(); }" },
@@ -204,27 +204,91 @@ static void a_header_may_name_the_main_file(void **state)
 
 #ifdef __x86_64__
 #define FUSING_TARGET "-mfma"
+#define CAN_FUSE __builtin_cpu_supports("fma")
 #else
 #define FUSING_TARGET "-O2"
+#define CAN_FUSE true
 #endif
+
+/* Too large to be inlined early, and inlined later only if it has one caller. */
+#define LARGE_HELPER(name, result)                                         \
+    "static float " name "(float x, volatile int *n) {\n"                  \
+    "#define STEP *n += 1, *n ^= 2, *n += 3, *n ^= 4, *n += 5, *n ^= 6;\n" \
+    "  STEP STEP STEP STEP STEP STEP STEP STEP STEP STEP STEP STEP\n"      \
+    "  return " result ";\n}\n"
+
+#define BITS_OF(expression)                                                                   \
+    "int value(void) {\n  volatile int n = 0;\n  union { float f; int i; } u = { " expression \
+    " };\n  return u.i + 0 * n;\n}"
+
+/* The library's sinhf(0.4f) is not the nearest float, which a compiler's own is. */
+static void a_call_that_inlining_could_fold_is_built_alone(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, BITS_OF("wave(0.4f, &n)") },        { ALONE, BITS_OF("wave(0.9f, &n)") },
+        { ALONE, BITS_OF("sinhf(same(0.4f, &n))") }, { BATCHED, BITS_OF("same(0.4f, &n)") },
+        { BATCHED, BITS_OF("sinhf(0.4f)") },         { BATCHED, BITS_OF("sinhf(n + 0.4f)") },
+    };
+    struct trial trial = {
+        COMPILED_C,
+        "float sinhf(float);\n" LARGE_HELPER("wave", "sinhf(x)") LARGE_HELPER("same", "x"),
+        WORDS("-O2", "-ffp-contract=off", "-lm"),
+    };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
 
 static void assert_company(struct sandbox *box, const char *const *flags, enum company company)
 {
     const struct sample samples[] = {
-        { company, "int value(void) { return 1; }" },
-        { company, "int value(void) { return 2; }" },
+        { company, BITS_OF("square(n + 0.1f, &n) - 0.01f") },
+        { company, BITS_OF("square(n + 0.3f, &n) - 0.09f") },
+        { BATCHED, BITS_OF("(n + 0.1f) * 0.1f - 0.01f") },
     };
     unlink("go");
     unlink("gate.runs");
     sandbox_ctl(box, "cache", "clear", NULL);
-    run_trial(box, (struct trial){ COMPILED_C, "", flags }, samples, G_N_ELEMENTS(samples));
+    run_trial(box, (struct trial){ COMPILED_C, LARGE_HELPER("square", "x * x"), flags }, samples,
+              G_N_ELEMENTS(samples));
 }
 
-static void flags_that_let_inlining_move_a_rounding_rule_out_a_batch(void **state)
+static void arithmetic_that_inlining_could_fuse_is_built_alone(void **state)
 {
-    assert_company(*state, WORDS(FUSING_TARGET), ALONE);
-    assert_company(*state, WORDS(FUSING_TARGET, "-ffp-contract=off"), BATCHED);
-    assert_company(*state, WORDS("-freciprocal-math", "-ffp-contract=off"), ALONE);
+    if (!CAN_FUSE)
+        skip();
+    assert_company(*state, WORDS("-O2", FUSING_TARGET), ALONE);
+    assert_company(*state, WORDS("-O2", FUSING_TARGET, "-ffp-contract=off"), BATCHED);
+    assert_company(*state, WORDS("-O2", "-freciprocal-math", "-ffp-contract=off"), ALONE);
+}
+
+static void a_pragma_in_a_headers_macro_reaches_no_neighbour(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, "SLOW int value(void) { return 1; }" },
+        { ALONE, "int value(void) { RESTORE return LEVEL; }" },
+        { BATCHED, "int value(void) { int n = 1; return __builtin_constant_p(n); }" },
+        { BATCHED, "int value(void) { return LEVEL; }" },
+    };
+    struct trial trial = {
+        COMPILED_C,
+        "#define LEVEL 1\n#pragma push_macro(\"LEVEL\")\n#undef LEVEL\n#define LEVEL 2\n"
+        "#define RESTORE _Pragma(\"pop_macro(\\\"LEVEL\\\")\")\n"
+        "#ifdef __clang__\n#define SLOW _Pragma(\"clang optimize off\")\n"
+        "#else\n#define SLOW _Pragma(\"GCC optimize 0\")\n#endif\n",
+        WORDS("-O2"),
+    };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+static void each_job_gets_the_headers_warnings_in_its_own_name(void **state)
+{
+    static const struct sample samples[] = {
+        { BATCHED, "int value(void) { return 1; }" },
+        { ALONE, "int value(void) { return (char){ 400 }; }" },
+        { BATCHED, "int value(void) { return narrow(); }" },
+    };
+    struct trial trial = { COMPILED_C, "static inline char narrow(void) { return 300; }\n",
+                           WORDS("-O1") };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
 }
 
 static void a_neighbour_hides_no_warning(void **state)
@@ -320,7 +384,10 @@ int main(void)
         gcc_test(a_job_that_fails_alone_fails_in_company),
         gcc_test(warnings_about_the_file_itself_are_kept),
         gcc_test(a_header_may_name_the_main_file),
-        gcc_test(flags_that_let_inlining_move_a_rounding_rule_out_a_batch),
+        compiler_test(a_call_that_inlining_could_fold_is_built_alone),
+        gcc_test(arithmetic_that_inlining_could_fuse_is_built_alone),
+        compiler_test(a_pragma_in_a_headers_macro_reaches_no_neighbour),
+        compiler_test(each_job_gets_the_headers_warnings_in_its_own_name),
         gcc_test(a_neighbour_hides_no_warning),
         gcc_test(jobs_do_not_share_the_preludes_variables),
         gcc_test(jobs_do_not_share_the_counter),

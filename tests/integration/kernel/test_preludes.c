@@ -99,6 +99,33 @@ static void diagnostics_are_those_of_a_plain_build(void **state)
     assert_int_equal(count_runs_with(box, " -E "), 1);
 }
 
+/* One warning comes as the header is read, and one as the unit ends. */
+static void a_prelude_that_warns_is_precompiled_and_its_warnings_kept(void **state)
+{
+    struct sandbox *box = *state;
+    write_header(box, "inline char early() { return 300; }\n"
+                      "template <class T> char late() { return T(400); }\n"
+                      "inline char user() { return late<int>(); }");
+    sandbox_script(
+        box, "logger",
+        sandbox_printf(box, "echo \"$*\" >>runs; exec %s \"$@\"", compiler_for(COMPILED_CXX)));
+    const char *expressions[] = { "0", "early()", "user()", "late<long>()" };
+    for (int i = 0; i < (int)G_N_ELEMENTS(expressions); i++) {
+        compiled_kernel kernel = { COMPILED_CXX, .path = sandbox_printf(box, "src/k%d.cc", i),
+                                   .compiler = "./logger", .flags = WORDS("-Wall") };
+        sandbox_write(box, kernel.path,
+                      sandbox_printf(box,
+                                     "%.*s#define A \\\n 1\n%.*s#include \"heavy.h\"\nextern \"C\" "
+                                     "int value() { return %s; }\n",
+                                     i, "\n\n\n", i, "\n\n\n", expressions[i]));
+        const char *diagnostics = kernel_diagnostics(kernel_compile(box, kernel));
+        assert_int_equal(count_runs_with(box, kernel.path), i == 0 || i == 3);
+        int value;
+        assert_contains(diagnostics, "heavy.h:3:");
+        assert_string_equal(diagnostics, kernel_build_directly(box, kernel, &value)->err);
+    }
+}
+
 static void a_pragma_that_outlasts_the_prelude_is_kept(void **state)
 {
     struct sandbox *box = *state;
@@ -152,6 +179,7 @@ int main(void)
         gcc_test(a_precompiled_prelude_counts_towards_the_cache_and_leaves_with_it),
         gcc_test(a_prelude_that_does_not_fit_the_cache_stops_no_job),
         compiler_test(diagnostics_are_those_of_a_plain_build),
+        compiler_test(a_prelude_that_warns_is_precompiled_and_its_warnings_kept),
         gcc_test(a_pragma_that_outlasts_the_prelude_is_kept),
         gcc_test(a_header_may_name_the_main_file),
         compiler_test(light_and_unshared_preludes_cost_no_extra_run),

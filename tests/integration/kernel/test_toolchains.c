@@ -1,7 +1,7 @@
 /* The programs that run, and the variables that they read, are inputs too. */
 #include "daemon/cache/evidence.h"
 #include "daemon/cache/evidence.pb-c.h"
-#include "daemon/kernel/kernel.h"
+#include "daemon/kernel/cc/build.h"
 #include "daemon/worker/scratch.h"
 #include "proto/message.h"
 #include "tests/support/kernels.h"
@@ -250,7 +250,9 @@ static bool suits_another_processor(struct sandbox *box, const char *compiler, c
     spec.flags = (char **)&flag;
     spec.n_flags = 1;
     struct scratch scratch = { .path = sandbox_path(box, "scratch") };
-    AUTO_MESSAGE Pb__Outcome *outcome = kernel_build(&spec, &context, &scratch);
+    g_autoptr(Witness) witness = witness_new(&context);
+    AUTO_MESSAGE Pb__Outcome *outcome =
+        build_run(&(struct build){ &context, &spec, &scratch, .witness = witness });
     scratch_release(&scratch);
     assert_non_null(outcome->entry);
     assert_null(outcome->entry->uncached_reason);
