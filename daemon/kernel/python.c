@@ -26,9 +26,8 @@ static bool triton_key(const Pb__Job *job, struct key *key, struct error *err)
     AUTO_MESSAGE Pb__PythonSpec *spec = spec_of(job, err);
     if (!spec)
         return false;
-    key_add_string(key, "source", spec->source);
-    key_add_string(key, "toolchain", spec->toolchain);
-    return spec->source || error_set(err, ERR_INPUT, "a triton job needs a source");
+    key_add_string(key, "source", spec->key);
+    return spec->key || error_set(err, ERR_INPUT, "a triton job needs a key");
 }
 
 static char *python_runtime(const Pb__Job *job, const struct key *key)
@@ -94,7 +93,7 @@ static Pb__Outcome *python_run(const Pb__Task *task, struct scratch *scratch)
     if (!spec)
         return outcome_of_error(&err);
     Pb__Outcome *outcome =
-        spec->server ? call_interpreter(&spec->call) : outcome_of_bytes(spec->files);
+        spec->server ? call_interpreter(&spec->call) : outcome_of_bytes(spec->value);
     if (outcome->entry && outcome->entry->product->module.len == 0)
         outcome->entry->uncached_reason = g_strdup("the client compiles it for itself");
     return outcome;

@@ -6,19 +6,24 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import absent_gpu
+import compiled
 import fresh_process
 import pytest
 import torch
 import triton
 import triton.language as tl
+from compiled import triton_cache
 from harness import ctl, private_daemon
 from torch._inductor import async_compile, config
 from torch._inductor.compile_worker.subproc_pool import SubprocException
+from triton import knobs
 from triton.backends.nvidia.compiler import get_ptxas
+from triton.runtime.cache import FileCacheManager
 
 
 @pytest.fixture(scope="module")
@@ -95,15 +100,28 @@ def pool():
 
 def ask_the_worker(directory, value):
     os.chdir(directory)
+    os.environ["TMPDIR"] = str(directory)
     if value:
         os.environ["SOME_VARIABLE"] = value
-    assert pool().submit(os.getcwd).result() == str(directory)
+    for ask in (os.getcwd, tempfile.gettempdir):
+        assert pool().submit(ask).result() == str(directory)
     return [pool().submit(os.getenv, "SOME_VARIABLE").result() for _ in range(4)]
 
 
 def test_each_call_has_its_clients_setting(assemblies, tmp_path):
     assert fresh_process.run(ask_the_worker, tmp_path, "first") == ["first"] * 4
     assert fresh_process.run(ask_the_worker, tmp_path.parent, None) == [None] * 4
+
+
+def call_with_a_stray_byte():
+    os.environb[b"PYTHON_NOT_TEXT"] = b"\xff"
+    assert pool().submit(os.getenvb, b"PYTHON_NOT_TEXT").result() == b"\xff"
+    assert fresh_process.child_processes() == []
+    assert compiled.status()["workers"]
+
+
+def test_variables_need_not_be_text(assemblies):
+    fresh_process.run(call_with_a_stray_byte)
 
 
 def call_a_module(directory, value):
@@ -146,6 +164,16 @@ def test_plain_triton_shares_the_cache(assemblies, monkeypatch):
         fresh_process.run(compile_plain, 7)
     fresh_process.run(compile_plain, 7)
     assert assemblies() == before + 5
+
+
+def choose_a_manager_late():
+    assert knobs.cache.manager_class is triton_cache.SharedCache
+    os.environ["TRITON_CACHE_MANAGER"] = "triton.runtime.cache:FileCacheManager"
+    assert knobs.cache.manager_class is FileCacheManager
+
+
+def test_users_cache_manager_wins():
+    fresh_process.run(choose_a_manager_late)
 
 
 @pytest.fixture
@@ -212,6 +240,17 @@ def test_lost_daemon_leaves_calls_to_inductors_pool():
     with private_daemon():
         ctl("ping")
         fresh_process.run(call_after_the_daemon_has_gone)
+
+
+def call_without_a_fork_server():
+    config.worker_start_method = "fork"
+    sys.executable = "/no/such/python"
+    assert pool().submit(os.getppid).result() == os.getpid()
+    async_compile.shutdown_compile_workers()
+
+
+def test_broken_fork_server_leaves_calls_to_inductors_pool():
+    fresh_process.run(call_without_a_fork_server)
 
 
 def outlast_the_limit():

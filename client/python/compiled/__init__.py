@@ -9,7 +9,17 @@ from typing import Any
 
 from compiled._errors import Code, Error, FallbackError
 
-__all__ = ["Code", "Error", "FallbackError", "augment", "enable", "fallbacks", "record", "status"]
+__all__ = [
+    "Code",
+    "Error",
+    "FallbackError",
+    "augment",
+    "enable",
+    "fallbacks",
+    "ping",
+    "record",
+    "status",
+]
 
 
 def enable() -> bool:
@@ -20,6 +30,13 @@ def enable() -> bool:
     from compiled import _dropin
 
     return _dropin.enable()
+
+
+def ping() -> None:
+    """Passes an empty job through a worker. Starts the daemon if none runs."""
+    from compiled import _client
+
+    _client.ping()
 
 
 def status() -> dict[str, Any]:

@@ -23,6 +23,9 @@ _EXTRA_FLAGS = (
     "-fdebug-prefix-map=/proc/self/cwd=.",  # or line tables would tie a build to its directory
 )
 
+_PROBE = "Inductor's ISA probe"
+_early_probes: list[_native.Job] = []  # a job that is dropped is cancelled
+
 _ENTRY = "compiled_call"
 
 # What native/kernel.c calls. It needs no header, so kernels can share a translation unit.
@@ -184,7 +187,13 @@ def build(source: Path, command: _torch.Command, target: Path) -> bool:
     return job is not None
 
 
+def expect_probes(probes: Sequence[tuple[str, _torch.Command]]) -> None:
+    """`probe` will join these jobs, or find their results."""
+    with contextlib.suppress(Error):
+        _early_probes[:] = [_submit(_PROBE, *each, None) for each in probes]
+
+
 def probe(source: str, command: _torch.Command) -> bool | None:
     """Whether the source builds and loads. This process has the libraries that kernels will."""
-    job = _compile("Inductor's ISA probe", source, command)
+    job = _compile(_PROBE, source, command)
     return _native.is_loadable(job) if job else None

@@ -25,6 +25,8 @@ def enable() -> bool:
         return False
     _torch.hook_inductor(
         reachable=_lazy("_client", "reachable"),
+        digest_of=_lazy("_digests", "of_package"),
+        expect_probes=_lazy("_cxx", "expect_probes"),
         expect_kernel=_lazy("_cxx", "expect_kernel"),
         expect_no_more=_lazy("_cxx", "expect_no_more"),
         load_kernel=_lazy("_cxx", "load_kernel"),
@@ -32,5 +34,5 @@ def enable() -> bool:
         probe=_lazy("_cxx", "probe"),
         make_pool=_lazy("_pool", "Pool"),
     )
-    after_import("triton", _lazy("triton_cache", "install"))
+    after_import("triton", lambda _: _lazy("triton_cache", "install")())
     return True

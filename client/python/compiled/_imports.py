@@ -7,6 +7,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from compiled._log import warn_once
+
 
 class _Watcher:
     """A finder for one module, which lets the others find it and then wraps their loader."""
@@ -46,7 +48,15 @@ class _Loader:
 
 
 def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
+    """An action that fails is reported, and does not break the import."""
+
+    def attempt(module: ModuleType) -> None:
+        try:
+            action(module)
+        except Exception as error:
+            warn_once(f"{name} is left as it is: {error!r}")
+
     if name in sys.modules:
-        action(sys.modules[name])
+        attempt(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _Watcher(name, action))
+        sys.meta_path.insert(0, _Watcher(name, attempt))

@@ -7,6 +7,7 @@ second is the rank's own, and finds those files instead of compiling.
 
 from __future__ import annotations
 
+import contextvars
 import pickle
 import threading
 from collections.abc import Callable, Generator
@@ -18,29 +19,30 @@ from compiled import _client, _native, _server, _torch, triton_cache
 from compiled._errors import Error
 
 # Yields each job that it submits, and goes on when that has finished.
-_Steps = Generator["_native.Job", None, None]
+_Steps = Generator["_native.Job", None, Any]
 
 
 class Pool(Executor):
     def __init__(self, inductors_pool: Callable[[], Executor]) -> None:
         self._inductors_pool = inductors_pool
         self._lock = threading.RLock()
-        self._waiting: dict[int, tuple[_Steps, Future[Any]]] = {}
+        self._waiting: dict[int, Callable[[], None]] = {}
         self._client: _native.Client | None = None
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()
         call = partial(function, *args, **kwargs)
-        if not _torch.is_readiness_check(call):
-            self._advance(self._run(call, future), future)
-            return future
-
-        # Ready at once, or each rank would compile for itself while the fork server warms.
-        future.set_result(call())
-        if _torch.is_using_gpu():
-            self.submit(int)
+        if _torch.is_readiness_check(call):
+            # Ready at once, or each rank would compile for itself while the fork server warms.
+            future.set_result(call())
+        else:
+            self._advance(self._run_anywhere(call, future), future)
         return future
+
+    def warm(self) -> None:
+        """Starts the fork server. If that fails, the first real call will say so."""
+        self._advance(self._run_in_daemon(partial(int)), Future())
 
     def _connection(self) -> _native.Client:
         """One of its own, so that every job that finishes on it is the pool's."""
@@ -53,43 +55,55 @@ class Pool(Executor):
         while True:
             address = _native.next_finished(self._connection())
             with self._lock:
-                waiter = self._waiting.pop(address)
-            self._advance(*waiter)
+                resume = self._waiting.pop(address, None)  # none if Ctrl-C cut `_advance` short
+            if resume:
+                resume()
 
     def _advance(self, steps: _Steps, future: Future[Any]) -> None:
         with self._lock:
             try:
                 if job := next(steps, None):
-                    self._waiting[_native.address(job)] = steps, future
+                    # The context has the caller's settings of Inductor.
+                    resume = partial(contextvars.copy_context().run, self._advance, steps, future)
+                    self._waiting[_native.address(job)] = resume
             except Exception as error:
                 future.set_exception(error)
 
-    def _run(self, call: partial[Any], future: Future[Any]) -> _Steps:
-        _torch.choose_assembler()
-        server, setting = _server.command(), _server.Setting.here()
-        label, key = _torch.describe_call(call)
-
-        def send(function: Callable[[], bytes], source: str | None = None) -> _native.Job:
-            toolchain = source and f"{_torch.toolchain()}\n{_server.settings()}"
-            request = pickle.dumps((setting, pickle.dumps(function)))
-            return _native.submit_python(
-                self._connection(), label, server, request, source, toolchain, b""
-            )
-
-        job = None
+    def _run_anywhere(self, call: partial[Any], future: Future[Any]) -> _Steps:
         try:
-            own_call = call
-            if key and triton_cache.is_ours() and not triton_cache.is_debugging():
-                yield (job := send(partial(_server.return_triton_files, call), key))
-                files = _native.output(_client.wait(job))
-                own_call = partial(_server.with_triton_files, files, call)
-            yield (job := send(partial(_server.return_pickled, own_call)))
-            future.set_result(pickle.loads(_native.output(_client.wait(job))))
+            future.set_result((yield from self._run_in_daemon(call)))
         except Error as error:
-            if job and (details := _client.verdict(job, error)):
-                raise _torch.worker_error(details) from None
             _client.warn_of_fallback(error)
             self._inductors_pool().submit(call).add_done_callback(partial(_copy_outcome, future))
+
+    def _run_in_daemon(self, call: partial[Any]) -> _Steps:
+        _torch.choose_assembler()
+        setting = _server.Setting.here()
+        label, source = _torch.describe_call(call)
+        if source and triton_cache.is_ours() and not triton_cache.is_debugging():
+            key = f"{_torch.toolchain()}\n{_server.steering(setting)}\n{source}"
+            files = yield from self._send(label, setting, _server.return_triton_files, call, key)
+            call = partial(_server.with_triton_files, files, call)
+        return pickle.loads((yield from self._send(label, setting, _server.return_pickled, call)))
+
+    def _send(
+        self,
+        label: str,
+        setting: _server.Setting,
+        runner: Callable[[Callable[[], object]], bytes],
+        call: partial[Any],
+        key: str | None = None,
+    ) -> _Steps:
+        request = pickle.dumps((setting, pickle.dumps(partial(runner, call))))
+        server = _server.command(setting)
+        job = _native.submit_python(self._connection(), label, server, request, key, b"")
+        yield job
+        try:
+            return _native.output(_client.wait(job))
+        except Error as error:
+            if details := _client.verdict(job, error):
+                raise _torch.worker_error(details) from None
+            raise
 
 
 def _copy_outcome(target: Future[Any], source: Future[Any]) -> None:

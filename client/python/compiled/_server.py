@@ -13,6 +13,7 @@ import pickle
 import re
 import shlex
 import sys
+import tempfile
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,23 +22,43 @@ from typing import Any, NamedTuple, NoReturn
 from compiled import _torch, triton_cache
 from compiled._errors import Code
 
-_SETTING_PREFIXES = ("INDUCTOR_", "TORCHINDUCTOR_", "TORCH_COMPILE_", "TRITON_")
+_STEERING_PREFIXES = ("INDUCTOR_", "TORCHINDUCTOR_", "TORCH_COMPILE_", "TRITON_")
+_NEEDED_TO_IMPORT = re.compile("LD_.*|PYTHON.*|HOME|PATH|USER|LOGNAME")
 _PACKAGES = ("torch", "triton", "compiled")
-_LOADER_PREFIXES = ("LD_", "PYTHON")
 
 
-def settings() -> dict[str, str]:
+class Setting(NamedTuple):
+    """Where a call runs. A request is the pickle of one of these and of the pickled call."""
+
+    directory: str
+    variables: tuple[tuple[bytes, bytes], ...]
+    search_path: tuple[str, ...]
+
+    @staticmethod
+    def here() -> "Setting":
+        variables = dict(os.environb)
+        if triton_cache.is_ours():  # a worker that asked the daemon could wait for itself
+            variables.pop(b"TRITON_CACHE_MANAGER", None)
+        return Setting(os.getcwd(), tuple(variables.items()), tuple(map(str, sys.path)))
+
+    def select(self, is_wanted: Callable[[str], object]) -> dict[str, str]:
+        decoded = (map(os.fsdecode, variable) for variable in sorted(self.variables))
+        return {name: value for name, value in decoded if is_wanted(name)}
+
+
+@functools.lru_cache(1)
+def steering(setting: Setting) -> dict[str, str]:
     """The variables that Inductor and Triton may read once, on import, and that steer a build.
 
     Directories differ between ranks, and are read anew by each job. Redis settings hold secrets.
     """
     tritons = triton_cache.variable_names()
-    return {
-        name: value
-        for name, value in sorted(os.environ.items())
-        if (name.startswith(_SETTING_PREFIXES) or name in tritons)
-        and not re.search("_DIR$|_HOME$|REDIS", name)
-    }
+    return setting.select(
+        lambda name: (
+            (name.startswith(_STEERING_PREFIXES) or name in tritons)
+            and not re.search("_DIR$|_HOME$|REDIS", name)
+        )
+    )
 
 
 @functools.cache
@@ -47,39 +68,23 @@ def _identity() -> str:
     return hashlib.sha256(b"".join([_torch.toolchain().encode(), *own_code])).hexdigest()[:12]
 
 
-def command() -> str:
+@functools.lru_cache(1)
+def command(setting: Setting) -> bytes:
     """The same for all the processes of an environment, whatever their script and rank."""
     roots = [os.path.dirname(sys.modules[name].__path__[0]) for name in _PACKAGES]
-    search = dict.fromkeys(os.path.abspath(entry) for entry in (*sys.path[1:], *roots))
+    search = dict.fromkeys(os.path.abspath(entry) for entry in (*setting.search_path[1:], *roots))
     variables = {
-        **{name: value for name, value in os.environ.items() if name.startswith(_LOADER_PREFIXES)},
-        **{name: os.environ[name] for name in ("HOME", "PATH") if name in os.environ},
-        **settings(),
+        **setting.select(_NEEDED_TO_IMPORT.fullmatch),
+        **steering(setting),
         "PYTHONPATH": os.pathsep.join(search),
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
         "TORCH_WARM_POOL": "0",
     }
     words = ["/usr/bin/env", "-i", *(f"{name}={variables[name]}" for name in sorted(variables))]
-    words += [
-        sys.executable,
-        "-c",
-        f"from {__name__} import serve; serve()",
-        _torch.source_key().hex(),
-    ]
-    return f"# {sys.executable} {_identity()}\n{shlex.join(words)}"
-
-
-class Setting(NamedTuple):
-    """Where a call runs. A request is the pickle of one of these and of the pickled call."""
-
-    directory: str
-    variables: dict[str, str]
-    search_path: list[str]
-
-    @staticmethod
-    def here() -> "Setting":
-        return Setting(os.getcwd(), dict(os.environ), list(sys.path))
+    words += [sys.executable, "-c", f"from {__name__} import serve; serve()"]
+    words.append(_torch.source_key().hex())
+    return os.fsencode(f"# {sys.executable} {_identity()}\n{shlex.join(words)}")
 
 
 def return_pickled(function: Callable[[], object]) -> bytes:
@@ -105,11 +110,13 @@ def _is_library(name: str) -> bool:
 
 @contextlib.contextmanager
 def _entered(setting: Setting) -> Iterator[None]:
-    directory, variables, sys.path[:] = setting
-    os.chdir(directory)
-    for name in os.environ.keys() - variables.keys():
-        del os.environ[name]
-    os.environ.update(variables.items() - os.environ.items())
+    os.chdir(setting.directory)
+    sys.path[:] = setting.search_path
+    present = set(os.environb.items())
+    for variable, _ in present.difference(setting.variables):
+        del os.environb[variable]
+    os.environb.update(set(setting.variables) - present)
+    tempfile.tempdir = None  # so that TMPDIR is read again
     known = set(sys.modules)
     try:
         yield

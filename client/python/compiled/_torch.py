@@ -13,6 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -47,6 +48,8 @@ def is_supported() -> bool:
 def hook_inductor(
     *,
     reachable: Callable[[], bool],
+    digest_of: Callable[[ModuleType, Callable[[], bytes]], bytes],
+    expect_probes: Callable[[Sequence[tuple[str, Command]]], None],
     expect_kernel: Callable[[str, Sequence[str], str], None],
     expect_no_more: Callable[[], None],
     load_kernel: Callable[[Sequence[str], str], PendingKernel | None],
@@ -77,13 +80,17 @@ def hook_inductor(
     pools: dict[int, Any] = {}
 
     def process_pool(own: Callable[[], Any]) -> Any:
-        from torch.utils import _triton
-
-        if not _triton.has_triton_package():
+        if not _has_triton():
             return own()
-        if os.getpid() not in pools:
-            pools[os.getpid()] = make_pool(own)
-        return pools[os.getpid()]
+        return pools.get(os.getpid()) or pools.setdefault(os.getpid(), make_pool(own))
+
+    def compile_fx(
+        own: Callable[[], Any], model_: object, example_inputs_: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        if not kwargs.get("config_patches"):  # with which it calls itself again
+            _load_digests(digest_of)
+            _prepare_for(example_inputs_, expect_probes)
+        return own()
 
     def generate(own: Callable[[], Any], *args: object, **kwargs: object) -> Any:
         expect_no_more()
@@ -92,11 +99,48 @@ def hook_inductor(
     bind = functools.partial
     hook("async_compile", "AsyncCompile.process_pool", process_pool)
     hook("async_compile", "AsyncCompile.cpp_pybinding", bind(_cpp_pybinding, load_kernel))
+    hook("compile_fx", "compile_fx", compile_fx)
     hook("codegen.wrapper", "PythonWrapperCodegen.define_kernel", bind(_define, expect_kernel))
     hook("codegen.wrapper", "PythonWrapperCodegen.generate", generate)
     hook("codecache", "_precompile_header", _precompile_header)
     hook("cpp_builder", "CppBuilder.build", bind(_build, build))
     hook("cpu_vec_isa", "VecISA.check_build", bind(_check_build, probe))
+
+
+def _has_triton() -> bool:
+    from torch.utils import _triton
+
+    return bool(_triton.has_triton_package())
+
+
+@functools.cache
+def _load_digests(digest_of: Callable[[ModuleType, Callable[[], bytes]], bytes]) -> None:
+    from torch._inductor.codecache import torch_key
+    from torch._inductor.runtime import triton_compat
+
+    def compute() -> bytes:
+        torch_key.clear()
+        return bytes(torch_key())
+
+    digest = digest_of(torch, compute)
+    torch_key.clear()
+    torch_key.set(digest)
+    if triton_cache := sys.modules.get("triton.runtime.cache"):
+        triton_compat.triton_key = triton_cache.triton_key  # which may have been replaced since
+
+
+def _prepare_for(
+    inputs: Sequence[object], expect_probes: Callable[[Sequence[tuple[str, Command]]], None]
+) -> None:
+    """Has the daemon start on what a graph will need, while Inductor is still tracing it."""
+    from torch._inductor import async_compile
+
+    devices = {each.device.type for each in inputs if isinstance(each, torch.Tensor)}
+    compiler = async_compile.AsyncCompile
+    if devices == {"cpu"}:
+        expect_probes(_slow_probes())
+    elif devices & {"cuda", "xpu"} and _has_triton() and compiler.use_process_pool():
+        compiler.process_pool().warm()
 
 
 def _cpp_pybinding(
@@ -160,9 +204,9 @@ def _build(build: Callable[[Path, Command, Path], bool], own: Callable[[], None]
 def _check_build(
     probe: Callable[[str, Command], bool | None], own: Callable[[], bool], isa: Any, code: str
 ) -> bool:
-    from torch._inductor import cpp_builder, exc
+    from torch._inductor import exc
 
-    command = _command_for(cpp_builder.CppTorchOptions(vec_isa=isa, warning_all=False))
+    command = _probe_command(isa)
     try:
         works = probe(code, command) if command else None
     except exc.CppCompileError:
@@ -186,6 +230,26 @@ def _command_for(options: Any) -> Command | None:
     from torch._inductor import cpp_builder
 
     return _command_of(cpp_builder.CppBuilder(name="o", sources="i", BuildOption=options))
+
+
+def _probe_command(isa: Any) -> Command | None:
+    from torch._inductor import cpp_builder
+
+    return _command_for(cpp_builder.CppTorchOptions(vec_isa=isa, warning_all=False))
+
+
+def _slow_probes() -> list[tuple[str, Command]]:
+    """Those with ATen's headers, which Inductor has yet to run, and would run one by one."""
+    from torch._inductor import config, cpu_vec_isa, exc
+
+    if config.cpp.vec_isa_ok is not None or cpu_vec_isa.valid_vec_isa_list.cache_info().currsize:
+        return []
+    features = set(cpu_vec_isa.x86_isa_checker())
+    sets = [isa for isa in cpu_vec_isa.supported_vec_isa_list if set(str(isa).split()) <= features]
+    try:
+        return [(isa._avx_code, command) for isa in sets if (command := _probe_command(isa))]
+    except exc.InvalidCxxCompiler:  # which a graph without kernels does not need
+        return []
 
 
 def kernel_command() -> Command | None:
@@ -242,10 +306,6 @@ def is_readiness_check(call: "functools.partial[Any]") -> bool:
     from torch._inductor import async_compile
 
     return call.func is async_compile.AsyncCompile._get_ready
-
-
-def is_using_gpu() -> bool:
-    return bool(torch.cuda.is_initialized() or torch.xpu.is_initialized())
 
 
 def choose_assembler() -> None:

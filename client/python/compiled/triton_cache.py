@@ -5,27 +5,34 @@ does not import PyTorch can set TRITON_CACHE_MANAGER=compiled.triton_cache:Share
 """
 
 import contextlib
+import functools
+import inspect
 import io
 import json
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 
+import triton
 from triton import knobs
 from triton._C import libtriton
-from triton.runtime.cache import FileCacheManager
+from triton.runtime import cache
 
-from compiled import _client, _native
-from compiled._errors import Error
+from compiled import _client, _digests
 
 Group = dict[str, str]  # a kernel's files: the path for each name
 
 
-def install(triton: ModuleType) -> None:
-    """Leaves a cache manager of the user's own in place."""
-    if triton.knobs.cache.manager_class is None:
-        triton.knobs.cache.manager_class = SharedCache
+def install() -> None:
+    """Only as the default, so a cache manager of the user's own wins, whenever it is chosen."""
+    knob = knobs.cache.knob_descriptors["manager_class"]
+    users_choice = knob.get
+    knob.get = lambda: users_choice() or SharedCache
+
+    compute = inspect.unwrap(cache.triton_key)
+    cache.triton_key = functools.cache(
+        lambda: _digests.of_package(triton, lambda: compute().encode()).decode()
+    )
 
 
 def is_debugging() -> bool:
@@ -55,7 +62,7 @@ def _is_shareable(filename: str, group: Group) -> bool:
     return not json.loads(Path(group[filename]).read_bytes()).get("ir_override")
 
 
-class _Cache(FileCacheManager):  # type: ignore[misc]
+class _Cache(cache.FileCacheManager):  # type: ignore[misc]
     def unpack(self, files: bytes, filename: str) -> Group | None:
         """Puts this kernel's part of an archive on disk."""
         if not files:
@@ -67,7 +74,7 @@ class _Cache(FileCacheManager):  # type: ignore[misc]
                     group[member.name] = self.put(archive.read(str(member)), member.name)
         if filename not in group:
             return None
-        FileCacheManager.put_group(self, filename, group)
+        cache.FileCacheManager.put_group(self, filename, group)
         return group
 
 
@@ -75,26 +82,18 @@ class SharedCache(_Cache):
     """For kernels that this process compiles itself."""
 
     def get_group(self, filename: str) -> Group | None:
-        return super().get_group(filename) or self.unpack(self._exchange(filename, b""), filename)
+        group: Group | None = super().get_group(filename)
+        if group or is_debugging():
+            return group
+        return self.unpack(_client.recall(Path(filename).stem, self._shared_key()), filename)
 
     def put_group(self, filename: str, group: Group) -> None:
         super().put_group(filename, group)
-        if _is_shareable(filename, group):
-            self._exchange(filename, _pack({self.key: group}))
+        if _is_shareable(filename, group) and not is_debugging():
+            _client.remember(Path(filename).stem, self._shared_key(), _pack({self.key: group}))
 
-    def _exchange(self, filename: str, files: bytes) -> bytes:
-        if is_debugging() or not _client.reachable():
-            return b""
-        toolchain = "binary only" if knobs.compilation.store_binary_only else None
-        label = Path(filename).stem
-        try:
-            job = _native.submit_python(
-                _client.shared(), label, None, b"", self.key, toolchain, files
-            )
-            return _native.output(_client.wait(job))
-        except Error as error:
-            _client.warn_of_fallback(error)
-            return b""
+    def _shared_key(self) -> str:
+        return f"{self.key}, binary only: {knobs.compilation.store_binary_only}"
 
 
 @contextlib.contextmanager

@@ -1,8 +1,15 @@
 /* Connecting, waiting and results. Whatever may block releases the interpreter's lock. */
 #include "client/python/native/native.h"
 
+#include <sys/param.h>
+
 #define CLIENT_NAME "compiled_client"
 #define JOB_NAME "compiled_job"
+
+/* Python's signal handlers run only when they are asked to. */
+enum {
+    SIGNAL_CHECK_MS = 100
+};
 
 int native_to_client(PyObject *capsule, void *client)
 {
@@ -42,33 +49,27 @@ static PyObject *connect_client(PyObject *module, PyObject *arguments)
     return client ? PyCapsule_New(client, CLIENT_NAME, free_client) : native_raise(&error);
 }
 
-static PyObject *status(PyObject *module, PyObject *capsule)
-{
-    (void)module;
-    compiled_client *client;
-    if (!native_to_client(capsule, &client))
-        return NULL;
-    compiled_error error;
-    PyThreadState *thread = PyEval_SaveThread();
-    AUTO_FREE char *report = compiled_status(client, &error);
-    PyEval_RestoreThread(thread);
-    return report ? PyBytes_FromString(report) : native_raise(&error);
-}
-
+/* False if the job outlasts the timeout. */
 static PyObject *wait_for_job(PyObject *module, PyObject *arguments)
 {
     (void)module;
     compiled_job *job;
-    int timeout_ms;
-    if (!PyArg_ParseTuple(arguments, "O&i", native_to_job, &job, &timeout_ms))
+    double seconds;
+    if (!PyArg_ParseTuple(arguments, "O&d", native_to_job, &job, &seconds))
         return NULL;
-    compiled_error error;
-    PyThreadState *thread = PyEval_SaveThread();
-    bool succeeded = compiled_job_wait(job, timeout_ms, &error);
-    PyEval_RestoreThread(thread);
-    if (succeeded || error.code == COMPILED_ERROR_TIMEOUT)
-        return PyBool_FromLong(succeeded);
-    return native_raise(&error);
+    double left_ms = MAX(seconds, 0) * 1000;
+    do {
+        compiled_error error;
+        PyThreadState *thread = PyEval_SaveThread();
+        bool succeeded = compiled_job_wait(job, (int)MIN(left_ms, SIGNAL_CHECK_MS), &error);
+        PyEval_RestoreThread(thread);
+        if (!succeeded && error.code != COMPILED_ERROR_TIMEOUT)
+            return native_raise(&error);
+        if (succeeded || left_ms <= SIGNAL_CHECK_MS)
+            return PyBool_FromLong(succeeded);
+        left_ms -= SIGNAL_CHECK_MS;
+    } while (PyErr_CheckSignals() == 0);
+    return NULL;
 }
 
 static PyObject *next_finished(PyObject *module, PyObject *capsule)
@@ -111,13 +112,23 @@ static PyObject *job_diagnostics(PyObject *module, PyObject *capsule)
     return PyBytes_FromString(text ? text : "");
 }
 
+static PyObject *job_report(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    compiled_job *job;
+    if (!native_to_job(capsule, &job))
+        return NULL;
+    const Pb__Reply *reply = client_reply(job);
+    return PyBytes_FromString(reply && reply->report ? reply->report : "");
+}
+
 PyMethodDef native_client_functions[] = {
     { "connect", connect_client, METH_VARARGS, NULL },
-    { "status", status, METH_O, NULL },
     { "wait", wait_for_job, METH_VARARGS, NULL },
     { "next_finished", next_finished, METH_O, NULL },
     { "address", job_address, METH_O, NULL },
     { "output", job_output, METH_O, NULL },
     { "diagnostics", job_diagnostics, METH_O, NULL },
+    { "report", job_report, METH_O, NULL },
     { 0 },
 };

@@ -1,6 +1,7 @@
 /* Submitting jobs. These keep the interpreter's lock: they never block, and they read the
  * environment, which another Python thread could change. */
 #include "client/python/native/native.h"
+#include "proto/protocol.h"
 #include "proto/python.pb-c.h"
 
 #include <compiled_graph.h>
@@ -15,6 +16,33 @@ static const char **borrow_strings(PyObject *tuple)
             return NULL;
     }
     return TAKE(strings);
+}
+
+static PyObject *send_request(PyObject *capsule, const Pb__Request *request)
+{
+    compiled_client *client;
+    if (!native_to_client(capsule, &client))
+        return NULL;
+    compiled_error error;
+    return native_from_job(client_send(client, request, own_error(&error)), &error);
+}
+
+static PyObject *submit_ping(PyObject *module, PyObject *client)
+{
+    (void)module;
+    Pb__Job job = PB__JOB__INIT;
+    job.kind = JOB_KIND_PING;
+    Pb__Request request = PB__REQUEST__INIT;
+    request.job = &job;
+    return send_request(client, &request);
+}
+
+static PyObject *submit_status(PyObject *module, PyObject *client)
+{
+    (void)module;
+    Pb__Request request = PB__REQUEST__INIT;
+    MESSAGE_SET(&request, command, PB__COMMAND__STATUS);
+    return send_request(client, &request);
 }
 
 static PyObject *submit_cxx(PyObject *module, PyObject *arguments)
@@ -43,16 +71,16 @@ static PyObject *submit_python(PyObject *module, PyObject *arguments)
     compiled_client *client;
     const char *label;
     Pb__PythonSpec spec = PB__PYTHON_SPEC__INIT;
-    Py_ssize_t call_size, files_size;
-    if (!PyArg_ParseTuple(arguments, "O&szy#zzy#", native_to_client, &client, &label, &spec.server,
-                          &spec.call.data, &call_size, &spec.source, &spec.toolchain,
-                          &spec.files.data, &files_size))
+    Py_ssize_t server_size, call_size, value_size;
+    if (!PyArg_ParseTuple(arguments, "O&sz#y#zy#", native_to_client, &client, &label, &spec.server,
+                          &server_size, &spec.call.data, &call_size, &spec.key, &spec.value.data,
+                          &value_size))
         return NULL;
     spec.call.len = (size_t)call_size;
-    spec.files.len = (size_t)files_size;
-    spec.has_call = spec.has_files = true;
+    spec.value.len = (size_t)value_size;
+    spec.has_call = spec.has_value = true;
     compiled_error error;
-    const char *kind = spec.source ? "triton" : "python";
+    const char *kind = spec.key ? "triton" : "python";
     return native_from_job(client_submit(client, kind, label, &spec, own_error(&error)), &error);
 }
 
@@ -79,6 +107,8 @@ static PyObject *submit_graph(PyObject *module, PyObject *arguments)
 }
 
 PyMethodDef native_submit_functions[] = {
+    { "submit_ping", submit_ping, METH_O, NULL },
+    { "submit_status", submit_status, METH_O, NULL },
     { "submit_graph", submit_graph, METH_VARARGS, NULL },
     { "submit_cxx", submit_cxx, METH_VARARGS, NULL },
     { "submit_python", submit_python, METH_VARARGS, NULL },
