@@ -1,66 +1,58 @@
-"""The daemon's pool beside Inductor's SubprocPool, both with 8 workers, on empty jobs."""
+"""The pool
+
+Empty jobs pass through a worker, by way of the C library and of Inductor's `SubprocPool`. Both
+have 8 workers. Start runs from no process at all to the first result. Memory is the PSS of all of a
+pool's processes once it has quiesced, on a host where nothing else uses the daemon's libraries. At
+rest the supervisor unmaps their code, which stays in the page cache and is not counted.
+"""
 
 import json
-import re
 import subprocess
 import time
 from collections.abc import Callable
-from pathlib import Path
-from statistics import median
 
-from harness import BUILD, Report, ctl, median_seconds, private_daemon, seconds
+from figures import record
+from harness import BUILD, ctl, private_daemon, samples, seconds
+from processes import family, proc_total
 from torch._inductor.compile_worker.subproc_pool import SubprocPool
 
 WORKERS = 8
 IDLE_SECONDS = 3
-MAX_MEGABYTES = 8
+PIPELINED_JOBS = 4000
 
-TIMES = {
-    "start": ("start to first result", 50),
-    "round_trip": ("round trip", 3),
-    "pipelined": ("pipelined, each job", 4),
-    "wake": ("first result after quiescing", 20),
+ROWS = {
+    "start": ("Start to first result", {"target": 50}),
+    "round_trip": ("Round trip", {"target": 3}),
+    "pipelined": ("Pipelined, each job", {"target": 4}),
+    "wake": ("First result after quiescing", {"target": 20}),
+    "shutdown": ("Shutdown", {"detail": True}),
+    "memory": ("Memory when quiesced", {"unit": "B", "at_most": 8 << 20}),
+    "wakeups": (f"Wake-ups in {IDLE_SECONDS} idle seconds", {"unit": "", "at_most": 0}),
 }
 
-
-def read(file: Path) -> str:
-    """A file of /proc, whose process may have just gone."""
-    try:
-        return file.read_text()
-    except (FileNotFoundError, ProcessLookupError):
-        return ""
+Figures = dict[str, list[float]]
 
 
-def family(pid: int) -> list[int]:
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for file in lists for child in read(file).split()]
-    return [pid, *(member for child in children for member in family(child))]
+def watch_idle(pid: int) -> Figures:
+    def switches() -> int:
+        return proc_total(family(pid), "task/*/status", "ctxt_switches")
 
-
-def total(pid: int, pattern: str, field: str) -> int:
-    """Sums a field of /proc over a process and its descendants."""
-    files = [file for member in family(pid) for file in Path(f"/proc/{member}").glob(pattern)]
-    return sum(int(n) for file in files for n in re.findall(rf"{field}:\s+(\d+)", read(file)))
-
-
-def watch_idle(pid: int) -> dict[str, float]:
     time.sleep(1)
-    switches = total(pid, "task/*/status", "ctxt_switches")
+    before = switches()
     time.sleep(IDLE_SECONDS)
     return {
-        "wakeups": total(pid, "task/*/status", "ctxt_switches") - switches,
-        "megabytes": total(pid, "smaps_rollup", r"\bPss") / 1024,
+        "wakeups": [switches() - before],
+        "memory": [proc_total(family(pid), "smaps_rollup", r"\bPss") * 1024],
     }
 
 
-def measure_ours() -> dict[str, float]:
+def measure_ours() -> Figures:
     with private_daemon(workers=WORKERS):
         client = BUILD / "tests/bench/pool_client"
-        samples = json.loads(subprocess.run(client, check=True, stdout=subprocess.PIPE).stdout)
-        figures = {name: median(values) for name, values in samples.items()}
+        figures = json.loads(subprocess.run(client, check=True, stdout=subprocess.PIPE).stdout)
         pid = json.loads(ctl("status", "--json"))["pid"]
         ctl("quiesce")
-        return figures | watch_idle(pid) | {"shutdown": seconds(lambda: ctl("shutdown"))}
+        return figures | watch_idle(pid) | {"shutdown": [seconds(lambda: ctl("shutdown"))]}
 
 
 def after_quiescing(pool: SubprocPool, action: Callable[[], object]) -> float:
@@ -71,47 +63,31 @@ def after_quiescing(pool: SubprocPool, action: Callable[[], object]) -> float:
     return seconds(action)
 
 
-def measure_peer() -> dict[str, float]:
+def measure_peer() -> Figures:
     def ping() -> None:
         pool.submit(int).result()
 
     def pipeline() -> None:
-        for future in [pool.submit(int) for _ in range(jobs)]:
+        for future in [pool.submit(int) for _ in range(PIPELINED_JOBS)]:
             future.result()
 
-    jobs = 4000
     began = time.perf_counter()
     pool = SubprocPool(WORKERS)
     ping()
     figures = {
-        "start": time.perf_counter() - began,
-        "round_trip": median_seconds(ping, 2000),
-        "pipelined": median_seconds(pipeline, 3) / jobs,
-        "wake": median(after_quiescing(pool, ping) for _ in range(5)),
+        "start": [time.perf_counter() - began],
+        "round_trip": samples(ping, 2000),
+        "pipelined": [taken / PIPELINED_JOBS for taken in samples(pipeline, 3)],
+        "wake": [after_quiescing(pool, ping) for _ in range(5)],
     }
     after_quiescing(pool, int)
-    return figures | watch_idle(pool.process.pid) | {"shutdown": seconds(pool.shutdown)}
+    return figures | watch_idle(pool.process.pid) | {"shutdown": [seconds(pool.shutdown)]}
 
 
 def main() -> None:
-    ours, peer = measure_ours(), measure_peer()
-    report = Report("SubprocPool")
-    for key, (name, target) in TIMES.items():
-        report.times(name, ours[key], peer[key], target)
-    report.times("shutdown", ours["shutdown"], peer["shutdown"])
-    report.row(
-        "quiesced memory, PSS of all processes",
-        f"{ours['megabytes']:.1f} MB",
-        f"{peer['megabytes']:.0f} MB",
-        f"{peer['megabytes'] / ours['megabytes']:.2f}x",
-        report.verdict(f"{MAX_MEGABYTES} MB", ours["megabytes"] <= MAX_MEGABYTES),
-    )
-    report.row(
-        f"wake-ups in {IDLE_SECONDS} s of idleness",
-        str(ours["wakeups"]),
-        str(peer["wakeups"]),
-        verdict=report.verdict("none", ours["wakeups"] == 0),
-    )
+    ours, theirs = measure_ours(), measure_peer()
+    for key, (case, terms) in ROWS.items():
+        record(case, via="C", ours=ours[key], peer="SubprocPool", theirs=theirs[key], **terms)
 
 
 if __name__ == "__main__":
