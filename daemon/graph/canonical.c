@@ -151,6 +151,7 @@ static void number_bare_symbols(struct renamer *renamer, const struct node *inpu
 char *canonical_form(const struct graph *graph)
 {
     AUTO_GRAPH struct graph *form = graph_new();
+    form->default_dtype = graph->default_dtype;
     struct renamer renamer = {
         .form = form,
         .symbols =

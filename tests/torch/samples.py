@@ -158,7 +158,7 @@ def find_leaves(case):
             return False
         return inputs[position].grad is not None
 
-    # Autograd gives as_strided_scatter's `self` the gradient of the places that were overwritten.
+    # Autograd is wrong for as_strided_scatter, as test_gradients.py shows.
     name = case.name.split(".")[1]
     is_half = any(x.dtype in (torch.float16, torch.bfloat16) for x in case.inputs)
     if is_half or name.endswith("_") or name == "as_strided_scatter":

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/graph/format/json_stream.h"
 #include "daemon/graph/format/types.h"
 #include "daemon/graph/ir/target.h"
 #include "proto/document.h"
@@ -27,6 +28,7 @@ enum member {
     MEMBER_ALIAS_OFFSET,
     MEMBER_ANNOTATIONS,
     MEMBER_STACK_TRACE,
+    MEMBER_STACK_TRACE_OF,
     MEMBER_SEQ_NR,
     MEMBER_BACKWARD,
     MEMBER_REGENERATED,
@@ -48,16 +50,28 @@ static const struct {
     [MEMBER_ALIAS_OFFSET] = { "alias_offset", JSON_INTEGER },
     [MEMBER_ANNOTATIONS] = { "annotations", JSON_OBJECT },
     [MEMBER_STACK_TRACE] = { "stack_trace", JSON_STRING },
+    [MEMBER_STACK_TRACE_OF] = { "stack_trace_of", JSON_STRING },
     [MEMBER_SEQ_NR] = { "seq_nr", JSON_INTEGER },
     [MEMBER_BACKWARD] = { "backward", JSON_TRUE },
     [MEMBER_REGENERATED] = { "regenerated", JSON_TRUE },
     [MEMBER_NO_GRAD] = { "no_grad", JSON_TRUE },
 };
 
+/* Placeholders come first, as they must in printed text. If the document has them elsewhere, it is
+ * read again: once for them, and once for the others. */
+enum selection {
+    SELECT_ALL,
+    SELECT_PLACEHOLDERS,
+    SELECT_OTHERS,
+};
+
 struct reader {
     struct graph *graph;
     struct type_reader *types;
     struct arena *scratch;
+    enum selection selection;
+    bool out_of_order, failed;
+    json_t *annotations; /* the latest */
     struct error *err;
 };
 
@@ -214,17 +228,26 @@ static bool read_members(json_t *object, json_t *values[MEMBER_COUNT], struct er
            error_set(err, ERR_INPUT, "expected an object with \"name\" and \"op\"");
 }
 
-static struct metadata read_metadata(struct graph *graph, json_t *const values[MEMBER_COUNT])
+static struct metadata read_metadata(struct reader *reader, json_t *const values[MEMBER_COUNT])
 {
+    json_t *annotations = values[MEMBER_ANNOTATIONS];
+    if (!json_equal(annotations, reader->annotations))
+        reader->annotations = graph_own_annotations(reader->graph, json_incref(annotations));
     const char *trace = json_string_value(values[MEMBER_STACK_TRACE]);
     return (struct metadata){
-        .annotations = graph_own_annotations(graph, json_incref(values[MEMBER_ANNOTATIONS])),
-        .stack_trace = trace ? graph_intern(graph, trace) : NULL,
+        .annotations = reader->annotations,
+        .stack_trace = trace ? graph_intern(reader->graph, trace) : NULL,
         .seq_nr = values[MEMBER_SEQ_NR] ? json_integer_value(values[MEMBER_SEQ_NR]) : NO_SEQ_NR,
         .backward = values[MEMBER_BACKWARD] != NULL,
         .regenerated = values[MEMBER_REGENERATED] != NULL,
         .no_grad = values[MEMBER_NO_GRAD] != NULL,
     };
+}
+
+/* Leaves `*node` as it is if the member is absent. */
+static bool read_reference(struct reader *reader, const json_t *name, struct node **node)
+{
+    return !name || (*node = find_node(reader, json_string_value(name)));
 }
 
 static bool read_kind(const char *op, enum node_kind *kind, struct error *err)
@@ -262,31 +285,36 @@ static bool read_node(struct reader *reader, json_t *object)
 
     size_t count = json_array_size(values[MEMBER_ARGS]) + json_object_size(values[MEMBER_KWARGS]);
     struct arg *args = ARENA_NEW(reader->scratch, struct arg, count);
-    const char *alias = json_string_value(values[MEMBER_ALIAS_OF]);
-    struct node *alias_of = NULL;
+    struct node *alias_of = NULL, *traced = NULL;
     if (!read_args(reader, values[MEMBER_ARGS], values[MEMBER_KWARGS], args) ||
-        (alias && !(alias_of = find_node(reader, alias))))
+        !read_reference(reader, values[MEMBER_ALIAS_OF], &alias_of) ||
+        !read_reference(reader, values[MEMBER_STACK_TRACE_OF], &traced))
         return false;
 
-    struct metadata meta = read_metadata(graph, values);
+    struct metadata meta = read_metadata(reader, values);
+    meta.stack_trace = traced && !meta.stack_trace ? traced->meta.stack_trace : meta.stack_trace;
     struct node *node = graph_add(graph, kind, name, target, args, count, type, &meta);
     node->alias_of = alias_of;
     node->alias_offset = json_integer_value(values[MEMBER_ALIAS_OFFSET]);
     return graph_check_count(graph, err);
 }
 
-static bool read_nodes(struct reader *reader, const json_t *nodes, bool placeholders)
+/* After a fault the rest is only parsed, since a version that explains it may follow. */
+static void visit_node(json_t *object, size_t index, void *context)
 {
-    for (size_t i = 0; i < json_array_size(nodes); i++) {
-        json_t *object = json_array_get(nodes, i);
-        const char *op = json_string_value(json_object_get(object, "op"));
-        bool placeholder = g_strcmp0(op, op_names[NODE_PLACEHOLDER]) == 0;
-        if (placeholder != placeholders || read_node(reader, object))
-            continue;
-        const char *name = json_string_value(json_object_get(object, "name"));
-        return error_prefix(reader->err, "nodes[%zu] (%.100s)", i, name ? name : "no name");
-    }
-    return true;
+    struct reader *reader = context;
+    const struct graph *graph = reader->graph;
+    const char *op = json_string_value(json_object_get(object, "op"));
+    bool placeholder = g_strcmp0(op, op_names[NODE_PLACEHOLDER]) == 0;
+    if (reader->selection == (placeholder ? SELECT_OTHERS : SELECT_PLACEHOLDERS))
+        return;
+    reader->out_of_order |=
+        placeholder && graph->count > 0 && graph->nodes[graph->count - 1]->kind != NODE_PLACEHOLDER;
+    if (reader->failed || reader->out_of_order || read_node(reader, object))
+        return;
+    const char *name = json_string_value(json_object_get(object, "name"));
+    error_prefix(reader->err, "nodes[%zu] (%.100s)", index, name ? name : "no name");
+    reader->failed = true;
 }
 
 static bool check_header(const json_t *document, struct error *err)
@@ -302,119 +330,32 @@ static bool check_header(const json_t *document, struct error *err)
                      GRAPH_DOCUMENT_VERSION);
 }
 
-struct graph *document_read(const char *text, size_t size, struct error *err)
+static bool read_selection(struct reader *reader, enum selection selection, const char *text,
+                           size_t size)
 {
-    json_error_t fault;
-    json_auto_t *document = json_loadb(text, size, JSON_REJECT_DUPLICATES, &fault);
-    if (!document) {
-        error_set(err, ERR_INPUT, "line %d, column %d: %s", fault.line, fault.column, fault.text);
-        return NULL;
-    }
+    reader->selection = selection;
+    struct json_stream stream = { "nodes", visit_node, reader };
+    json_auto_t *header = json_stream_load(&stream, text, size, reader->err);
+    if (!header || !check_header(header, reader->err) || reader->failed)
+        return false;
+    const json_t *dtype = json_object_get(header, "default_dtype");
+    return !dtype || graph_set_default_dtype(reader->graph, json_string_value(dtype), reader->err);
+}
 
+static struct graph *read_graph(const char *text, size_t size, bool in_order, struct error *err)
+{
     AUTO_GRAPH struct graph *graph = graph_new();
     AUTO_ARENA struct arena *scratch = arena_new();
-    struct reader reader = { graph, type_reader_new(graph), scratch, err };
-    const json_t *nodes = json_object_get(document, "nodes");
-
-    /* Placeholders come first, as they must in printed text. */
-    if (!check_header(document, err) || !read_nodes(&reader, nodes, true) ||
-        !read_nodes(&reader, nodes, false))
-        return NULL;
-    return g_steal_pointer(&graph);
+    struct reader reader = { graph, type_reader_new(graph), scratch, .err = err };
+    bool done = in_order ? read_selection(&reader, SELECT_ALL, text, size)
+                         : read_selection(&reader, SELECT_PLACEHOLDERS, text, size) &&
+                               read_selection(&reader, SELECT_OTHERS, text, size);
+    if (done && reader.out_of_order)
+        return read_graph(text, size, false, err);
+    return done ? g_steal_pointer(&graph) : NULL;
 }
 
-static json_t *arg_to_json(const struct arg *arg);
-
-static json_t *items_to_json(const struct arg *items, size_t count)
+struct graph *document_read(const char *text, size_t size, struct error *err)
 {
-    json_t *array = json_array();
-    for (size_t i = 0; i < count && !items[i].keyword; i++)
-        json_array_append_new(array, arg_to_json(&items[i]));
-    return array;
-}
-
-static json_t *arg_to_json(const struct arg *arg)
-{
-    switch (arg->kind) {
-    case ARG_BOOL:
-        return json_boolean(arg->integer);
-    case ARG_INT:
-        return json_integer(arg->integer);
-    case ARG_FLOAT:
-        return float_to_json(arg->real);
-    case ARG_STRING:
-        return json_string(arg->text);
-    case ARG_NODE:
-        return json_pack("{ss}", "node", arg->node->name);
-    case ARG_LIST:
-        return items_to_json(arg->items, arg->count);
-    case ARG_COMPLEX:
-        return json_pack("{so}", "complex", items_to_json(arg->items, arg->count));
-    case ARG_SIZE:
-        return json_pack("{ss}", "size", size_text(arg->size));
-    case ARG_DTYPE:
-        return json_pack("{ss}", "dtype", dtype_def(arg->dtype)->torch_name);
-    case ARG_DEVICE:
-    case ARG_ENUM:
-        return json_pack("{ss}", arg->kind == ARG_DEVICE ? "device" : "enum", arg->text);
-    default:
-        return json_null();
-    }
-}
-
-static json_t *keywords_to_json(const struct node *node)
-{
-    json_t *object = NULL;
-    for (size_t i = 0; i < node->arg_count; i++) {
-        if (node->args[i].keyword) {
-            object = object ? object : json_object();
-            json_object_set_new(object, node->args[i].keyword, arg_to_json(&node->args[i]));
-        }
-    }
-    return object;
-}
-
-static json_t *node_to_json(const struct graph *graph, const struct node *node)
-{
-    const struct metadata *meta = &node->meta;
-    json_t *values[MEMBER_COUNT] = {
-        [MEMBER_NAME] = json_string(node->name),
-        [MEMBER_OP] = json_string(op_names[node->kind]),
-        [MEMBER_TARGET] = json_string(node->target),
-        [MEMBER_ARGS] = node_is_input(node) ? NULL : items_to_json(node->args, node->arg_count),
-        [MEMBER_KWARGS] = keywords_to_json(node),
-        [MEMBER_TYPE] = node->type ? json_string(type_text(graph, node->type)) : NULL,
-        [MEMBER_ALIAS_OF] = node->alias_of ? json_string(node->alias_of->name) : NULL,
-        [MEMBER_ALIAS_OFFSET] = node->alias_of ? json_integer(node->alias_offset) : NULL,
-        [MEMBER_ANNOTATIONS] = meta->annotations ? json_incref(meta->annotations) : json_object(),
-        [MEMBER_STACK_TRACE] = meta->stack_trace ? json_string(meta->stack_trace) : json_null(),
-        [MEMBER_SEQ_NR] = meta->seq_nr == NO_SEQ_NR ? json_null() : json_integer(meta->seq_nr),
-        [MEMBER_BACKWARD] = meta->backward ? json_true() : NULL,
-        [MEMBER_REGENERATED] = meta->regenerated ? json_true() : NULL,
-        [MEMBER_NO_GRAD] = meta->no_grad ? json_true() : NULL,
-    };
-    json_t *object = json_object();
-    for (enum member member = 0; member < MEMBER_COUNT; member++) {
-        if (values[member])
-            json_object_set_new_nocheck(object, members[member].key, values[member]);
-    }
-    return object;
-}
-
-static int append_json(const char *text, size_t size, void *out)
-{
-    g_string_append_len(out, text, size);
-    return 0;
-}
-
-char *document_write(const struct graph *graph)
-{
-    GString *out = g_string_new(NULL);
-    g_string_printf(out, "{\"version\": %d, \"nodes\": [", GRAPH_DOCUMENT_VERSION);
-    for (size_t i = 0; i < graph->count; i++) {
-        json_auto_t *node = node_to_json(graph, graph->nodes[i]);
-        g_string_append(out, i > 0 ? ",\n  " : "\n  ");
-        json_dump_callback(node, append_json, out, 0);
-    }
-    return g_string_free(g_string_append(out, "\n]}\n"), false);
+    return read_graph(text, size, true, err);
 }

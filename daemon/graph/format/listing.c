@@ -208,7 +208,8 @@ static void add_graph(struct listing *listing, const struct listed_graph *found)
     g_hash_table_insert(parent->nested, (char *)graph->class_name, graph);
 }
 
-static bool find_graphs(struct listing *listing, struct error *err)
+/* A lone `forward` that calls ops is taken even without types, so that the error can say so. */
+static bool find_graphs(struct listing *listing, bool calls_ops, struct error *err)
 {
     struct listed_graph graph;
     size_t count = 0;
@@ -221,13 +222,15 @@ static bool find_graphs(struct listing *listing, struct error *err)
         if (is_printed_graph(listing, &graph))
             add_graph(listing, &graph);
     }
-    if (count == 1 && listing->all->len == 0)
+    if (count == 1 && listing->all->len == 0 && calls_ops)
         add_graph(listing, &graph);
     return listing->all->len > 0 ||
            error_set(err, ERR_INPUT,
-                     "no graph found: expected a JSON document with nothing before its `{`, or "
-                     "UTF-8 text from print_readable() or TORCH_LOGS=aot_graphs, from `def "
-                     "forward(` and its types to `return`");
+                     "no graph found. Expected a JSON document with nothing before its `{`, or the "
+                     "UTF-8 text "
+                     "that PyTorch prints for a traced model, from `def forward(` and its types to "
+                     "`return`; print(torch.export.export(model, inputs)) and "
+                     "TORCH_LOGS=aot_graphs give that");
 }
 
 struct listing *listing_new(struct arena *arena, const char *text, size_t size, struct error *err)
@@ -237,7 +240,8 @@ struct listing *listing_new(struct arena *arena, const char *text, size_t size, 
     listing->all = arena_list(arena);
     listing->outermost = arena_list(arena);
     split_lines(listing, text, size);
-    return find_graphs(listing, err) ? listing : NULL;
+    bool calls_ops = memmem(text, size, "torch.ops.", strlen("torch.ops."));
+    return find_graphs(listing, calls_ops, err) ? listing : NULL;
 }
 
 static void describe(const struct listing *listing, const GPtrArray *graphs, size_t most,

@@ -168,6 +168,9 @@ char *graph_print_with(const struct graph *graph, bool sort_keys)
         }
     }
     g_string_append(out, "):\n");
+    if (graph->default_dtype != DTYPE_F32)
+        g_string_append_printf(out, INDENT "torch.set_default_dtype(torch.%s)\n",
+                               dtype_def(graph->default_dtype)->torch_name);
 
     g_autoptr(GString) comment = g_string_new(NULL);
     struct printer printer = { .out = out, .sort_keys = sort_keys, .comment = comment };

@@ -177,6 +177,17 @@ static bool read_alias(struct frame *frame, const struct expr *call)
     return true;
 }
 
+/* Which only graph_print() writes too. It holds for the whole graph. */
+static bool read_default_dtype(struct frame *frame, const struct expr *call)
+{
+    struct arg dtype = arg_none();
+    if (call->count == 1 && !frame_read_arg(frame, call->items[0], &dtype))
+        return false;
+    const char *name = dtype.kind == ARG_DTYPE ? dtype_def(dtype.dtype)->torch_name : NULL;
+    return graph_set_default_dtype(frame->reader->graph, name, frame->reader->err) ||
+           frame_blame(frame, call->start);
+}
+
 static bool read_unpacking(struct frame *frame, struct prologue *prologue, const struct expr *names,
                            const char **at)
 {
@@ -217,6 +228,8 @@ static bool read_assignment(struct frame *frame, struct prologue *prologue, cons
         return read_unpacking(frame, prologue, left, at);
     if (expr_is(left, EXPR_CALL, "assume_alias"))
         return bind_inputs(frame, prologue) && read_alias(frame, left);
+    if (expr_is(left, EXPR_CALL, "torch.set_default_dtype"))
+        return read_default_dtype(frame, left);
 
     struct expr *type = NULL;
     if (left->kind == EXPR_NAME && accept(at, ':') && !(type = parse(frame, at)))

@@ -87,14 +87,11 @@ static const struct size *size_ge(const struct size *a, const struct size *b)
     return size_le(b, a);
 }
 
-static const struct size *size_power(const struct size *base, const struct size *exponent)
+static const struct size *small_power(const struct size *base, const struct size *exponent)
 {
-    if (!size_is_constant(exponent) || exponent->value < 0 || exponent->value > MAX_EXPONENT)
-        return NULL;
-    const struct size *power = size_constant(base->pool, 1);
-    for (int64_t i = 0; i < exponent->value; i++)
-        power = size_mul(power, base);
-    return power;
+    bool small =
+        size_is_constant(exponent) && exponent->value >= 0 && exponent->value <= MAX_EXPONENT;
+    return small ? size_power(base, exponent->value) : NULL;
 }
 
 /* Functions of whole numbers, folded from the left. A null result cannot be expressed. */
@@ -106,7 +103,7 @@ static const struct integer_function {
     { { "//", "FloorDiv", "CleanDiv" }, size_floordiv, TYPE_INT },
     { { "CeilDiv" }, size_ceildiv, TYPE_INT },
     { { "%", "Mod", "PythonMod" }, size_mod, TYPE_NONE },
-    { { "**", "PowByNatural" }, size_power, TYPE_NONE },
+    { { "**", "PowByNatural" }, small_power, TYPE_NONE },
     { { "Min" }, size_min, TYPE_NONE },
     { { "Max" }, size_max, TYPE_NONE },
     { { "==", "Eq" }, size_eq, TYPE_BOOL },

@@ -16,6 +16,7 @@ static struct graph *empty_graph(struct arena *arena, struct size_pool *sizes,
     struct graph *graph = g_new(struct graph, 1);
     *graph = (struct graph){ .arena = arena,
                              .sizes = sizes,
+                             .default_dtype = DTYPE_F32,
                              .store = store,
                              .list = g_ptr_array_new(),
                              .names = g_hash_table_new(g_str_hash, g_str_equal) };
@@ -34,7 +35,9 @@ struct graph *graph_new(void)
 
 struct graph *graph_derive(const struct graph *source)
 {
-    return empty_graph(source->arena, source->sizes, source->store);
+    struct graph *graph = empty_graph(source->arena, source->sizes, source->store);
+    graph->default_dtype = source->default_dtype;
+    return graph;
 }
 
 void graph_free(struct graph *graph)
@@ -46,6 +49,15 @@ void graph_free(struct graph *graph)
     if (--graph->store->references == 0)
         arena_free(graph->arena);
     g_free(graph);
+}
+
+bool graph_set_default_dtype(struct graph *graph, const char *name, struct error *err)
+{
+    enum dtype *dtype = &graph->default_dtype;
+    return (name && dtype_find(name, dtype) && dtype_is_float(*dtype) &&
+            dtype_is_generated(*dtype)) ||
+           error_set(err, ERR_INPUT,
+                     "the default dtype must be float16, bfloat16, float32 or float64");
 }
 
 const char *graph_intern(struct graph *graph, const char *text)

@@ -125,6 +125,7 @@ struct graph {
     struct size_pool *sizes;
     size_t count;
     struct node **nodes;
+    enum dtype default_dtype;  /* what Python floats and factories stand for */
     struct graph_store *store; /* private, as is the rest */
     GPtrArray *list;
     GHashTable *names;
@@ -141,6 +142,9 @@ static inline void graph_release(struct graph **graph)
     graph_free(*graph);
 }
 #define AUTO_GRAPH __attribute__((cleanup(graph_release)))
+
+/* By PyTorch's name, which may be null. Fails unless kernels compute with it as a float. */
+bool graph_set_default_dtype(struct graph *graph, const char *name, struct error *err);
 
 /* One copy of each string. */
 const char *graph_intern(struct graph *graph, const char *text);

@@ -222,6 +222,12 @@ const struct size *size_mul(const struct size *a, const struct size *b)
     return collect(&product);
 }
 
+const struct size *size_power(const struct size *base, unsigned exponent)
+{
+    return exponent > 0 ? size_mul(size_power(base, exponent - 1), base)
+                        : size_constant(base->pool, 1);
+}
+
 const struct size *size_product(struct size_pool *pool, const struct size *const *sizes,
                                 size_t count)
 {
@@ -473,6 +479,12 @@ const struct size *size_select(const struct size *condition, const struct size *
     if (size_is_constant(condition))
         return condition->value ? then : otherwise;
     return size_add(otherwise, size_mul(condition, size_sub(then, otherwise)));
+}
+
+const struct size *size_from_end(const struct size *index, const struct size *length)
+{
+    const struct size *zero = size_constant(index->pool, 0);
+    return size_select(size_lt(index, zero), size_add(index, length), index);
 }
 
 const struct size *size_apply(enum size_kind kind, const struct size *a, const struct size *b)

@@ -70,6 +70,7 @@ const struct size *size_ceildiv(const struct size *a, const struct size *b);
 const struct size *size_mod(const struct size *a, const struct size *b);
 const struct size *size_min(const struct size *a, const struct size *b);
 const struct size *size_max(const struct size *a, const struct size *b);
+const struct size *size_power(const struct size *base, unsigned exponent);
 const struct size *size_product(struct size_pool *pool, const struct size *const *sizes,
                                 size_t count);
 
@@ -84,6 +85,9 @@ const struct size *size_le(const struct size *a, const struct size *b);
 const struct size *size_not(const struct size *condition);
 const struct size *size_select(const struct size *condition, const struct size *then,
                                const struct size *otherwise);
+
+/* As Python indexes: a negative index counts from the end. */
+const struct size *size_from_end(const struct size *index, const struct size *length);
 
 /* Any kind from SIZE_ADD on. */
 const struct size *size_apply(enum size_kind kind, const struct size *a, const struct size *b);

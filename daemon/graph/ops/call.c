@@ -221,7 +221,7 @@ static enum dtype common_dtype(struct lowering *lw, const struct op_call *call)
         (promotion == PROMOTE_BITS && dtype_is_float(dtype)) ||
         (promotion == PROMOTE_REAL && !dtype_is_float(dtype)))
         fail(lw, "it is not defined for %s", dtype_text(dtype));
-    return promotion == PROMOTE_FLOAT && !dtype_is_float(dtype) ? DTYPE_F32 : dtype;
+    return promotion == PROMOTE_FLOAT && !dtype_is_float(dtype) ? lw->graph->default_dtype : dtype;
 }
 
 static struct prim *promoted_prim(struct lowering *lw, const struct op_call *call,

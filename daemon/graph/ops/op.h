@@ -22,7 +22,7 @@ enum promotion {
     PROMOTE_NUMBER, /* the same, but bool is refused */
     PROMOTE_BITS,   /* the same, but floating types are refused */
     PROMOTE_REAL,   /* the same, but only floating types are taken */
-    PROMOTE_FLOAT,  /* integers become f32 */
+    PROMOTE_FLOAT,  /* integers become the default floating type */
     PROMOTE_TEST,   /* to the common type; the result is bool */
     PROMOTE_SELECT, /* to the common type, but for a bool named `condition` or `mask` */
 };
@@ -42,6 +42,8 @@ enum write_back {
     WRITE_BACK_SAME,    /* the op undoes itself: call it with the same arguments */
     WRITE_BACK_RESHAPE, /* the elements keep their order: reshape to the base's sizes */
     WRITE_BACK_PERMUTE, /* permute by the inverse of argument 1 */
+    WRITE_BACK_SWAPPED, /* the same op undoes it, with arguments 1 and 2 swapped */
+    WRITE_BACK_NARROW,  /* it is the slice that `dim`, `start` and `length` give */
     WRITE_BACK_SCATTER, /* call `scatter` with the base, the view, then the other arguments */
     WRITE_BACK_PIECES,  /* the results are consecutive slices along the argument `dim` */
     WRITE_BACK_UNBIND,  /* result i is `select` of i along the argument `dim` */

@@ -75,14 +75,6 @@ static const struct size *nonzero_divisor(struct lowering *lw, const struct size
     return divisor;
 }
 
-static const struct size *size_power(const struct size *base, int64_t exponent)
-{
-    const struct size *power = size_constant(base->pool, 1);
-    for (int64_t i = 0; i < exponent; i++)
-        power = size_mul(power, base);
-    return power;
-}
-
 /* Null where sizes cannot express the result. */
 static struct value *apply_to_sizes(struct lowering *lw, enum operator_kind kind,
                                     const struct value *left, const struct value *right)

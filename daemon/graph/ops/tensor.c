@@ -359,7 +359,8 @@ enum dtype result_type(struct lowering *lw, struct value *const *values, size_t 
             enum dtype *rank = &ranks[value->prim->rank == 0];
             *rank = promote_types(*rank, generated_dtype(lw, value->prim->dtype));
         } else if (value->kind == VALUE_INT || value->kind == VALUE_REAL) {
-            ranks[2] = promote_types(ranks[2], value->kind == VALUE_INT ? DTYPE_I64 : DTYPE_F32);
+            ranks[2] = promote_types(ranks[2], value->kind == VALUE_INT ? DTYPE_I64
+                                                                        : lw->graph->default_dtype);
         }
     }
     enum dtype dtype = ranks[0];

@@ -227,7 +227,7 @@ static bool are_literal_integers(const struct arg *list)
 }
 
 /* Whether the op table's way back applies to this call of the view. */
-static bool has_inverse(const struct tensor *view)
+static bool has_inverse(const struct graph *graph, const struct tensor *view)
 {
     const struct op *op = op_find(view->recipe->target);
     if (is_identity(view) || node_calls(view->recipe, "aten.view.dtype"))
@@ -239,6 +239,11 @@ static bool has_inverse(const struct tensor *view)
         return false;
     case WRITE_BACK_PERMUTE:
         return are_literal_integers(node_arg(view->recipe, 1, "dims"));
+    case WRITE_BACK_SWAPPED:
+        return node_arg(view->recipe, 2, NULL) != NULL;
+    case WRITE_BACK_NARROW:
+        return node_arg(view->recipe, 3, NULL) && view->recipe->args[1].kind == ARG_INT &&
+               arg_as_size(graph, &view->recipe->args[2]);
     default:
         /* It counts in the memory of the root, and may reach outside its own base. */
         return !is_as_strided(view) || view->parent == view->root;
@@ -256,7 +261,19 @@ static struct node *unpermute(struct aliases *aliases, const struct tensor *view
                 arg_list(aliases->graph, inverse, dims->count));
 }
 
-/* The value of the view's base once the view holds `value`. */
+static struct node *unnarrow(struct aliases *aliases, const struct tensor *view, struct node *base,
+                             struct node *value)
+{
+    const struct type *type = type_of_tensor(view);
+    const struct arg *args = view->recipe->args;
+    size_t dim = (args[1].integer + type->rank) % type->rank;
+    const struct size *start = size_from_end(arg_as_size(aliases->graph, &args[2]),
+                                             type_of_tensor(view->parent)->sizes[dim]);
+    return EMIT(aliases, "aten.slice_scatter.default", arg_node(base), arg_node(value), args[1],
+                arg_size(start), arg_size(size_add(start, type->sizes[dim])));
+}
+
+/* The value of the view's base, which is up to date, once the view holds `value`. */
 static struct node *invert(struct aliases *aliases, const struct tensor *view, struct node *value)
 {
     const struct type *base_type = type_of_tensor(view->parent);
@@ -274,10 +291,13 @@ static struct node *invert(struct aliases *aliases, const struct tensor *view, s
         return EMIT(aliases, "aten.reshape.default", arg_node(value), sizes_of(aliases, base_type));
     case WRITE_BACK_PERMUTE:
         return unpermute(aliases, view, value);
-    default: {
-        struct node *base = tensor_read(aliases, view->parent);
-        return base ? call_like(aliases, view, def->scatter, base, value, meta) : NULL;
-    }
+    case WRITE_BACK_SWAPPED:
+        return EMIT(aliases, view->recipe->target, arg_node(value), view->recipe->args[2],
+                    view->recipe->args[1]);
+    case WRITE_BACK_NARROW:
+        return unnarrow(aliases, view, view->parent->value, value);
+    default:
+        return call_like(aliases, view, def->scatter, view->parent->value, value, meta);
     }
 }
 
@@ -386,7 +406,7 @@ bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *v
     for (struct tensor *view = tensor; view != root; view = view->parent) {
         if (!check_view(aliases, view))
             return false;
-        invertible &= has_inverse(view);
+        invertible &= has_inverse(aliases->graph, view);
         g_ptr_array_add(path, view);
         if (!detached && is_detach(view))
             detached = view;

@@ -2,7 +2,7 @@
 
 /* With ' for ". It has every kind of argument and every member. */
 static const char everything[] =
-    "{'version': 1, 'nodes': ["
+    "{'version': 1, 'default_dtype': 'float64', 'nodes': ["
     "{'name': 'x', 'op': 'placeholder', 'target': 'x', 'type': 'f32[s0, 4][1, s0]',"
     " 'annotations': {}, 'stack_trace': null, 'seq_nr': null},"
     "{'name': 'y', 'op': 'placeholder', 'target': 'y', 'type': 'f32[2]', 'alias_of': 'x',"
@@ -21,7 +21,7 @@ static const char everything[] =
     "  'long': '0123456789012345678901234567890123456789 and on'},"
     " 'stack_trace': '  File \\\"a.py\\\", line 1, in f\\n    g()\\n  File \\\"b.py\\\", line 2, "
     "in g\\n    h()\\n',"
-    " 'seq_nr': 7, 'backward': true, 'regenerated': true},"
+    " 'seq_nr': 7, 'backward': true, 'regenerated': true, 'no_grad': true},"
     "{'name': 'first', 'op': 'call_function', 'target': 'operator.getitem',"
     " 'args': [{'node': 'odd'}, 0], 'type': 'f32[u0]',"
     " 'annotations': {}, 'stack_trace': null, 'seq_nr': null},"
@@ -51,8 +51,8 @@ static void printed_text_reads_back_to_the_same_graph_hash(void **state)
     const char *printed = sandbox_printed(box, PREPARED(box, text));
     assert_string_equal(HASHES(box, printed).graph, HASHES(box, text).graph);
     assert_string_equal(sandbox_printed(box, PREPARED(box, printed)), printed);
-    assert_contains(printed,
-                    "Regenerated view: Backward of forward node: File: b.py:2 in g, code: h()");
+    assert_contains(printed, "Regenerated view: Without gradient: Backward of forward node: File: "
+                             "b.py:2 in g, code: h()");
 }
 
 static void types_are_inferred(void **state)
@@ -69,12 +69,34 @@ static void types_are_inferred(void **state)
     assert_string_equal(HASHES(box, printed).graph, HASHES(box, text).graph);
 }
 
+static void a_node_may_share_the_trace_of_another(void **state)
+{
+    const char *text = sandbox_replace(*state, everything, "'name': 'first',",
+                                       "'name': 'first', 'stack_trace_of': 'odd',");
+    const struct graph *graph = PREPARED(*state, quoted(*state, text));
+    assert_contains(graph_find(graph, "first")->meta.stack_trace, "b.py");
+}
+
+static void a_version_after_the_nodes_explains_their_faults(void **state)
+{
+    assert_contains(REFUSAL(*state, quoted(*state, "{'nodes': [{'new': 1}], 'version': 2}")),
+                    "has version 2");
+}
+
 static void mistakes_name_their_place(void **state)
 {
     static const char *const cases[][3] = {
         { "'version': 1", "'version': 2", "has version 2, and this compiled reads version 1" },
         { "'version': 1, ", "", "needs \"version\": 1" },
         { "'version': 1,", "'version': 1,\n\n  ,", "line 3, column 3" },
+        { "'version': 1,", "'version': 1, 'version': 1,", "duplicate object key" },
+        { "'version': 1,", "'version' 1,", "line 1, column 12: ':' expected" },
+        { "'version': 1,", "'version': 1, 2: 3,", "key expected" },
+        { "null}]}", "null},]}", "unexpected token" },
+        { "null}]}", "null}", "',' expected" },
+        { "null}]}", "null}]} {", "end of file expected" },
+        { "float64", "int64", "the default dtype must be" },
+        { "'seq_nr': 7", "'stack_trace_of': 'first'", "'first' is not defined" },
         { "'seq_nr': 7", "'seq_nr': '7'", "nodes[3] (odd): \"seq_nr\" must be an integer" },
         { "'seq_nr': 7", "'seqnr': 7", "nodes[3] (odd): unknown member \"seqnr\"" },
         { "{'node': 'w'}", "{'node': 'first'}", "nodes[3] (odd): 'first' is not defined" },
@@ -103,6 +125,8 @@ int main(void)
         cmocka_unit_test(round_trips_without_loss),
         cmocka_unit_test(printed_text_reads_back_to_the_same_graph_hash),
         cmocka_unit_test(types_are_inferred),
+        cmocka_unit_test(a_node_may_share_the_trace_of_another),
+        cmocka_unit_test(a_version_after_the_nodes_explains_their_faults),
         cmocka_unit_test(mistakes_name_their_place),
     };
     return cmocka_run_group_tests(tests, sandbox_setup, sandbox_teardown);

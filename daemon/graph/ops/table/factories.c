@@ -24,7 +24,7 @@ static struct prim *number_prim(struct lowering *lw, const struct value *number,
 static struct value *lower_full(struct lowering *lw, const struct op_call *call)
 {
     struct value *self = ARG("self"), *number = ARG("fill_value");
-    enum dtype dtype = DTYPE_F32;
+    enum dtype dtype = lw->graph->default_dtype;
     if (!is_none(ARG("dtype")))
         dtype = as_dtype(lw, ARG("dtype"));
     else if (!is_none(self))
@@ -104,8 +104,9 @@ const struct op_def factory_ops[] = {
       .formula = "laid = clone(permute(empty(size, dtype=dtype), physical_layout), "
                  "memory_format=contiguous_format);"
                  "movedim(laid, span(0, len(size)), physical_layout)" },
+    { "helper::or_default(ScalarType? dtype)", .formula = "given(dtype, common_type([1.0]))" },
     { "scalar_tensor(Scalar s, *, " OPTIONS ")",
-      .formula = "full([], s, dtype=given(dtype, float32))" },
+      .formula = "full([], s, dtype=or_default(dtype))" },
 
     { "helper::counting(SymInt length)", .lower = lower_iota },
 
@@ -125,14 +126,14 @@ const struct op_def factory_ops[] = {
       .formula = "cast(scaled(arange(length), step) + start, dtype)" },
     { "linspace(Scalar start, Scalar end, int steps, *, " OPTIONS ")",
       .formula =
-          "wanted = given(dtype, float32); i = arange(steps, dtype=float64);"
+          "wanted = or_default(dtype); i = arange(steps, dtype=float64);"
           "a = cast(full([], start, dtype=wanted), float64);"
           "b = cast(full([], end, dtype=wanted), float64);"
           "by = (b - a) / torch.sym_max(steps - 1, 1);"
           "cast(where(i < torch.sym_max(steps // 2, 1), a + by * i, b - by * (steps - 1 - i)), "
           "wanted)" },
     { "eye(SymInt n, *, " OPTIONS "); eye.m(SymInt n, SymInt m, *, " OPTIONS ")",
-      .formula = "cast(unsqueeze(arange(n), 1) == arange(given(m, n)), given(dtype, float32))" },
+      .formula = "cast(unsqueeze(arange(n), 1) == arange(given(m, n)), or_default(dtype))" },
 
     { "_to_copy(Tensor self, *, " OPTIONS ", bool non_blocking=False, " FORMAT "); "
       "clone(Tensor self, *, " FORMAT ")",

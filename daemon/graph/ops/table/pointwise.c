@@ -29,12 +29,19 @@ static struct value *lower_with_alpha(struct lowering *lw, const struct op_call 
     struct prim *a = call_operand(lw, call, call->values[swapped]);
     struct prim *b = call_operand(lw, call, call->values[!swapped]);
     struct value *alpha = ARG("alpha");
-    if (!values_equal(alpha, value_int(lw, 1))) {
-        if (alpha->kind == VALUE_REAL && !dtype_is_float(call->dtype))
-            fail(lw, "alpha cannot be a float for tensors of %s", dtype_text(call->dtype));
-        b = compute(lw, SCALAR_MUL, b, call_operand(lw, call, alpha));
-    }
-    return tensor_new(lw, compute(lw, call->op->def->variant, a, b), NULL);
+    enum scalar_op op = call->op->def->variant;
+    if (values_equal(alpha, value_int(lw, 1)))
+        return tensor_new(lw, compute(lw, op, a, b), NULL);
+    if (alpha->kind == VALUE_REAL && !dtype_is_float(call->dtype))
+        fail(lw, "alpha cannot be a float for tensors of %s", dtype_text(call->dtype));
+
+    struct prim *scale = call_operand(lw, call, alpha);
+    if (!dtype_is_float(call->dtype))
+        return tensor_new(lw, compute(lw, op, a, compute(lw, SCALAR_MUL, b, scale)), NULL);
+
+    /* Eager fuses the two, so the product alone cannot overflow. */
+    scale = op == SCALAR_SUB ? compute(lw, SCALAR_NEG, scale, NULL) : scale;
+    return tensor_new(lw, prim_scalar(lw->program, SCALAR_FMA, b, scale, a), NULL);
 }
 
 static struct value *lower_where(struct lowering *lw, const struct op_call *call)
@@ -57,6 +64,12 @@ static struct value *lower_where(struct lowering *lw, const struct op_call *call
 #define BITWISE(name, python) \
     BINARY(name) "; " name ".Scalar_Tensor(Scalar self, Tensor other); " BINARY(python)
 #define STEPWISE "d_self = zeros_like(self); d_other = zeros_like(other)"
+#define TO_CHOSEN                                                     \
+    "d_self = where(self == other, grad / 2, where(first, grad, 0));" \
+    "d_other = where(self == other, grad / 2, where(first, 0, grad))"
+#define CLAMPED                                                               \
+    "require(min != None or max != None, 'it needs a minimum or a maximum');" \
+    "raised = maximum(self, min) if min else self; minimum(raised, max) if max else raised"
 
 const struct op_def pointwise_ops[] = {
     { WITH_ALPHA("add"), PROMOTE_COMMON, .lower = lower_with_alpha, .variant = SCALAR_ADD,
@@ -104,8 +117,9 @@ const struct op_def pointwise_ops[] = {
       .formula = "x = soften(self, common_type([self, exponent]));"
                  "require(x.is_float or not known(exponent < 0), "
                  "'integers cannot be raised to a negative power');"
-                 "x if equals(exponent, 1) else sqrt(x) if equals(exponent, 0.5) else "
-                 "rsqrt(x) if equals(exponent, -0.5) else power(x, exponent)",
+                 "roots = x.dtype != float16;"
+                 "x if equals(exponent, 1) else sqrt(x) if roots and equals(exponent, 0.5) else "
+                 "rsqrt(x) if roots and equals(exponent, -0.5) else power(x, exponent)",
       .gradient = "d_self = zeros_like(self) if equals(exponent, 0) else "
                   "grad * (self ** (exponent - 1) * exponent)" },
     { "pow.Tensor_Tensor(Tensor self, Tensor exponent); pow.Scalar(Scalar self, Tensor exponent)",
@@ -156,22 +170,29 @@ const struct op_def pointwise_ops[] = {
           "share = where(self == other, grad / 2, grad);"
           "d_self = where(self > other, 0, share); d_other = where(self < other, 0, share)" },
     { TENSORS("fmax"), PROMOTE_COMMON,
-      .formula = "where(isnan(other) | (self >= other), self, other)" },
+      .formula = "first = isnan(other) | (self >= other); where(first, self, other)",
+      .gradient = "first = isnan(other) | (self >= other);" TO_CHOSEN },
     { TENSORS("fmin"), PROMOTE_COMMON,
-      .formula = "where(isnan(other) | (self <= other), self, other)" },
+      .formula = "first = isnan(other) | (self <= other); where(first, self, other)",
+      .gradient = "first = isnan(other) | (self <= other);" TO_CHOSEN },
+
+    /* On a bound, a number takes the whole gradient away, and a tensor half. */
     { "clamp(Tensor self, Scalar? min=None, Scalar? max=None); "
-      "clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None); "
       "clip(Tensor self, Scalar? min=None, Scalar? max=None); "
-      "clamp_min(Tensor self, Scalar min); clamp_min.Tensor(Tensor self, Tensor min); "
-      "clamp_max(Tensor self, Scalar max); clamp_max.Tensor(Tensor self, Tensor max)",
-      PROMOTE_COMMON,
-      .formula =
-          "require(min != None or max != None, 'it needs a minimum or a maximum');"
-          "raised = maximum(self, min) if min else self; minimum(raised, max) if max else raised",
-      .gradient = "low = given(min, -inf); high = given(max, inf);"
-                  "d_self = where((self >= low) & (self <= high), grad, 0);"
-                  "d_min = where((self < low) & (low < high), grad, 0);"
-                  "d_max = where((self > high) | (high < low), grad, 0)" },
+      "clamp_min(Tensor self, Scalar min); clamp_max(Tensor self, Scalar max)",
+      PROMOTE_COMMON, .formula = CLAMPED,
+      .gradient = "d_self = where(self < max if min == None else self > min if max == None else "
+                  "(self > min) & (self < max), grad, 0)" },
+    { "clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None); "
+      "clamp_min.Tensor(Tensor self, Tensor min); clamp_max.Tensor(Tensor self, Tensor max)",
+      PROMOTE_COMMON, .formula = CLAMPED,
+      .gradient =
+          "low = as_tensor(given(min, -inf), grad); high = as_tensor(given(max, inf), grad);"
+          "half = where(low < high, grad / 2, 0);"
+          "on_low = where(self == low, half, 0); on_high = where(self == high, half, 0);"
+          "d_self = where((self >= low) & (self <= high), grad - on_low - on_high, 0);"
+          "d_min = where((self < low) & (low <= high), grad, on_low);"
+          "d_max = where((self > high) | (high < low), grad, on_high)" },
 
     { "where.self(Tensor condition, Tensor self, Tensor other); "
       "where.ScalarOther(Tensor condition, Tensor self, Scalar other); "
@@ -248,6 +269,10 @@ const struct op_def pointwise_ops[] = {
     { TENSORS("atan2"), PROMOTE_FLOAT, SCALAR(ATAN2),
       .gradient = "r = self * self + other * other; g = where(r == 0, 0, grad / r);"
                   "d_self = g * other; d_other = g * -self" },
+    { UNARY("sinc"), PROMOTE_FLOAT,
+      .formula = "x = widen(self) * 3.141592653589793; where(x == 0, 1, sin(x) / x)",
+      .gradient = "x = self * 3.141592653589793;"
+                  "d_self = where(x == 0, 0, grad * (cos(x) - result) / self)" },
     { UNARY("sinh"), PROMOTE_FLOAT, SCALAR(SINH), .gradient = "d_self = grad * cosh(self)" },
     { UNARY("cosh"), PROMOTE_FLOAT, SCALAR(COSH), .gradient = "d_self = grad * sinh(self)" },
     { UNARY("tanh"), PROMOTE_FLOAT, SCALAR(TANH),
@@ -288,13 +313,16 @@ const struct op_def pointwise_ops[] = {
       PROMOTE_REAL,
       .formula =
           "a = widen(self); b = widen(end); w = soften(weight, a.dtype); near = abs(w) < 0.5;"
-          "where(near, w, w - 1) * (b - a) + where(near, a, b)",
+          "prims.fma(where(near, w, w - 1), b - a, where(near, a, b))",
       .gradient =
           "d_self = grad * (1 - weight); d_end = grad * weight; d_weight = grad * (end - self)" },
     { "prims::fma(Tensor a, Tensor b, Tensor c)", PROMOTE_REAL, SCALAR(FMA),
       .gradient = "d_a = grad * b; d_b = grad * a; d_c = grad" },
     { "addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)", PROMOTE_NUMBER,
-      .formula = "self + scaled(tensor1, value) * tensor2" },
+      .formula = "a = scaled(tensor1, value);"
+                 "prims.fma(a, tensor2, self) if self.is_float else self + a * tensor2",
+      .gradient = "d_self = grad; d_tensor1 = grad * scaled(tensor2, value);"
+                  "d_tensor2 = grad * scaled(tensor1, value)" },
     { "addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)", PROMOTE_REAL,
       .formula = "self + scaled(tensor1, value) / tensor2" },
     { 0 },

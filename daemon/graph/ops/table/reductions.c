@@ -37,13 +37,23 @@ static void require_elements(struct lowering *lw, const struct prim *self, uint3
     }
 }
 
+/* A sum starts from 0, which turns -0 into 0 even where there is nothing else to add. */
+static struct prim *from_zero(struct lowering *lw, const struct op_call *call, struct prim *total,
+                              const struct prim *terms)
+{
+    if (total != terms || call->op->def->variant != COMBINE_SUM || !dtype_is_float(total->dtype))
+        return total;
+    return compute(lw, SCALAR_ADD, total,
+                   filled(lw, total->dtype, prim_shape(total), constant(lw, 0)));
+}
+
 static struct value *lower_reduce(struct lowering *lw, const struct op_call *call)
 {
-    struct prim *self = accumulated(lw, call);
+    struct prim *given = accumulated(lw, call), *self = given;
     uint32_t dims = as_dims(lw, ARG("dim"), self->rank);
     if (dims)
         self = prim_reduce(lw->program, self, call->op->def->variant, dims);
-    return finish_reduction(lw, self, dims, ARG("keepdim"));
+    return finish_reduction(lw, from_zero(lw, call, self, given), dims, ARG("keepdim"));
 }
 
 static struct value *lower_extreme(struct lowering *lw, const struct op_call *call)
@@ -74,8 +84,9 @@ static struct value *lower_scan(struct lowering *lw, const struct op_call *call)
 {
     struct prim *self = accumulated(lw, call);
     size_t dim = as_dim(lw, ARG("dim"), self->rank);
-    return tensor_new(
-        lw, self->rank ? prim_scan(lw->program, self, call->op->def->variant, dim) : self, NULL);
+    if (self->rank > 0)
+        self = from_zero(lw, call, prim_scan(lw->program, self, call->op->def->variant, dim), self);
+    return tensor_new(lw, self, NULL);
 }
 
 #define DIMS "Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None"

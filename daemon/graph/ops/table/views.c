@@ -205,12 +205,6 @@ static struct value *lower_unsqueeze(struct lowering *lw, const struct op_call *
     return reshaped(lw, self, frame);
 }
 
-static const struct size *from_end(const struct size *index, const struct size *size)
-{
-    const struct size *zero = size_constant(index->pool, 0);
-    return size_select(size_lt(index, zero), size_add(index, size), index);
-}
-
 struct span span_of_slice(struct lowering *lw, const struct op_call *call, const struct size *size)
 {
     const struct size *zero = constant(lw, 0), *start = zero, *end = size;
@@ -222,12 +216,12 @@ struct span span_of_slice(struct lowering *lw, const struct op_call *call, const
     if (!is_none(ARG("start"))) {
         start = as_size(lw, ARG("start"));
         start = size_is_constant(start) ? size_max(size_min(start, far), far_back) : start;
-        start = size_max(from_end(start, size), zero);
+        start = size_max(size_from_end(start, size), zero);
     }
     const struct size *given = is_none(ARG("end")) ? far : as_size(lw, ARG("end"));
     if (!size_is_constant(given) || given->value < far->value)
-        end = size_min(from_end(size_is_constant(given) ? size_max(given, far_back) : given, size),
-                       size);
+        end = size_min(
+            size_from_end(size_is_constant(given) ? size_max(given, far_back) : given, size), size);
 
     const struct size *length = size_ceildiv(size_max(size_sub(end, start), zero), step);
     return (struct span){ size_is(length, 0) ? size_min(start, size) : start, step, length };
@@ -274,7 +268,7 @@ static struct value *lower_narrow(struct lowering *lw, const struct op_call *cal
 {
     size_t dim = sliced_dim(lw, call);
     const struct value *self = ARG("self");
-    return narrowed(lw, self, dim, from_end(as_size(lw, ARG("start")), self->prim->shape[dim]),
+    return narrowed(lw, self, dim, size_from_end(as_size(lw, ARG("start")), self->prim->shape[dim]),
                     as_size(lw, ARG("length")));
 }
 
@@ -394,10 +388,11 @@ const struct op_def view_ops[] = {
       .gradient = "d_self = movedim(grad, span(0, self.ndim), dims)" },
     { "movedim.intlist(Tensor(a) self, int[] source, int[] destination); "
       "moveaxis.intlist(Tensor(a) self, int[] source, int[] destination)",
-      .lower = lower_movedim, .gradient = "d_self = movedim(grad, destination, source)" },
+      .lower = lower_movedim, .write_back = WRITE_BACK_SWAPPED,
+      .gradient = "d_self = movedim(grad, destination, source)" },
     { "movedim.int(Tensor(a) self, int source, int destination); "
       "moveaxis.int(Tensor(a) self, int source, int destination)",
-      .formula = "movedim(self, [source], [destination])" },
+      .formula = "movedim(self, [source], [destination])", .write_back = WRITE_BACK_SWAPPED },
     { "transpose.int(Tensor(a) self, int dim0, int dim1); swapdims(Tensor(a) self, int dim0, int "
       "dim1)",
       .formula = "self if axis(dim0, self.ndim) == axis(dim1, self.ndim) else "
@@ -429,6 +424,7 @@ const struct op_def view_ops[] = {
       .gradient = "d_self = slice_backward(grad, self.shape, dim, given(start, 0), "
                   "given(end, 9223372036854775807), step)" },
     { "narrow(Tensor(a) self, int dim, SymInt start, SymInt length)", .lower = lower_narrow,
+      .write_back = WRITE_BACK_NARROW,
       .gradient = "first = start + (start < 0) * self.shape[dim];"
                   "d_self = slice_backward(grad, self.shape, dim, first, first + length, 1)" },
     { "select.int(Tensor(a) self, int dim, SymInt index)",
