@@ -16,10 +16,12 @@ enum {
     COMMAND_PATIENCE_MS = 30000,
 };
 
-struct outgoing {
-    STAILQ_ENTRY(outgoing) in_outbox;
-    size_t size, written;
-    uint8_t bytes[];
+/* One that is unanswered. */
+struct request {
+    void *tag; /* the channel itself, for channel_command's */
+    uint8_t prefix[FRAME_PREFIX_SIZE];
+    struct iovec unwritten[2]; /* of the prefix, and of the sender's bytes */
+    STAILQ_ENTRY(request) in_outbox;
 };
 
 struct inbox {
@@ -35,14 +37,14 @@ struct channel {
     atomic_bool lost;
 
     pthread_mutex_t lock; /* guards what follows */
-    STAILQ_HEAD(, outgoing) outbox;
+    STAILQ_HEAD(, request) outbox;
     bool awaits_room;
 
-    /* By request id. The tag of channel_command's request is the channel itself. */
-    void *tags[PROTOCOL_MAX_OUTSTANDING];
+    struct request *requests[PROTOCOL_MAX_OUTSTANDING]; /* by id */
     uint32_t next_id;
     size_t outstanding;
 
+    uint8_t command[16];
     Pb__Reply *command_reply;
     pthread_cond_t command_ended;
 };
@@ -55,54 +57,73 @@ static void await_room(struct channel *channel, bool wanted)
     channel->awaits_room = wanted;
 }
 
+static bool is_written(const struct request *request)
+{
+    return request->unwritten[0].iov_len + request->unwritten[1].iov_len == 0;
+}
+
+static void note_written(struct request *request, size_t count)
+{
+    for (size_t i = 0; i < COUNT_OF(request->unwritten); i++) {
+        struct iovec *piece = &request->unwritten[i];
+        size_t step = count < piece->iov_len ? count : piece->iov_len;
+        *piece = (struct iovec){ (uint8_t *)piece->iov_base + step, piece->iov_len - step };
+        count -= step;
+    }
+}
+
 /* A failed write ends the channel through its thread, which first reads what has arrived. */
 static void write_outbox(struct channel *channel)
 {
-    struct outgoing *first;
+    struct request *first;
     while ((first = STAILQ_FIRST(&channel->outbox))) {
-        size_t left = first->size - first->written;
-        ssize_t count =
-            send(channel->socket, first->bytes + first->written, left, MSG_DONTWAIT | MSG_NOSIGNAL);
+        struct msghdr rest = { .msg_iov = first->unwritten,
+                               .msg_iovlen = COUNT_OF(first->unwritten) };
+        ssize_t count = sendmsg(channel->socket, &rest, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (count < 0 && errno == EAGAIN)
             break;
         if (count < 0)
             shutdown(channel->socket, SHUT_RDWR);
-        first->written += count < 0 ? left : (size_t)count;
-        if (first->written == first->size) {
+        note_written(first, count < 0 ? SIZE_MAX : (size_t)count);
+        if (is_written(first))
             STAILQ_REMOVE_HEAD(&channel->outbox, in_outbox);
-            free(first);
-        }
     }
     await_room(channel, first != NULL);
 }
 
-static uint32_t claim_id(struct channel *channel, void *tag)
+static uint32_t claim_id(struct channel *channel, struct request *request)
 {
-    while (channel->tags[channel->next_id])
-        channel->next_id = (channel->next_id + 1) % COUNT_OF(channel->tags);
-    channel->tags[channel->next_id] = tag;
+    while (channel->requests[channel->next_id])
+        channel->next_id = (channel->next_id + 1) % COUNT_OF(channel->requests);
+    channel->requests[channel->next_id] = request;
     channel->outstanding++;
     return channel->next_id;
 }
 
-/* Null if no such request is unanswered. */
+/* Returns the tag, or null if no such request has been written and is unanswered. */
 static void *release_id(struct channel *channel, uint32_t id)
 {
     LOCKED(&channel->lock);
-    void *tag = id < COUNT_OF(channel->tags) ? TAKE(channel->tags[id]) : NULL;
-    channel->outstanding -= tag != NULL;
-    return tag;
+    if (id >= COUNT_OF(channel->requests) || !channel->requests[id] ||
+        !is_written(channel->requests[id]))
+        return NULL;
+    AUTO_FREE struct request *request = TAKE(channel->requests[id]);
+    channel->outstanding--;
+    return request->tag;
 }
 
-bool channel_send(struct channel *channel, ProtobufCBinaryData request, void *tag)
+bool channel_send(struct channel *channel, ProtobufCBinaryData bytes, void *tag)
 {
     LOCKED(&channel->lock);
-    if (channel->lost || channel->outstanding == COUNT_OF(channel->tags))
+    if (channel->lost || channel->outstanding == COUNT_OF(channel->requests))
         return false;
-    struct outgoing *outgoing = malloc(sizeof *outgoing + FRAME_PREFIX_SIZE + request.len);
-    *outgoing = (struct outgoing){ .size = FRAME_PREFIX_SIZE + request.len };
-    frame_write(&(struct frame){ claim_id(channel, tag), request }, outgoing->bytes);
-    STAILQ_INSERT_TAIL(&channel->outbox, outgoing, in_outbox);
+    struct request *request = malloc(sizeof *request);
+    *request = (struct request){
+        .tag = tag,
+        .unwritten = { { request->prefix, sizeof request->prefix }, { bytes.data, bytes.len } },
+    };
+    frame_write_prefix(&(struct frame){ claim_id(channel, request), bytes }, request->prefix);
+    STAILQ_INSERT_TAIL(&channel->outbox, request, in_outbox);
     if (!channel->awaits_room)
         write_outbox(channel);
     return true;
@@ -113,9 +134,8 @@ Pb__Reply *channel_command(struct channel *channel, Pb__Command command)
     Pb__Request request = PB__REQUEST__INIT;
     request.version = PROTOCOL_VERSION;
     MESSAGE_SET(&request, command, command);
-    ProtobufCBinaryData bytes = message_pack(&request);
-    bool sent = channel_send(channel, bytes, channel);
-    free(bytes.data);
+    size_t size = pb__request__pack(&request, channel->command);
+    bool sent = channel_send(channel, (ProtobufCBinaryData){ size, channel->command }, channel);
 
     uint64_t deadline_us = deadline_in(COMMAND_PATIENCE_MS);
     LOCKED(&channel->lock);
@@ -190,7 +210,7 @@ static void report_loss(struct channel *channel)
     write_outbox(channel); /* every write fails now, which empties it */
     pthread_mutex_unlock(&channel->lock);
 
-    for (uint32_t id = 0; id < COUNT_OF(channel->tags); id++) {
+    for (uint32_t id = 0; id < COUNT_OF(channel->requests); id++) {
         void *tag = release_id(channel, id);
         if (tag)
             report(channel, tag, NULL);

@@ -26,9 +26,9 @@ void channel_close(struct channel *channel);
 
 bool channel_is_lost(const struct channel *channel);
 
-/* Copies the packed request and returns at once. False if the channel is lost, or already has
- * PROTOCOL_MAX_OUTSTANDING requests unanswered. `tag` must not be null. */
-bool channel_send(struct channel *channel, ProtobufCBinaryData request, void *tag);
+/* Returns at once, and borrows the packed request until it is reported. False if the channel is
+ * lost, or already has PROTOCOL_MAX_OUTSTANDING requests unanswered. `tag` must not be null. */
+bool channel_send(struct channel *channel, ProtobufCBinaryData bytes, void *tag);
 
 /* Sends a bare command and waits for its reply, which is null if none comes. For one thread at a
  * time. */

@@ -84,7 +84,8 @@ static void announce(compiled_job *job)
 static void finish(compiled_job *job, Pb__Reply *reply)
 {
     dispatch_unlist(job);
-    free(TAKE(job->request.data));
+    if (!job->link)
+        free(TAKE(job->request.data));
     job->reply = reply;
     pthread_cond_broadcast(&job->finished);
     if (job->announced)

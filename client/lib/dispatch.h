@@ -19,7 +19,7 @@ TAILQ_HEAD(job_list, compiled_job);
 
 struct compiled_job {
     compiled_client *client;
-    ProtobufCBinaryData request; /* kept for resending, until the job finishes */
+    ProtobufCBinaryData request; /* kept for resending, and while a link has it */
     uint64_t ticket;
     bool is_work;   /* as opposed to a command, which is quick and overtakes work */
     bool announced; /* through compiled_next_finished */

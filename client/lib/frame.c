@@ -14,7 +14,7 @@ struct __attribute__((packed)) prefix {
     uint32_t id;
 };
 
-void frame_write(const struct frame *frame, uint8_t *bytes)
+void frame_write_prefix(const struct frame *frame, uint8_t *bytes)
 {
     const struct prefix prefix = {
         .type = FRAME_TYPE,
@@ -22,7 +22,6 @@ void frame_write(const struct frame *frame, uint8_t *bytes)
         .id = htobe32(frame->id | LAST_HOP),
     };
     memcpy(bytes, &prefix, sizeof prefix);
-    memcpy(bytes + sizeof prefix, frame->payload.data, frame->payload.len);
 }
 
 size_t frame_read(uint8_t *bytes, size_t size, struct frame *frame)

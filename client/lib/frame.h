@@ -15,8 +15,8 @@ struct frame {
     ProtobufCBinaryData payload;
 };
 
-/* Writes FRAME_PREFIX_SIZE bytes and then the payload. */
-void frame_write(const struct frame *frame, uint8_t *bytes);
+/* Writes the FRAME_PREFIX_SIZE bytes that go before the payload. */
+void frame_write_prefix(const struct frame *frame, uint8_t *bytes);
 
 /* The size of the frame that starts these bytes, or the least that it could be; 0 if they are not
  * a frame, or it is too large. If all of it is there, `frame` is set, and borrows the bytes. */

@@ -1,6 +1,7 @@
 #include "daemon/pool/conduit.h"
 
 #include <glib.h>
+#include <poll.h>
 
 #include "daemon/loop.h"
 #include "proto/message.h"
@@ -93,6 +94,8 @@ void conduit_close(struct conduit *conduit)
 
 void *conduit_read(int fd, const ProtobufCMessageDescriptor *expected)
 {
+    /* A blocked read would also be woken, for nothing, when the supervisor takes our answer. */
+    poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, -1);
     length_prefix length;
     if (!io_read_exactly(fd, &length, sizeof length))
         return NULL;

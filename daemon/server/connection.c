@@ -34,11 +34,6 @@ struct connection {
     bool farewell_sent;
 };
 
-struct pending_write {
-    uv_write_t request;
-    char bytes[];
-};
-
 static bool is_closed(const uv_pipe_t *pipe)
 {
     return uv_is_closing((const uv_handle_t *)pipe);
@@ -116,10 +111,24 @@ static void on_failure(uv_pipe_t *pipe)
 static void on_written(uv_write_t *request, int status)
 {
     uv_pipe_t *pipe = (uv_pipe_t *)request->handle;
+    g_free(request->data);
     g_free(request);
     if (status < 0)
         on_failure(pipe);
     regulate(pipe->data);
+}
+
+/* Takes the bytes. */
+static bool queue_write(uv_pipe_t *pipe, void *bytes, size_t size)
+{
+    uv_buf_t buffer = uv_buf_init(bytes, (unsigned)size);
+    uv_write_t *request = g_new(uv_write_t, 1);
+    request->data = bytes;
+    if (uv_write(request, (uv_stream_t *)pipe, &buffer, 1, on_written) == 0)
+        return true;
+    g_free(bytes);
+    g_free(request);
+    return false;
 }
 
 static bool write_to(uv_pipe_t *pipe, const void *bytes, size_t size)
@@ -129,15 +138,7 @@ static bool write_to(uv_pipe_t *pipe, const void *bytes, size_t size)
     if (written < 0 && written != UV_EAGAIN)
         return false;
     size_t left = size - (size_t)MAX(written, 0);
-    if (left == 0)
-        return true;
-
-    struct pending_write *pending = g_malloc(sizeof *pending + left);
-    buffer = uv_buf_init(memcpy(pending->bytes, buffer.base + size - left, left), (unsigned)left);
-    bool queued = uv_write(&pending->request, (uv_stream_t *)pipe, &buffer, 1, on_written) == 0;
-    if (!queued)
-        g_free(pending);
-    return queued;
+    return left == 0 || queue_write(pipe, g_memdup2(buffer.base + size - left, left), left);
 }
 
 static bool send_farewell(struct connection *connection)
@@ -178,9 +179,12 @@ static bool connect_inner(struct connection *connection)
 /* Passes on the request that was begun earlier, and these bytes, which end where one does. */
 static bool pass_requests(struct connection *connection, const char *bytes, size_t size)
 {
+    if (!connection->inner_connected && !connect_inner(connection))
+        return false;
     g_autoptr(GByteArray) begun = TAKE(connection->partial_request);
-    return (connection->inner_connected || connect_inner(connection)) &&
-           (!begun || write_to(&connection->inner, begun->data, begun->len)) &&
+    size_t begun_size = 0;
+    void *begun_bytes = begun ? g_byte_array_steal(begun, &begun_size) : NULL;
+    return (!begun || queue_write(&connection->inner, begun_bytes, begun_size)) &&
            write_to(&connection->inner, bytes, size);
 }
 
