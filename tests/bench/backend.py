@@ -1,5 +1,16 @@
-"""The backend beside Inductor. Arguments choose among the cases, such as `llama-training`."""
+"""The backend
 
+`torch.compile` with `backend="compiled"` in strict mode, beside Inductor with vector code, its
+probes cached and its header precompiled. The seven standard models are four-layer GPT-2, BERT and
+ViT, ResNet-18 and MobileNetV3 in inference, and Llama and ResNet-18 in training, in `f32` with
+random weights. A first call is one run in a new process, and a warm start one with every cache
+filled. In the steady state the two processes take turns. On AMD processors with AVX-512 our
+products go to oneDNN, and Inductor's to MKL, which leaves AVX-512 unused; one row turns that off.
+`CASES='vit lstm'` picks models.
+"""
+
+import contextlib
+import functools
 import multiprocessing
 import os
 import shutil
@@ -7,46 +18,34 @@ import statistics
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
-from harness import BUILD, Report, private_daemon, seconds
+from figures import record, record_mean
+from harness import BUILD, private_daemon, samples, seconds
 
-CASES = (
-    "gpt2-inference",
-    "bert-inference",
-    "vit-inference",
-    "resnet18-inference",
-    "mobilenet-inference",
-    "llama-training",
-    "resnet18-training",
-)
-ROUNDS = 25
+STANDARD = {
+    "gpt2": "GPT-2",
+    "bert": "BERT",
+    "vit": "ViT",
+    "resnet18": "ResNet-18",
+    "mobilenet": "MobileNetV3",
+    "llama_training": "Llama training",
+    "resnet18_training": "ResNet-18 training",
+}
+UNTUNED = {
+    "deep_llama": "40-layer Llama, 127 tokens",
+    "decoding": "82M GPT-2, next token, dynamic shapes",
+    "resnet50": "ResNet-50, one 211x223 image",
+    "autocast_training": "Qwen2 training, bf16 autocast",
+    "adamw": "AdamW on 12M weights",
+    "lstm": "LSTM training",
+    "tiny": "16 elements",
+}
+ROUNDS, ROUND_SECONDS, WARM_STARTS = 7, 0.1, 2
 
 # Inductor keeps its precompiled header under TMPDIR, whatever its cache directory is.
 PRIMED = BUILD.resolve() / "bench-backend"
 
-
-def make_step(case, backend):
-    """A function that runs the model once, and gives its output."""
-    import backend_models
-    import torch
-
-    name, mode = case.split("-")
-    torch.manual_seed(0)
-    model, example = getattr(backend_models, name)()
-    options = {"strict": True} if backend == "compiled" else None
-    compiled = torch.compile(model.train(mode == "training"), backend=backend, options=options)
-
-    def step():
-        with torch.set_grad_enabled(model.training):
-            result = compiled(example)
-            output = result if isinstance(result, torch.Tensor) else result[0]
-            if model.training:
-                model.zero_grad()
-                output.square().mean().backward()
-        return output
-
-    return step
+steps = []  # in a child, the one that it times
 
 
 def prime():
@@ -58,64 +57,102 @@ def prime():
     assert "at::vec" in sources[0], "Inductor is not vectorising"
 
 
-def first_call(case, backend):
-    return seconds(make_step(case, backend))
-
-
-def steady_state(case):
-    """The two take turns, so that a change in the machine's load meets both."""
+def first_call(case, backend, onednn=True):
+    import backend_models
     import torch
 
-    steps = [make_step(case, backend) for backend in ("compiled", "inductor")]
-    torch.testing.assert_close(*(step() for step in steps), rtol=1e-3, atol=1e-3)
-    rounds = [[seconds(step) for step in steps] for _ in range(ROUNDS)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    torch.manual_seed(0)
+    torch.backends.mkldnn.enabled = onednn
+    options = {"strict": True} if backend == "compiled" else None
+    compile = functools.partial(torch.compile, backend=backend, options=options)
+    steps.append(getattr(backend_models, case)(compile))
+    return seconds(steps[0])
 
 
-def _enter(cache, function, arguments):
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
-    return function(*arguments)
+def output():
+    return steps[0]().detach().float().numpy()
 
 
-def run(cache, function, *arguments):
-    """In a new process, which has imported the models' libraries."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(_enter, cache, function, arguments).result()
+def steady_round():
+    count = max(3, int(ROUND_SECONDS / seconds(steps[0])))
+    return statistics.median(samples(steps[0], count))
 
 
-def measure(case, root):
-    """Our time and the peer's, for each figure."""
-    cache = shutil.copytree(PRIMED / "cache", Path(tempfile.mkdtemp(dir=root)) / "cache")
-    first, warm = (
-        [run(cache, first_call, case, backend) for backend in ("compiled", "inductor")]
-        for _ in range(2)
+@contextlib.contextmanager
+def process(cache):
+    """Calls functions in a new process, which has imported the models' libraries."""
+    context = multiprocessing.get_context("forkserver")
+    with ProcessPoolExecutor(1, context, _use_cache, (str(cache),)) as pool:
+        yield lambda *call: pool.submit(*call).result()
+
+
+def _use_cache(directory):
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = directory
+
+
+def start(cache, case, backend):
+    with process(cache) as call:
+        return call(first_call, case, backend)
+
+
+def race(cache, case, onednn=True):
+    """Our times and Inductor's, for the first call and for the steady state."""
+    with process(cache) as ours, process(cache) as theirs:
+        first = [ours(first_call, case, "compiled", onednn)], [theirs(first_call, case, "inductor")]
+        result, expected = ours(output), theirs(output)
+        tolerance = 0.05 if "autocast" in case else 1e-3
+        assert abs(result - expected).max() <= tolerance * abs(expected).max(), f"{case} differs"
+        rounds = [(ours(steady_round), theirs(steady_round)) for _ in range(ROUNDS)]
+    return first, tuple(zip(*rounds, strict=True))
+
+
+def row(figure, title, times, peer="Inductor", **settings):
+    ours, theirs = times
+    return record(f"{figure}: {title}", via="Python", ours=ours, peer=peer, theirs=theirs, **settings)
+
+
+def measure_standard(cache, case):
+    title, (first, steady) = STANDARD[case], race(cache, case)
+    traced = [start(cache, case, "aot_eager")]
+    warm = [
+        [start(cache, case, backend) for _ in range(WARM_STARTS)]
+        for backend in ("compiled", "inductor")
+    ]
+    return (
+        row("First call", title, first, detail=True),
+        row("First call", title, (first[0], traced), "limit: aot_eager", target=1 / 1.4, detail=True),
+        row("Warm start", title, warm, target=1, detail=True),
+        row("Steady state", title, steady, target=0.95, detail=True),
     )
-    return {
-        "first call": first,
-        "beside aot_eager": [first[0], run(cache, first_call, case, "aot_eager")],
-        "warm start": warm,
-        "steady state": run(cache, steady_state, case),
-    }
+
+
+def measure_untuned(cache, case):
+    first, steady = race(cache, case)
+    row("Steady state", UNTUNED[case], steady, target=0.95)
+    return row("First call", UNTUNED[case], first, detail=True)
 
 
 def main(cases):
-    each_target = {"warm start": 1, "steady state": 0.95}
-    mean_target = {"first call": 3, "beside aot_eager": 0.71, "steady state": 1.2}
     PRIMED.mkdir(exist_ok=True)
     os.environ["TMPDIR"] = str(PRIMED)
     multiprocessing.set_forkserver_preload(["backend_models", "torch._dynamo"])
     with private_daemon() as root:
-        run(PRIMED / "cache", prime)
-        report, results = Report("Inductor"), []
-        for case in cases:
-            results.append(measure(case, root))
-            for figure, times in results[-1].items():
-                report.times(f"{case}: {figure}", *times, each_target.get(figure))
-    for figure in results[0]:
-        sides = zip(*(result[figure] for result in results), strict=True)
-        means = map(statistics.geometric_mean, sides)
-        report.times(f"geometric mean: {figure}", *means, mean_target.get(figure))
+        with process(PRIMED / "cache") as call:
+            call(prime)
+        caches = {
+            case: shutil.copytree(PRIMED / "cache", tempfile.mkdtemp(dir=root), dirs_exist_ok=True)
+            for case in cases
+        }
+        standard = [measure_standard(caches[case], case) for case in cases if case in STANDARD]
+        figures = ("First call", 3), ("First call", 1 / 1.4), ("Warm start", 1), ("Steady state", 1.2)
+        for (figure, target), rows in zip(figures, zip(*standard, strict=True), strict=False):
+            record_mean(f"{figure}: {len(rows)} standard models", rows, target=target)
+        if "gpt2" in cases:
+            _, steady = race(caches["gpt2"], "gpt2", onednn=False)
+            row("Steady state", "GPT-2, MKL on both sides", steady, target=0.95)
+        if rows := [measure_untuned(caches[case], case) for case in cases if case in UNTUNED]:
+            record_mean(f"First call: {len(rows)} large or odd models", rows, target=3)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or CASES)
+    main(sys.argv[1:] or [*STANDARD, *UNTUNED])
