@@ -202,7 +202,7 @@ static struct prim *reshape(struct maker *maker, struct prim *x)
 static struct prim *slice_along(struct maker *maker, struct prim *x, size_t dim)
 {
     const struct size *size = x->shape[dim];
-    int step = ONE_OF(maker, 1, 1, 1, -1, 2, 3);
+    int step = ONE_OF(maker, 1, 1, 1, 1, -1, 2, 3, 7);
     const struct size *start =
         below(maker, 2) ? constant(maker, 0) : size_floordiv(size, constant(maker, 2));
     const struct size *length = size_ceildiv(size_sub(size, start), constant(maker, abs(step)));
@@ -269,7 +269,7 @@ static struct prim *search_or_scan(struct maker *maker, struct prim *x)
     return prim_scan(maker->program, x, any_combine(maker, x), dim);
 }
 
-static struct prim *gather_or_scatter(struct maker *maker, struct prim *x)
+static struct prim *use_indices(struct maker *maker, struct prim *x, bool gathers)
 {
     size_t dim = below(maker, x->rank);
     int size = (int)trial_size(maker->trial, x->shape[dim]);
@@ -289,7 +289,7 @@ static struct prim *gather_or_scatter(struct maker *maker, struct prim *x)
     struct prim *index =
         filled_input(maker, DTYPE_I64, (struct shape){ x->rank, index_sizes }, -size, size - 1);
     indices[dim] = prim_expand(maker->program, index, shape);
-    if (below(maker, 2))
+    if (gathers)
         return prim_gather(maker->program, x, indices, true);
 
     struct prim *updates = partner(maker, x->dtype, shape);
@@ -298,6 +298,50 @@ static struct prim *gather_or_scatter(struct maker *maker, struct prim *x)
     enum combine combine = dtype_is_half(x->dtype) ? COMBINE_MAX : COMBINE_SUM;
     return prim_scatter(maker->program, base, indices, updates,
                         below(maker, 2) ? COMBINE_REPLACE : combine, true);
+}
+
+static struct prim *gather_or_scatter(struct maker *maker, struct prim *x)
+{
+    return use_indices(maker, x, below(maker, 2));
+}
+
+/* Replaces the first, middle or last third along a dimension, perhaps only in part. */
+static struct prim *assign(struct maker *maker, struct prim *x)
+{
+    size_t dim = below(maker, x->rank);
+    const struct size *third = size_floordiv(x->shape[dim], constant(maker, 3));
+    struct prim *pieces[3];
+    for (int i = 0; i < 3; i++) {
+        const struct size *start = size_mul_int(third, i);
+        pieces[i] = prim_slice(maker->program, x, dim, start, constant(maker, 1),
+                               i < 2 ? third : size_sub(x->shape[dim], start));
+    }
+    struct prim **piece = &pieces[below(maker, 3)];
+    if (piece == &pieces[1] && below(maker, 3) == 0)
+        *piece = below(maker, 2) ? pieces[0] : costly(maker, pieces[0]);
+    else if (below(maker, 3) == 0)
+        *piece = below(maker, 2) ? assign(maker, *piece) : costly(maker, *piece);
+    else
+        *piece = partner(maker, x->dtype, prim_shape(*piece));
+    return prim_concat(maker->program, pieces, 3, dim);
+}
+
+/* As a cache is: several times, and read in between. */
+static struct prim *update_input(struct maker *maker, struct prim *like)
+{
+    struct prim *input = new_input(maker, like->dtype, prim_shape(like));
+    g_ptr_array_remove(maker->inputs, input);
+    struct prim *x = input;
+    for (size_t updates = 1 + below(maker, 3); updates > 0; updates--) {
+        if (below(maker, 3) == 0)
+            trial_output(maker->trial, below(maker, 4) ? costly(maker, x) : x);
+        if (below(maker, 8) == 0)
+            g_ptr_array_add(maker->values, x);
+        x = below(maker, 3) ? assign(maker, x) : use_indices(maker, x, false);
+    }
+    if (below(maker, 4))
+        prim_write_back(maker->program, input, x);
+    return x;
 }
 
 static bool is_usable(struct maker *maker, const struct prim *value)
@@ -311,9 +355,9 @@ static bool is_usable(struct maker *maker, const struct prim *value)
 static void add_operation(struct maker *maker)
 {
     static struct prim *(*const operations[])(struct maker *, struct prim *) = {
-        fresh,     cast,           arithmetic,        arithmetic, arithmetic,  choice, costly,
-        costly,    permute,        reshape,           slice,      concatenate, reduce, normalise,
-        normalise, search_or_scan, gather_or_scatter,
+        fresh,     cast,           arithmetic,        arithmetic, arithmetic,   choice, costly,
+        costly,    permute,        reshape,           slice,      concatenate,  reduce, normalise,
+        normalise, search_or_scan, gather_or_scatter, assign,     update_input,
     };
     size_t count = maker->values->len;
     struct prim *x =

@@ -305,8 +305,8 @@ static const struct prim *final_value(const struct program *program, const struc
 {
     for (size_t id = 0; id < program->prims->len; id++) {
         const struct prim *prim = program->prims->pdata[id];
-        if (prim->kind == PRIM_WRITE_BACK && prim->operands[0] == input)
-            return prim->operands[1];
+        if (prim->kind == PRIM_WRITE_BACK && prim->operands[0]->layout.base == input)
+            return prim->whole;
     }
     return input;
 }

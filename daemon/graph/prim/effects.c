@@ -183,65 +183,21 @@ void prim_require(struct program *program, struct prim *condition, const char *m
     program_append(program, &draft);
 }
 
-static bool lie_together(const struct prim *a, const struct prim *b)
-{
-    return a->layout.base == b->layout.base && a->layout.offset == b->layout.offset &&
-           layout_has_strides(a, b->layout.strides);
-}
-
-/* The only piece of a concatenation that is not in its place in `*target`, which becomes that
- * place. Null if there are several. */
-static struct prim *changed_piece(struct program *program, const struct prim *concat,
-                                  struct prim **target)
-{
-    const struct size *start = size_constant(program->graph->sizes, 0);
-    const struct size *step = size_constant(program->graph->sizes, 1);
-    struct prim *whole = *target;
-    struct prim *changed = NULL;
-    for (size_t i = 0; i < concat->operand_count; i++) {
-        struct prim *piece = concat->operands[i];
-        const struct size *length = piece->shape[concat->dim];
-        struct prim *place = prim_slice(program, whole, concat->dim, start, step, length);
-        start = size_add(start, length);
-        if (lie_together(piece, place))
-            continue;
-        if (changed)
-            return NULL;
-        changed = piece;
-        *target = place;
-    }
-    return changed;
-}
-
-/* An assignment to a slice, as of a KV cache, writes just that slice. */
-static void narrow_write(struct program *program, struct prim **input, struct prim **value)
-{
-    struct prim *target = *input;
-    struct prim *part = *value;
-    for (;;) {
-        if (part->kind == PRIM_RESHAPE) {
-            part = part->operands[0];
-            target = prim_reshape(program, target, prim_shape(part));
-        }
-        part = part->kind == PRIM_CONCAT ? changed_piece(program, part, &target) : NULL;
-        if (!part || target->layout.base != (*input)->layout.base)
-            return;
-        *input = target;
-        *value = part;
-    }
-}
-
-/* The value goes through memory of its own, as it may read the input in any order. Fusion leaves
- * that memory out where it finds the order harmless. */
+/* Only the part that differs is written. It goes through memory of its own, as it may read the
+ * input in any order; fusion leaves that memory out where it finds the order harmless. */
 void prim_write_back(struct program *program, struct prim *input, struct prim *value)
 {
     if (value == input)
         return;
-    narrow_write(program, &input, &value);
+    const struct prim *whole = input->kind == PRIM_INPUT ? value : NULL;
+    struct patch patch = patch_between(program, input, value);
+    input = patch.place;
+    value = patch.value;
     bool dense = value->layout.base == value && value->kind != PRIM_INPUT;
     if (value->kind != PRIM_STORE)
         value = prim_store(program, value, dense ? value->layout.strides : NULL);
     struct prim *operands[] = { input, value };
     struct prim draft = draft_like(PRIM_WRITE_BACK, input, operands, 2);
+    draft.whole = whole;
     program_append(program, &draft);
 }

@@ -34,6 +34,12 @@ struct prim *prim_refill(struct program *program, const struct prim *uniform, st
 /* An index that is checked against `size` when it is used. */
 struct prim *prim_bound(struct program *program, struct prim *index, const struct size *size);
 
+/* The smallest part of `before` that is known to hold all in which `after` differs from it. */
+struct patch patch_between(struct program *program, struct prim *before, struct prim *after);
+
+/* Sets the patch of a concatenation, if it has one. */
+void recognise_assignment(struct program *program, struct prim *concat);
+
 static inline bool prim_is_uniform(const struct prim *prim)
 {
     return prim->kind == PRIM_CONSTANT || prim->kind == PRIM_SIZE;

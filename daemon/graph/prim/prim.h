@@ -48,8 +48,7 @@ enum prim_kind {
     PRIM_GATHER,
     PRIM_SCATTER,
     PRIM_REDUCE,
-    PRIM_PARTIAL, /* a reduction of each of shape[dim] parts, however elements are dealt
-                   */
+    PRIM_PARTIAL, /* a reduction of each of shape[dim] parts, however elements are dealt */
     PRIM_SCAN,
 
     /* Effects. */
@@ -118,6 +117,11 @@ struct layout {
     bool inherited; /* the order of its dimensions comes from memory, so is worth keeping */
 };
 
+/* A view, and what replaces its elements. */
+struct patch {
+    struct prim *place, *value;
+};
+
 struct prim {
     enum prim_kind kind;
     uint32_t id; /* dense, and above its operands' */
@@ -146,6 +150,8 @@ struct prim {
     struct layout layout;
     const char *message;
     const struct host_call *call;
+    const struct patch *patch; /* of a concatenation that is otherwise a copy of the place's base */
+    const struct prim *whole;  /* of a write-back: all of its input's new value, if that is known */
 };
 
 struct program {
@@ -284,8 +290,8 @@ struct prim *prim_scan(struct program *program, struct prim *value, enum combine
 
 /*
  * Calls the host. A tensor argument that is a view of memory is passed as that view; any other is
- * stored XX `result_type` may be null, a tuple or anything else: `results` gets
- * one port for each of its leaves, and an unbacked symbol there is bound by the call.
+ * stored first. `result_type` may be null, a tuple or anything else: `results` gets one port for
+ * each of its leaves, and an unbacked symbol there is bound by the call.
  */
 void prim_host(struct program *program, const char *target, const struct port *arguments,
                size_t argument_count, const struct type *result_type, bool pure,

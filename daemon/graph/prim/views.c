@@ -110,7 +110,10 @@ struct prim *prim_concat(struct program *program, struct prim *const *values, si
     struct prim draft = draft_view(PRIM_CONCAT, pieces, resized(pieces[0], dim, length, sizes));
     draft.operand_count = piece_count;
     draft.dim = dim;
-    return program_intern(program, &draft);
+    struct prim *concat = program_intern(program, &draft);
+    if (concat->kind == PRIM_CONCAT)
+        recognise_assignment(program, concat);
+    return concat;
 }
 
 struct prim *prim_pad(struct program *program, struct prim *value, size_t dim,

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "daemon/graph/passes/fusion/overwrites.h"
 #include "daemon/graph/prim/layout.h"
 
 enum {
@@ -10,6 +11,7 @@ enum {
     MAX_INLINE_PIECES = 4, /* of a concatenation that is computed by selecting a piece... */
     MAX_INLINE_COST = 40,  /* ...which costs as much as all of them together */
     ROUNDING_COST = 4,
+    WRAPPED_INDEX_COST = 4,
     SHORT_ROW = 32,
 };
 
@@ -30,6 +32,7 @@ struct analysis {
     struct prim *const *prims;
     struct fact *facts;
     struct usage *usage;
+    struct overwrites *overwrites;
 };
 
 bool is_read(const struct fact *facts, const struct prim *prim)
@@ -126,13 +129,14 @@ static bool has_unbacked_size(const struct prim *prim)
     return false;
 }
 
-static void count_use(struct analysis *analysis, const struct prim *user, size_t i)
+static void count_use(struct analysis *analysis, const struct prim *user,
+                      const struct prim *operand)
 {
-    const struct prim *operand = user->operands[i];
     const struct usage *from = &analysis->usage[user->id];
     struct usage *usage = &analysis->usage[operand->id];
     analysis->facts[operand->id].live = true;
     usage->users++;
+    overwrites_note_read(analysis->overwrites, user, operand);
     if (prim_is_memory(user) && user->kind != PRIM_STORE)
         return;
     if (user->kind == PRIM_NUMBER)
@@ -144,7 +148,8 @@ static void count_use(struct analysis *analysis, const struct prim *user, size_t
     separate_regions(analysis, user, operand);
 
     bool transparent = is_transparent(user) && !analysis->facts[user->id].anchor;
-    bool samples = user->kind == PRIM_SLICE || (user->kind == PRIM_GATHER && i == 0);
+    bool samples =
+        user->kind == PRIM_SLICE || (user->kind == PRIM_GATHER && operand == user->operands[0]);
     usage->visits += (transparent ? from->visits : 1) *
                      (samples ? fraction(analysis->program, user, operand) : 1);
     if (transparent)
@@ -153,6 +158,19 @@ static void count_use(struct analysis *analysis, const struct prim *user, size_t
         usage->cost_limit = fmin(usage->cost_limit, cost_limit_under(user));
     if (user->kind == PRIM_RESHAPE && analysis->facts[user->id].anchor && !has_unbacked_size(user))
         usage->copy = user;
+}
+
+static void count_operands(struct analysis *analysis, const struct prim *prim)
+{
+    overwrites_decide(analysis->overwrites, prim);
+    if (prim->patch && analysis->facts[prim->id].in_place) {
+        count_use(analysis, prim, updated_base(prim));
+        count_use(analysis, prim, prim->patch->value);
+        return;
+    }
+    for (size_t i = 0; i < prim->operand_count; i++)
+        if (!prim_repeats_operand(prim, i))
+            count_use(analysis, prim, prim->operands[i]);
 }
 
 static void count_uses(struct analysis *analysis)
@@ -164,42 +182,26 @@ static void count_uses(struct analysis *analysis)
         struct fact *fact = &analysis->facts[id];
         fact->memory = prim;
 
-        /* A result that nothing reads may still give a size. An input's aliases count as users. */
+        /* A result that nothing reads may still give a size. */
         fact->live |= must_run(prim) || prim->kind == PRIM_INPUT ||
                       (prim->kind == PRIM_RESULT && host_binds_symbols(prim->operands[0]->call));
-        for (size_t i = 0; fact->live && i < prim->operand_count; i++)
-            if (!prim_repeats_operand(prim, i))
-                count_use(analysis, prim, i);
+        if (fact->live)
+            count_operands(analysis, prim);
     }
 }
 
-/* A scatter into an input that nothing else reads changes just the elements that it names. */
-static void write_back_in_place(struct analysis *analysis, const struct prim *write_back)
+/* Memory that is changed in place serves no store, unless it ends up as a value of its own. */
+static void share_memory(struct analysis *analysis, const struct prim *prim)
 {
-    const struct prim *input = write_back->operands[0];
-    const struct prim *store = write_back->operands[1];
-    const struct prim *scatter = store->operands[0];
-    if (input->kind != PRIM_INPUT || input->operand_count > 0 || scatter->kind != PRIM_SCATTER ||
-        scatter->operands[0] != input || analysis->usage[input->id].users != 2 ||
-        analysis->usage[store->id].users != 1 ||
-        !layout_has_strides(scatter, input->layout.strides))
+    struct fact *fact = &analysis->facts[prim->id];
+    if (fact->in_place && prim->kind == PRIM_WRITE_BACK) {
+        uint32_t store = prim->operands[1]->id;
+        analysis->facts[store].live = analysis->usage[store].users > 1;
         return;
-    analysis->facts[write_back->id].in_place = true;
-    analysis->facts[store->id].live = false;
-    analysis->facts[scatter->id].in_place = true;
-    analysis->facts[scatter->id].memory = input;
-    analysis->usage[scatter->id].claimed = true;
-}
-
-/* So does one into a value that has no other user. */
-static void scatter_in_place(struct analysis *analysis, const struct prim *scatter)
-{
-    const struct prim *base = scatter->operands[0];
-    if (base->kind != PRIM_SCATTER || analysis->usage[base->id].users != 1 ||
-        base->region != scatter->region || !layout_has_strides(scatter, base->layout.strides))
-        return;
-    analysis->facts[scatter->id].in_place = true;
-    analysis->facts[scatter->id].memory = analysis->facts[base->id].memory;
+    }
+    if (fact->in_place)
+        fact->memory = analysis->facts[updated_base(prim)->id].memory;
+    analysis->usage[prim->id].claimed |= fact->overwritten || fact->memory->kind == PRIM_INPUT;
 }
 
 static bool covers_base(const struct prim *value)
@@ -262,8 +264,8 @@ static void measure(struct analysis *analysis, const struct prim *prim)
         else if (prim->kind != PRIM_EXPAND)
             usage->bytes += bytes;
     }
-    /* Indices that are loaded are better checked once than in every row that they serve. */
-    if (prim->kind == PRIM_BOUND && usage->bytes > 0)
+    /* Unless they may be affine, indices are better checked once than in every row they serve. */
+    if (prim->kind == PRIM_BOUND && (usage->bytes > 0 || usage->cost > WRAPPED_INDEX_COST))
         usage->cost += CHEAP_COST;
 }
 
@@ -295,27 +297,25 @@ static void choose(struct analysis *analysis, const struct prim *prim)
         return;
 
     fact->anchor |= prim->kind >= PRIM_SCATTER || is_worth_keeping(prim, usage);
-    if (prim->kind == PRIM_CONCAT) {
+    if (prim->kind == PRIM_CONCAT && !fact->in_place) {
         fact->piecewise = prim->operand_count > MAX_INLINE_PIECES || usage->weight > MAX_TREE ||
                           (!has_filler(prim) && (fact->anchor || usage->cost > MAX_INLINE_COST));
         fact->anchor |= fact->piecewise;
     }
-    if (prim->kind == PRIM_SCATTER && !fact->in_place)
-        scatter_in_place(analysis, prim);
 }
 
 struct fact *find_anchors(const struct program *program)
 {
     size_t count = program->prims->len;
     g_autofree struct usage *usage = g_new0(struct usage, count);
-    struct analysis analysis = { program, (struct prim *const *)program->prims->pdata,
-                                 ARENA_NEW(program->graph->arena, struct fact, count), usage };
+    struct fact *facts = ARENA_NEW(program->graph->arena, struct fact, count);
+    struct analysis analysis = { program, (struct prim *const *)program->prims->pdata, facts, usage,
+                                 overwrites_new(program, facts) };
     for (size_t id = 0; id < count; id++)
         usage[id].cost_limit = INFINITY;
     count_uses(&analysis);
     for (size_t id = 0; id < count; id++)
-        if (analysis.prims[id]->kind == PRIM_WRITE_BACK)
-            write_back_in_place(&analysis, analysis.prims[id]);
+        share_memory(&analysis, analysis.prims[id]);
     for (size_t id = 0; id < count; id++)
         if (analysis.facts[id].live && analysis.prims[id]->kind == PRIM_STORE)
             place_store(&analysis, analysis.prims[id]);

@@ -11,9 +11,10 @@
 struct fact {
     bool live;
     bool anchor;
-    bool piecewise; /* a concatenation whose operands are stored one by one */
-    bool in_place;  /* a scatter into its base's memory, or the write-back that this makes idle */
-    bool stored;    /* an anchor that something reads from memory */
+    bool piecewise;   /* a concatenation whose operands are stored one by one */
+    bool in_place;    /* an update of its base's memory, or the write-back that this makes idle */
+    bool overwritten; /* the base of such an update */
+    bool stored;      /* an anchor that something reads from memory */
     const struct prim *adopted; /* for a store: a value that lies in memory just as it would */
     const struct prim *memory;  /* whose buffer holds it, if it is stored */
 };

@@ -237,17 +237,43 @@ static bool is_never_less(struct body *body, const struct expr *a, const struct 
            index_bounds(body, difference->index, &low, &high) && low->low >= 0;
 }
 
+static bool is_integer(const struct expr *expr, int64_t value)
+{
+    return expr->kind == EXPR_CONSTANT && !dtype_is_float(expr->type) && expr->integer == value;
+}
+
+static bool is_converted_bool(const struct expr *expr)
+{
+    return expr->kind == EXPR_SCALAR && expr->op == SCALAR_SELECT &&
+           is_integer(expr->operands[1], 1) && is_integer(expr->operands[2], 0);
+}
+
+/* What replaces the op, or null. */
+static struct expr *simplify(struct body *body, enum scalar_op op, struct expr *a, struct expr *b,
+                             struct expr *c)
+{
+    switch (op) {
+    case SCALAR_ADD:
+    case SCALAR_SUB:
+        return add_indices(body, op, a, b);
+    case SCALAR_LT:
+        return is_never_less(body, a, b) ? expr_integer(body, DTYPE_BOOL, false) : NULL;
+    case SCALAR_NE:
+        return is_converted_bool(a) && is_integer(b, 0) ? a->operands[0] : NULL;
+    case SCALAR_SELECT:
+        return a->kind != EXPR_CONSTANT ? NULL : a->integer ? b : c;
+    default:
+        return NULL;
+    }
+}
+
 struct expr *expr_scalar(struct body *body, enum scalar_op op, struct expr *a, struct expr *b,
                          struct expr *c)
 {
     const struct scalar_def *def = scalar_def(op);
-    struct expr *sum = op == SCALAR_ADD || op == SCALAR_SUB ? add_indices(body, op, a, b) : NULL;
-    if (sum)
-        return sum;
-    if (op == SCALAR_LT && is_never_less(body, a, b))
-        return expr_integer(body, DTYPE_BOOL, false);
-    if (op == SCALAR_SELECT && a->kind == EXPR_CONSTANT)
-        return a->integer ? b : c;
+    struct expr *simpler = simplify(body, op, a, b, c);
+    if (simpler)
+        return simpler;
     if (def->gives_bool && (short_index(body, a) || short_index(body, b))) {
         a = saturate(body, a);
         b = saturate(body, b);

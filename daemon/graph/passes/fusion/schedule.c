@@ -1,5 +1,6 @@
 #include "daemon/graph/passes/fusion/schedule.h"
 
+#include "daemon/graph/passes/fusion/overwrites.h"
 #include "daemon/graph/prim/layout.h"
 
 /* Past these a kernel runs out of registers, and the C compiler's time grows faster than the code.
@@ -91,9 +92,11 @@ static void begin_task(struct scheduler *scheduler)
 static void survey_task(struct scheduler *scheduler, const struct task *task)
 {
     begin_task(scheduler);
-    if (task->kind == TASK_SCATTER) {
+    if (task->kind == TASK_SCATTER || task->kind == TASK_PATCH) {
         bool in_place = scheduler->facts[task->prim->id].in_place;
-        add_read(scheduler, in_place ? task->prim->operands[0] : task->prim);
+        add_read(scheduler, in_place ? updated_base(task->prim) : task->prim);
+    }
+    if (task->kind == TASK_SCATTER) {
         collect_operands(scheduler, task->prim, 1);
     } else if (task->kind == TASK_VALUE) {
         collect_operands(scheduler, task->prim, 0);
@@ -120,6 +123,7 @@ static void add_dependencies(struct scheduler *scheduler, struct step *step)
     for (size_t i = 0; i < scheduler->reads->len; i++) {
         const struct prim *read = read_at(scheduler, i);
         struct step *writer = writer_of(scheduler, read);
+        step->pinned |= scheduler->facts[read->id].overwritten;
         if (read->kind == PRIM_INPUT)
             g_ptr_array_add(step->inputs, (gpointer)first_alias(read));
         if (!writer || writer == step)
@@ -275,7 +279,7 @@ static struct step *start_kernel(struct scheduler *scheduler, const struct task 
 
 static bool runs_alone(const struct task *task)
 {
-    return task->kind == TASK_SCATTER || task->kind == TASK_REQUIRE ||
+    return task->kind == TASK_SCATTER || task->kind == TASK_PATCH || task->kind == TASK_REQUIRE ||
            task->prim->kind == PRIM_SCAN;
 }
 
@@ -316,6 +320,8 @@ static void place_anchor(struct scheduler *scheduler, const struct prim *prim)
     const struct fact *fact = &scheduler->facts[prim->id];
     if (fact->piecewise) {
         place_pieces(scheduler, prim);
+    } else if (prim->patch && fact->in_place) {
+        place_task(scheduler, &(struct task){ TASK_PATCH, prim, prim->patch->value, NULL });
     } else if (prim->kind == PRIM_SCATTER) {
         if (!fact->in_place)
             place_task(scheduler, &(struct task){ TASK_PIECE, prim, prim->operands[0], NULL });

@@ -3,7 +3,8 @@
  *
  * A task joins a kernel whose values it uses, or else one that reads what it reads. A kernel that
  * nothing depends on yet may be put off until the task's other inputs are ready; any other keeps
- * its place, and takes only tasks that could run there. So no cycle can form. Nothing is fused
+ * its place, and takes only tasks that could run there. So does one that reads what is
+ * overwritten later. No cycle can form. Nothing is fused
  * across regions, or across a step that binds or checks a size.
  */
 #pragma once

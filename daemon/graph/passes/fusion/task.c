@@ -155,7 +155,9 @@ static void build_copy(struct builder *builder, const struct task *task,
 {
     struct body *body = builder->body;
     bool write_back = task->kind == TASK_WRITE_BACK;
-    const struct prim *target = write_back ? task->prim->operands[0] : task->prim;
+    const struct prim *target = write_back                 ? task->prim->operands[0]
+                                : task->kind == TASK_PATCH ? task->prim->patch->place
+                                                           : task->prim;
     struct expr *value = evaluate(builder, task->domain, point, NULL);
     const struct index *address = index_address(body, target, point);
     if (task->offset)

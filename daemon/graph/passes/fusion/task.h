@@ -7,6 +7,7 @@ struct task {
     enum task_kind {
         TASK_VALUE,   /* computes an anchor */
         TASK_PIECE,   /* fills part of one: an operand of a concatenation, or a scatter's base */
+        TASK_PATCH,   /* assigns to a slice in place */
         TASK_SCATTER, /* applies the updates */
         TASK_REQUIRE,
         TASK_WRITE_BACK,

@@ -53,8 +53,11 @@ static double scattered_cost(const struct nest *nest, const struct expr *access,
 {
     if (tile_axis_of(nest, access, axis) != NO_AXIS)
         return TILED_COST;
-    if (shuffled_stride(access, axis) && (access->kind == EXPR_LOAD || lanes == MASKED_LANES))
-        return (double)shuffled_stride(access, axis);
+    double vectors = (double)shuffled_stride(access, axis);
+    if (vectors > 0 && access->kind == EXPR_LOAD)
+        return vectors;
+    if (vectors > 0 && lanes == MASKED_LANES)
+        return 2 * vectors;
     const struct size *stride = index_factor(access->index, axis);
     bool far =
         stride && fabs(size_estimate(stride)) * dtype_def(access->element)->size > CACHE_LINE;

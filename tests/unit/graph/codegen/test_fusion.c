@@ -262,6 +262,20 @@ static void an_assignment_to_a_slice_touches_nothing_else(void **state)
     assert_steps(plan, "1>1");
 }
 
+#define ASSIGN(name, row)                                                                   \
+    name " = " ATEN "slice.Tensor(cache, 0, " #row ", " #row "1)\n" name "_written = " ATEN \
+         "copy_.default(" name ", row)\n"
+
+static void a_cache_is_changed_and_read_where_it_lies(void **state)
+{
+    const Pb__Plan *plan = compile(state, "cache: " M ", row: \"f32[2048]\", q: \"f32[1, 512]\"",
+                                   ASSIGN("a", 1) "y = " ATEN "mm.default(q, cache)\n" ASSIGN(
+                                       "b", 2) "z = " ATEN "mm.default(q, cache)\n"
+                                               "return (y, z)");
+    assert_steps(plan, "1>1 host 1>1 host");
+    assert_int_equal(plan->n_buffers, plan->n_inputs + plan->n_outputs);
+}
+
 static void rewrites_keep_every_result(void **state)
 {
     (void)state;
@@ -298,6 +312,7 @@ int main(void)
         graph_test(views_reach_the_host_and_the_caller_uncopied),
         graph_test(inputs_change_in_place_where_that_is_safe),
         graph_test(an_assignment_to_a_slice_touches_nothing_else),
+        graph_test(a_cache_is_changed_and_read_where_it_lies),
         graph_test(equal_kernels_are_built_once),
         graph_test(fusion_stays_inside_a_region),
         graph_test(each_line_leads_to_its_node),
