@@ -21,11 +21,11 @@ json_t *account_node(const struct artifact *artifact, uint32_t node)
 {
     const Pb__Origin *origin = artifact->message->nodes[node];
     const Pb__Trace *source = artifact_source(artifact, node);
-    json_t *account = json_pack(
-        "{s:s, s:s, s:s, s:s, s:o, s:s?, s:o?}", "name", origin->name, "op", origin->op, "target",
-        origin->target, "statement", origin->statement, "annotations",
-        account_annotations(artifact, node), "stack_trace", artifact->nodes[node].stack_trace,
-        "seq_nr", origin->has_seq_nr ? json_integer(origin->seq_nr) : NULL);
+    json_t *account =
+        json_pack("{s:s, s:s, s:s, s:s, s:o, s:o?}", "name", origin->name, "op", origin->op,
+                  "target", origin->target, "statement", origin->statement, "annotations",
+                  account_annotations(artifact, node), "seq_nr",
+                  origin->has_seq_nr ? json_integer(origin->seq_nr) : NULL);
     if (origin->backward)
         json_object_set_new(account, "backward", json_true());
     if (source)

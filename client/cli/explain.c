@@ -23,9 +23,9 @@ static bool parse_generated_line(const char *text, struct place *place)
     return true;
 }
 
-static bool has_annotation(const struct artifact *artifact, uint32_t node, const char *subject)
+static bool has_annotation(const char *annotations, const char *subject)
 {
-    AUTO_JSON json_t *all = account_annotations(artifact, node);
+    AUTO_JSON json_t *all = json_loads(annotations, JSON_ALLOW_NUL, NULL);
     for (void *it = json_object_iter(all); it; it = json_object_iter_next(all, it)) {
         g_autofree char *text =
             annotation_text(json_object_iter_key(it), json_object_iter_value(it));
@@ -39,7 +39,7 @@ static bool has_annotation(const struct artifact *artifact, uint32_t node, const
 static bool has_frame(const char *trace, const char *subject)
 {
     const char *colon = strrchr(subject, ':');
-    if (!trace || !colon)
+    if (!colon)
         return false;
     g_autofree char *frame =
         g_strdup_printf("%.*s\", line %s", (int)(colon - subject), subject, colon + 1);
@@ -50,12 +50,20 @@ static bool has_frame(const char *trace, const char *subject)
     return false;
 }
 
-static bool is_about_node(const struct query *query, uint32_t index)
+/* Each trace and each set of annotations is searched once, however many nodes have it. */
+static void find_nodes(const Pb__Artifact *message, const char *subject, bool *wanted)
 {
-    const compiled_node *node = &query->artifact->nodes[index];
-    return !query->is_place && (g_str_equal(query->subject, node->name) ||
-                                has_frame(node->stack_trace, query->subject) ||
-                                has_annotation(query->artifact, index, query->subject));
+    g_autofree bool *traces = g_new(bool, message->n_traces + 1);
+    g_autofree bool *annotations = g_new(bool, message->n_annotations + 1);
+    for (size_t i = 0; i < message->n_traces; i++)
+        traces[i] = has_frame(message->traces[i]->text, subject);
+    for (size_t i = 0; i < message->n_annotations; i++)
+        annotations[i] = has_annotation(message->annotations[i], subject);
+    for (size_t i = 0; i < message->n_nodes; i++) {
+        const Pb__Origin *node = message->nodes[i];
+        wanted[i] = g_str_equal(subject, node->name) || (node->has_trace && traces[node->trace]) ||
+                    (node->has_annotations && annotations[node->annotations]);
+    }
 }
 
 static bool is_about_step(const struct query *query, size_t step)
@@ -65,12 +73,19 @@ static bool is_about_step(const struct query *query, size_t step)
     return g_str_equal(query->subject, query->artifact->steps[step].name);
 }
 
+static json_t *node_with_trace(const struct artifact *artifact, uint32_t index)
+{
+    json_t *node = account_node(artifact, index);
+    json_object_set_new(node, "stack_trace", json_pack("s?", artifact->nodes[index].stack_trace));
+    return node;
+}
+
 static json_t *node_with_code(const struct query *query, size_t index, size_t position)
 {
     const Pb__Plan *plan = query->artifact->plan;
     const Pb__Step *step = plan->steps[index];
     AUTO_JSON json_t *numbers = account_lines(query->artifact, index, position);
-    json_t *node = account_node(query->artifact, step->origins[position]), *lines = json_array();
+    json_t *node = node_with_trace(query->artifact, step->origins[position]), *lines = json_array();
     for (size_t i = 0; i < json_array_size(numbers); i++) {
         json_t *number = json_array_get(numbers, i);
         json_t *unit = json_array_get(query->units, plan->kernels[step->call->kernel]->unit);
@@ -109,15 +124,15 @@ static json_t *answer(const struct query *query)
     size_t node_count = artifact->message->n_nodes;
     g_autofree bool *wanted = g_new0(bool, node_count + 1);
     g_autofree bool *shown = g_new0(bool, node_count + 1);
-    for (size_t i = 0; i < node_count; i++)
-        wanted[i] = is_about_node(query, i);
+    if (!query->is_place)
+        find_nodes(artifact->message, query->subject, wanted);
 
     json_t *steps = json_array(), *without_code = json_array();
     for (size_t i = 0; i < artifact->plan->n_steps; i++)
         add_step(query, i, wanted, shown, steps);
     for (size_t i = 0; i < node_count; i++) {
         if (wanted[i] && !shown[i])
-            json_array_append_new(without_code, account_node(artifact, i));
+            json_array_append_new(without_code, node_with_trace(artifact, i));
     }
     json_t *result = account_hashes(artifact);
     json_object_set_new(result, "steps", steps);
@@ -219,7 +234,7 @@ static json_t *overview(const struct artifact *artifact)
         const Pb__Step *step = artifact->plan->steps[i];
         json_t *account = account_step(artifact, i), *nodes = json_array();
         for (size_t k = 0; k < step->n_origins; k++)
-            json_array_append_new(nodes, account_node(artifact, step->origins[k]));
+            json_array_append_new(nodes, node_with_trace(artifact, step->origins[k]));
         json_object_set_new(account, "nodes", nodes);
         json_array_append_new(steps, account);
     }

@@ -86,11 +86,23 @@ static json_t *step_with_origins(const struct artifact *artifact, size_t index)
     return account;
 }
 
+/* Traces are long and nodes share them, so a node has only an index into `traces`. */
+static json_t *node_with_trace_index(const struct artifact *artifact, size_t index)
+{
+    const Pb__Origin *origin = artifact->message->nodes[index];
+    json_t *account = account_node(artifact, index);
+    if (origin->has_trace)
+        json_object_set_new(account, "trace", json_integer(origin->trace));
+    return account;
+}
+
 static json_t *report_data(const struct artifact *artifact, const char *title)
 {
-    json_t *nodes = json_array(), *steps = json_array();
+    json_t *nodes = json_array(), *traces = json_array(), *steps = json_array();
+    for (size_t i = 0; i < artifact->message->n_traces; i++)
+        json_array_append_new(traces, json_string(artifact->message->traces[i]->text));
     for (size_t i = 0; i < artifact->message->n_nodes; i++)
-        json_array_append_new(nodes, account_node(artifact, i));
+        json_array_append_new(nodes, node_with_trace_index(artifact, i));
     for (size_t i = 0; i < artifact->plan->n_steps; i++)
         json_array_append_new(steps, step_with_origins(artifact, i));
     g_autofree char *valid_title = g_utf8_make_valid(title, -1);
@@ -98,6 +110,7 @@ static json_t *report_data(const struct artifact *artifact, const char *title)
     json_object_set_new(data, "title", json_string(valid_title));
     json_object_set_new(data, "sources", sources(artifact->message));
     json_object_set_new(data, "nodes", nodes);
+    json_object_set_new(data, "traces", traces);
     json_object_set_new(data, "steps", steps);
     json_object_set_new(data, "units", account_units(artifact));
     return data;
@@ -108,13 +121,12 @@ static json_t *report_data(const struct artifact *artifact, const char *title)
 static char *render(const json_t *data)
 {
     AUTO_FREE char *json = json_dumps(data, JSON_COMPACT);
-    g_autoptr(GString) escaped = g_string_new(NULL);
-    for (const char *c = json; *c; c++)
-        g_string_append_len(escaped, *c == '<' ? "\\u003c" : c, *c == '<' ? 6 : 1);
+    g_auto(GStrv) parts = g_strsplit(json, "<", -1);
+    g_autofree char *escaped = g_strjoinv("\\u003c", parts);
     GString *html = g_string_new((const char *)page);
     g_string_replace(html, "@STYLE@", (const char *)style, 1);
     g_string_replace(html, "@SCRIPT@", (const char *)script, 1);
-    g_string_replace(html, "@DATA@", escaped->str, 1);
+    g_string_replace(html, "@DATA@", escaped, 1);
     return g_string_free(html, false);
 }
 

@@ -44,7 +44,8 @@ static void index_nodes(struct artifact *artifact)
             .name = origin->name,
             .op = origin->op,
             .target = origin->target,
-            .annotations = origin->annotations ? origin->annotations : "{}",
+            .annotations =
+                origin->has_annotations ? message->annotations[origin->annotations] : "{}",
             .stack_trace = origin->has_trace ? message->traces[origin->trace]->text : NULL,
         };
     }

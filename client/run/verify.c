@@ -172,7 +172,8 @@ bool artifact_verify(const Pb__Artifact *artifact, bool *is_real, struct error *
         return error_set(err, ERR_INPUT, "the artifact's sizes are damaged or nested too deeply");
     for (size_t i = 0; i < artifact->n_nodes; i++) {
         const Pb__Origin *origin = artifact->nodes[i];
-        if (!all_below(&origin->trace, origin->has_trace, artifact->n_traces))
+        if (!all_below(&origin->trace, origin->has_trace, artifact->n_traces) ||
+            !all_below(&origin->annotations, origin->has_annotations, artifact->n_annotations))
             return unsound(err, "node", i);
     }
     for (size_t i = 0; i < plan->n_tensors; i++) {

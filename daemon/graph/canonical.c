@@ -1,6 +1,5 @@
 #include "daemon/graph/canonical.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "daemon/graph/format/print.h"
@@ -243,18 +242,18 @@ static void add_shared(struct hasher *hasher, GHashTable *digests, const json_t 
 struct digest metadata_hash(const struct graph *graph, const struct digest *hash)
 {
     g_autoptr(GHashTable) digests = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autoptr(GString) statement = g_string_new(NULL);
     struct hasher hasher;
     hasher_init(&hasher);
     hasher_add(&hasher, hash, sizeof *hash);
     for (size_t i = 0; i < graph->count; i++) {
         const struct node *node = graph->nodes[i];
         const struct metadata *meta = &node->meta;
-        g_autofree char *statement = node_print(graph, node);
-        char marks[32];
-        g_snprintf(marks, sizeof marks, "%" PRId64 " %d %d %d", meta->seq_nr, meta->backward,
-                   meta->regenerated, meta->no_grad);
-        hasher_add_string(&hasher, statement);
-        hasher_add_string(&hasher, marks);
+        const bool marks[] = { meta->backward, meta->regenerated, meta->no_grad };
+        node_write(g_string_truncate(statement, 0), node);
+        hasher_add_string(&hasher, statement->str);
+        hasher_add(&hasher, &meta->seq_nr, sizeof meta->seq_nr);
+        hasher_add(&hasher, marks, sizeof marks);
         add_shared(&hasher, digests, meta->annotations, NULL);
         add_shared(&hasher, digests, NULL, meta->stack_trace);
     }

@@ -20,27 +20,35 @@ static Pb__Trace *trace_new(const char *text)
     return trace;
 }
 
-/* Many nodes share a trace, and traces are long. */
-static uint32_t intern_trace(Pb__Artifact *artifact, GHashTable *traces, const char *text)
+/* Many nodes share a trace or annotations, which are long and are kept once. `indexes` goes by
+ * their addresses. */
+static uint32_t intern_trace(Pb__Artifact *artifact, GHashTable *indexes, const char *text)
 {
-    void *index;
-    if (!g_hash_table_lookup_extended(traces, text, NULL, &index)) {
-        index = GSIZE_TO_POINTER(artifact->n_traces);
-        g_hash_table_insert(traces, (char *)text, index);
+    if (!g_hash_table_contains(indexes, text)) {
+        g_hash_table_insert(indexes, (char *)text, GSIZE_TO_POINTER(artifact->n_traces));
         MESSAGE_APPEND(artifact, traces, trace_new(text));
     }
-    return GPOINTER_TO_SIZE(index);
+    return GPOINTER_TO_SIZE(g_hash_table_lookup(indexes, text));
 }
 
-static Pb__Origin *origin_new(const struct graph *graph, const struct node *node)
+static uint32_t intern_annotations(Pb__Artifact *artifact, GHashTable *indexes, json_t *values)
+{
+    if (!g_hash_table_contains(indexes, values)) {
+        g_hash_table_insert(indexes, values, GSIZE_TO_POINTER(artifact->n_annotations));
+        MESSAGE_APPEND(artifact, annotations, json_dumps(values, 0));
+    }
+    return GPOINTER_TO_SIZE(g_hash_table_lookup(indexes, values));
+}
+
+static Pb__Origin *origin_new(const struct node *node)
 {
     Pb__Origin *origin = message_new(&pb__origin__descriptor);
     origin->name = strdup(node->name);
     origin->op = strdup(node_kind_name(node->kind));
-    origin->target = strdup(node->target ? node->target : node->name);
-    origin->statement = node_print(graph, node);
-    if (node->meta.annotations)
-        origin->annotations = json_dumps(node->meta.annotations, 0);
+    origin->target = strdup(node->target);
+    GString *statement = g_string_new(NULL);
+    node_write(statement, node);
+    origin->statement = g_string_free(statement, false);
     if (node->meta.seq_nr != NO_SEQ_NR)
         MESSAGE_SET(origin, seq_nr, node->meta.seq_nr);
     if (node->meta.backward)
@@ -56,12 +64,15 @@ Pb__Artifact *graph_labels(const struct graph *graph, const char *form)
     artifact->graph_hash = strdup(digest_text(&code).text);
     artifact->metadata_hash = strdup(digest_text(&metadata).text);
 
-    g_autoptr(GHashTable) traces = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) indexes = g_hash_table_new(NULL, NULL);
     for (size_t i = 0; i < graph->count; i++) {
         const struct node *node = graph->nodes[i];
-        Pb__Origin *origin = origin_new(graph, node);
+        Pb__Origin *origin = origin_new(node);
+        if (node->meta.annotations)
+            MESSAGE_SET(origin, annotations,
+                        intern_annotations(artifact, indexes, node->meta.annotations));
         if (node->meta.stack_trace)
-            MESSAGE_SET(origin, trace, intern_trace(artifact, traces, node->meta.stack_trace));
+            MESSAGE_SET(origin, trace, intern_trace(artifact, indexes, node->meta.stack_trace));
         MESSAGE_APPEND(artifact, nodes, origin);
     }
     return artifact;

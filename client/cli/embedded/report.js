@@ -76,7 +76,7 @@ function describe(node) {
   const lines = [`${node.name}: ${node.target}${node.backward ? " (backward)" : ""}`];
   if (node.steps.length > 0) lines[0] += ` in ${[...new Set(node.steps)].join(", ")}`;
   if (Object.keys(node.annotations).length > 0) lines.push(`  ${JSON.stringify(node.annotations)}`);
-  if (node.stack_trace) lines.push(node.stack_trace.trimEnd());
+  if ("trace" in node) lines.push(data.traces[node.trace].trimEnd());
   return lines.join("\n");
 }
 

@@ -89,20 +89,28 @@ static bool read_annotation(struct arena *scratch, const char **cursor,
     return true;
 }
 
-static bool read_annotations(struct graph *graph, const char **cursor,
-                             const struct steering *steering, struct metadata *meta,
-                             struct error *err)
+/* Leaves the cursor at the closing brace. */
+static bool read_annotations(struct comment_reader *reader, const char **cursor, struct error *err)
 {
-    if (**cursor != '{')
+    const char *start = *cursor;
+    if (*start != '{')
         return error_set(err, ERR_INPUT, "expected '{' after \"Annotation:\"");
+    if (reader->text && strncmp(start, reader->text, reader->length + 1) == 0) {
+        *cursor += reader->length;
+        return true;
+    }
+
     AUTO_ARENA struct arena *scratch = arena_new();
     json_auto_t *annotations = json_object();
     while (**cursor != '}') {
         *cursor = python_skip_spaces(*cursor + 1);
-        if (**cursor != '}' && !read_annotation(scratch, cursor, steering, annotations, err))
+        if (**cursor != '}' &&
+            !read_annotation(scratch, cursor, reader->steering, annotations, err))
             return false;
     }
-    meta->annotations = graph_own_annotations(graph, json_incref(annotations));
+    reader->annotations = graph_own_annotations(reader->graph, json_incref(annotations));
+    reader->text = start;
+    reader->length = *cursor - start;
     return true;
 }
 
@@ -130,8 +138,8 @@ static const char *end_of_marks(const char *text)
     return file ? file : text + strlen(text);
 }
 
-bool comment_read(struct graph *graph, const char **cursor, const struct steering *steering,
-                  struct metadata *meta, struct error *err)
+bool comment_read(struct comment_reader *reader, const char **cursor, struct metadata *meta,
+                  struct error *err)
 {
     const char *text = *cursor, *end = end_of_marks(text);
     const char *annotation = find_before(text, end, annotation_mark);
@@ -144,15 +152,16 @@ bool comment_read(struct graph *graph, const char **cursor, const struct steerin
     };
     if (annotation) {
         *cursor = annotation + strlen(annotation_mark);
-        if (!read_annotations(graph, cursor, steering, meta, err))
+        if (!read_annotations(reader, cursor, err))
             return false;
+        meta->annotations = reader->annotations;
         text = *cursor;
         end = end_of_marks(text);
     }
     meta->regenerated = find_before(text, end, regenerated_mark) != NULL;
     meta->no_grad = find_before(text, end, no_grad_mark) != NULL;
     meta->backward = find_before(text, end, backward_mark) != NULL;
-    meta->stack_trace = *end ? read_frame(graph, end + strlen(file_mark)) : NULL;
+    meta->stack_trace = *end ? read_frame(reader->graph, end + strlen(file_mark)) : NULL;
     return true;
 }
 

@@ -29,7 +29,7 @@ static void write_arg(GString *out, const struct arg *arg)
         g_string_append(out, arg->integer ? "True" : "False");
         break;
     case ARG_INT:
-        g_string_append_printf(out, "%" PRId64, arg->integer);
+        literal_write_integer(out, arg->integer);
         break;
     case ARG_FLOAT:
         literal_write_float(out, arg->real);
@@ -107,7 +107,7 @@ static void write_attribute(GString *out, const char *path)
     g_string_append_c(out, ')');
 }
 
-static void write_node(GString *out, const struct graph *graph, const struct node *node)
+void node_write(GString *out, const struct node *node)
 {
     if (node->kind == NODE_OUTPUT) {
         write_wrapped(out, "return (", node->args, node->arg_count,
@@ -117,7 +117,7 @@ static void write_node(GString *out, const struct graph *graph, const struct nod
     g_string_append(out, node->name);
     if (node->type) {
         g_string_append(out, ": \"");
-        g_string_append(out, type_text(graph, node->type));
+        type_write(out, node->type);
         g_string_append_c(out, '"');
     }
     g_string_append(out, node->kind == NODE_PLACEHOLDER ? "" : " = ");
@@ -125,13 +125,6 @@ static void write_node(GString *out, const struct graph *graph, const struct nod
         write_attribute(out, node->target);
     else if (node->kind == NODE_CALL)
         write_call(out, node);
-}
-
-char *node_print(const struct graph *graph, const struct node *node)
-{
-    GString *out = g_string_new(NULL);
-    write_node(out, graph, node);
-    return g_string_free(out, false);
 }
 
 struct printer {
@@ -164,7 +157,7 @@ char *graph_print_with(const struct graph *graph, bool sort_keys)
     for (size_t i = 0; i < graph->count; i++) {
         if (graph->nodes[i]->kind == NODE_PLACEHOLDER) {
             g_string_append(out, ", ");
-            write_node(out, graph, graph->nodes[i]);
+            node_write(out, graph->nodes[i]);
         }
     }
     g_string_append(out, "):\n");
@@ -180,7 +173,7 @@ char *graph_print_with(const struct graph *graph, bool sort_keys)
             write_comment(&printer, &node->meta);
         if (node->kind != NODE_PLACEHOLDER) {
             g_string_append(out, INDENT);
-            write_node(out, graph, node);
+            node_write(out, node);
             g_string_append_c(out, '\n');
         }
         if (node->alias_of)

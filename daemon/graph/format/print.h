@@ -7,4 +7,6 @@
 /* Free these with g_free(). */
 char *graph_print(const struct graph *graph);
 char *graph_print_with(const struct graph *graph, bool sort_keys);
-char *node_print(const struct graph *graph, const struct node *node); /* one line, no comment */
+
+/* One line, with no comment. */
+void node_write(GString *out, const struct node *node);

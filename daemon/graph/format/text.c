@@ -3,8 +3,6 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "daemon/graph/format/comment.h"
-
 enum {
     MAX_INLINE_DEPTH = 32,
     MAX_REPEATED_BYTES = 64 << 20,
@@ -271,7 +269,7 @@ static void enter_scope(struct frame *frame)
 static bool read_comment(struct frame *frame, const char *at)
 {
     struct text_reader *reader = frame->reader;
-    if (!comment_read(reader->graph, &at, reader->steering, &frame->meta, reader->err))
+    if (!comment_read(&reader->comments, &at, &frame->meta, reader->err))
         return frame_blame(frame, at);
     if (frame->depth > 0)
         enter_scope(frame);
@@ -359,7 +357,7 @@ struct graph *text_read(const char *text, size_t size, struct graph_choice choic
     struct text_reader reader = { .graph = graph,
                                   .listing = listing,
                                   .types = type_reader_new(graph),
-                                  .steering = steering,
+                                  .comments = { .graph = graph, .steering = steering },
                                   .scratch = scratch,
                                   .first_scopes = arena_table(scratch, NULL, NULL),
                                   .err = err };

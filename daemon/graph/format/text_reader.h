@@ -1,6 +1,7 @@
 /* What the two halves of the text reader share: text.c reads statements, text_value.c values. */
 #pragma once
 
+#include "daemon/graph/format/comment.h"
 #include "daemon/graph/format/text.h"
 #include "daemon/graph/format/types.h"
 
@@ -8,7 +9,7 @@ struct text_reader {
     struct graph *graph;
     struct listing *listing;
     struct type_reader *types;
-    const struct steering *steering;
+    struct comment_reader comments;
     struct arena *scratch;    /* lasts for the whole text */
     size_t repeated_bytes;    /* of nested graphs and named lists, each time that they are used */
     GHashTable *first_scopes; /* nested graph -> the annotations of its first call */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 enum {
+    FIRST_BLOCK_SIZE = 1024, /* many arenas serve one type or one comment */
     BLOCK_SIZE = 32 * 1024,
     ALIGNMENT = 8,
 };
@@ -81,8 +82,8 @@ void *arena_alloc(struct arena *arena, size_t size)
     if (size > BLOCK_SIZE / 4)
         return arena_own(arena, g_malloc0(size), g_free);
     if (size > arena->left) {
-        arena->next = arena_own(arena, g_malloc0(BLOCK_SIZE), g_free);
-        arena->left = BLOCK_SIZE;
+        arena->left = !arena->next && size <= FIRST_BLOCK_SIZE ? FIRST_BLOCK_SIZE : BLOCK_SIZE;
+        arena->next = arena_own(arena, g_malloc0(arena->left), g_free);
     }
     void *memory = arena->next;
     arena->next += size;

@@ -73,7 +73,7 @@ struct arg {
 /* What a node passes on to those that are made from it. */
 struct metadata {
     json_t *annotations;     /* an object that is not empty, or null */
-    const char *stack_trace; /* as Python formats one, or null */
+    const char *stack_trace; /* as Python formats one, and interned; or null */
     int64_t seq_nr;
     bool backward;
     bool regenerated;
@@ -208,7 +208,8 @@ bool type_same_layout(const struct type *a, const struct type *b);
 void contiguous_strides(const struct size *const *sizes, size_t rank,
                         const struct size *strides[GRAPH_MAX_RANK]);
 
-/* "f32[2, s0][s0, 1]", "Sym(s0)". The text lives as long as the graph. */
+/* "f32[2, s0][s0, 1]", "Sym(s0)". The text that is returned lives as long as the graph. */
+void type_write(GString *text, const struct type *type);
 const char *type_text(const struct graph *graph, const struct type *type);
 
 /* These two copy their arrays. */

@@ -1,9 +1,16 @@
 #include "daemon/graph/ir/literal.h"
 
 #include <float.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+void literal_write_integer(GString *out, int64_t value)
+{
+    char text[sizeof "-9223372036854775808"];
+    g_string_append_len(out, text, g_snprintf(text, sizeof text, "%" PRId64, value));
+}
 
 void literal_write_float(GString *out, double value)
 {
@@ -21,17 +28,29 @@ void literal_write_float(GString *out, double value)
     g_string_append(out, strpbrk(text, ".e") ? "" : ".0");
 }
 
+static size_t plain_length(const char *text, char quote)
+{
+    size_t length = 0;
+    while (g_ascii_isprint(text[length]) && text[length] != quote && text[length] != '\\')
+        length++;
+    return length;
+}
+
 void literal_write_string(GString *out, const char *text)
 {
     char quote = strchr(text, '\'') && !strchr(text, '"') ? '"' : '\'';
     g_string_append_c(out, quote);
-    for (; *text; text = g_utf8_next_char(text)) {
+    for (;; text = g_utf8_next_char(text)) {
+        size_t plain = plain_length(text, quote);
+        g_string_append_len(out, text, plain);
+        if (!*(text += plain))
+            break;
         gunichar c = g_utf8_get_char(text);
         if (c == (gunichar)quote || c == '\\')
             g_string_append_printf(out, "\\%c", *text);
         else if (c == '\n' || c == '\t')
             g_string_append(out, c == '\n' ? "\\n" : "\\t");
-        else if (c == ' ' || (g_unichar_isprint(c) && !g_unichar_isspace(c)))
+        else if (g_unichar_isprint(c) && !g_unichar_isspace(c))
             g_string_append_unichar(out, c);
         else if (c <= 0xff)
             g_string_append_printf(out, "\\x%02x", c);
@@ -85,7 +104,7 @@ void literal_write_json(GString *out, const json_t *value, bool sort_keys)
     } else if (json_is_string(value)) {
         literal_write_string(out, json_string_value(value));
     } else if (json_is_integer(value)) {
-        g_string_append_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+        literal_write_integer(out, json_integer_value(value));
     } else {
         g_string_append(out, json_is_true(value)    ? "True"
                              : json_is_false(value) ? "False"

@@ -4,6 +4,7 @@
 #include "daemon/graph/ir/python.h"
 #include "proto/document.h"
 
+void literal_write_integer(GString *out, int64_t value);
 void literal_write_float(GString *out, double value);
 void literal_write_string(GString *out, const char *text);
 void literal_write_json(GString *out, const json_t *value, bool sort_keys);

@@ -21,13 +21,18 @@ static bool read_frame(const char *line, const char *code, struct trace_frame *f
 
 bool trace_last_frame(const char *trace, struct trace_frame *frame)
 {
-    g_auto(GStrv) lines = g_strsplit(trace ? trace : "", "\n", -1);
+    g_autofree char *text = g_strdup(trace);
     const char *code = "";
-    for (size_t i = g_strv_length(lines); i-- > 0; code = lines[i]) {
-        for (char *c = lines[i]; *c; c++)
+    for (char *line = NULL; line != text;) {
+        char *newline = line ? memrchr(text, '\n', line - text) : strrchr(text, '\n');
+        line = newline ? newline + 1 : text;
+        for (char *c = line; *c; c++)
             *c = g_ascii_iscntrl(*c) ? ' ' : *c;
-        if (read_frame(g_strstrip(lines[i]), code, frame))
+        if (read_frame(g_strstrip(line), code, frame))
             return true;
+        if (newline)
+            *newline = '\0';
+        code = line;
     }
     return false;
 }

@@ -122,7 +122,7 @@ static void write_condition(GString *text, const struct size *condition)
         g_string_append_printf(text, "Sym(Truth(%s))", size_text(test));
 }
 
-static void write_type(GString *text, const struct type *type)
+void type_write(GString *text, const struct type *type)
 {
     if (!type) {
         g_string_append(text, "Any");
@@ -138,7 +138,7 @@ static void write_type(GString *text, const struct type *type)
         g_string_append_c(text, '(');
         for (size_t i = 0; i < type->count; i++) {
             g_string_append(text, i > 0 ? ", " : "");
-            write_type(text, type->items[i]);
+            type_write(text, type->items[i]);
         }
         g_string_append_c(text, ')');
     } else if (type->kind == TYPE_FLOAT) {
@@ -157,6 +157,6 @@ static void write_type(GString *text, const struct type *type)
 const char *type_text(const struct graph *graph, const struct type *type)
 {
     g_autoptr(GString) text = g_string_sized_new(64);
-    write_type(text, type);
+    type_write(text, type);
     return arena_strndup(graph->arena, text->str, text->len);
 }

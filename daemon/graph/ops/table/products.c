@@ -10,11 +10,9 @@ static struct value *lower_feeds_kernel(struct lowering *lw, const struct op_cal
 #define MATRIX_PRODUCT .host = "matrix products", .any_layout = true
 #define SCALES "*, Scalar beta=1, Scalar alpha=1"
 
-/* BLAS has no integers, so a kernel multiplies them. */
-#define WITHOUT_BLAS                                                                    \
-    "product_like(self, mat2); None if self.is_float or self.dtype == complex64 or "    \
-    "self.dtype == complex128 else sum(unsqueeze(self, -1) * unsqueeze(mat2, -3), -2, " \
-    "dtype=self.dtype)"
+#define BY_A_KERNEL                                                                 \
+    "product_like(self, mat2); sum(unsqueeze(self, -1) * unsqueeze(mat2, -3), -2, " \
+    "dtype=self.dtype) if suits_kernel(self, mat2) else None"
 
 const struct op_def product_ops[] = {
     { "helper::feeds_kernel()", .lower = lower_feeds_kernel },
@@ -24,6 +22,13 @@ const struct op_def product_ops[] = {
                  "'the second operand');"
                  "new_empty(a, replace(a.shape, -1, [b.shape[-1]]))" },
 
+    /* BLAS has no integers, and leaves a large matrix times a vector to one thread. */
+    { "helper::suits_kernel(Tensor a, Tensor b)",
+      .formula = "large = 524288; row = equals(a.shape[0], 1) and known(b.numel >= large);"
+                 "column = equals(b.shape[1], 1) and known(a.numel >= large);"
+                 "a.dtype == float32 and a.ndim == 2 and (row or column) if a.is_float else "
+                 "a.dtype != complex64 and a.dtype != complex128" },
+
     /* With beta 0 the addend is not read, so its NaNs stay out. */
     { "helper::add_product(Tensor self, Tensor product, Scalar beta, Scalar alpha)",
       .formula = "a = alpha if product.is_float else math.trunc(alpha);"
@@ -32,11 +37,11 @@ const struct op_def product_ops[] = {
                  "scaled(product, a) + scaled(expand(self, product.shape), b)" },
 
     { "mm(Tensor self, Tensor mat2)", MATRIX_PRODUCT,
-      .formula = "require(self.ndim == 2, 'it takes matrices');" WITHOUT_BLAS,
+      .formula = "require(self.ndim == 2, 'it takes matrices');" BY_A_KERNEL,
       .types = "product_like(self, mat2)",
       .gradient = "d_self = mm(grad, t(mat2)); d_mat2 = mm(t(self), grad)" },
     { "bmm(Tensor self, Tensor mat2)", MATRIX_PRODUCT,
-      .formula = "require(self.ndim == 3, 'it takes batches of matrices');" WITHOUT_BLAS,
+      .formula = "require(self.ndim == 3, 'it takes batches of matrices');" BY_A_KERNEL,
       .types = "product_like(self, mat2)",
       .gradient =
           "d_self = bmm(grad, transpose(mat2, 1, 2)); d_mat2 = bmm(transpose(self, 1, 2), grad)" },
@@ -47,7 +52,8 @@ const struct op_def product_ops[] = {
       .formula = "require(mat1.ndim == 2, 'it takes matrices');"
                  "require(self.dtype == mat1.dtype, 'the addend and the matrices differ in type');"
                  "add_product(self, mm(mat1, mat2), beta, alpha) "
-                 "if not self.is_float or feeds_kernel() and not self.is_half else None",
+                 "if not self.is_float or suits_kernel(mat1, mat2) or feeds_kernel() and not "
+                 "self.is_half else None",
       .types = "out = product_like(mat1, mat2); expand(self, out.shape); out",
       .gradient = "d_self = scaled(grad, beta); d_mat1 = scaled(mm(grad, t(mat2)), alpha);"
                   "d_mat2 = scaled(mm(t(mat1), grad), alpha)" },
