@@ -31,6 +31,7 @@ struct supervisor {
     uv_signal_t signals[COUNT_OF(stop_signals)];
     uv_timer_t exit_timer; /* while serving, for --exit-after; while draining, for the flush */
     uv_timer_t rest_timer;
+    uv_fs_event_t socket_watch;
     bool quiesced;
     bool signalled;
     bool draining;
@@ -43,6 +44,7 @@ static void stop(struct supervisor *supervisor)
         uv_close((uv_handle_t *)&supervisor->signals[i], NULL);
     uv_close((uv_handle_t *)&supervisor->exit_timer, NULL);
     uv_close((uv_handle_t *)&supervisor->rest_timer, NULL);
+    uv_close((uv_handle_t *)&supervisor->socket_watch, NULL);
     if (supervisor->server)
         server_free(TAKE(supervisor->server));
     pool_free(supervisor->pool);
@@ -116,6 +118,15 @@ static void exit_when_idle(uv_timer_t *timer)
 static void on_shutdown_request(void *supervisor)
 {
     drain(supervisor, "asked by a client");
+}
+
+/* Nobody could reach this daemon again, and its lock would keep a successor from starting. */
+static void on_socket_change(uv_fs_event_t *watch, const char *name, int events, int status)
+{
+    (void)name, (void)events, (void)status;
+    struct supervisor *supervisor = watch->data;
+    if (!listener_has_name(supervisor->listener))
+        drain(supervisor, "its socket was removed");
 }
 
 /* The first signal lets the jobs finish; a second does not. */
@@ -204,7 +215,9 @@ static void start_handles(struct supervisor *supervisor)
     }
     uv_timer_init(&supervisor->loop, &supervisor->exit_timer);
     uv_timer_init(&supervisor->loop, &supervisor->rest_timer);
+    uv_fs_event_init(&supervisor->loop, &supervisor->socket_watch);
     supervisor->exit_timer.data = supervisor->rest_timer.data = supervisor;
+    supervisor->socket_watch.data = supervisor;
 }
 
 /* Until here, what stops the daemon from starting reaches whoever started it. A client that did
@@ -216,6 +229,9 @@ static void announce(struct supervisor *supervisor)
         g_autofree char *usual = path_default_socket();
         listener_advertise(supervisor->listener, usual);
     }
+    if (!supervisor->listener->activated)
+        uv_fs_event_start(&supervisor->socket_watch, on_socket_change, supervisor->listener->path,
+                          0);
     log_take_stderr();
     log_info("compiled %s is listening on %s, with its cache in %s", COMPILED_VERSION,
              supervisor->listener->path, options->cache_dir);

@@ -158,16 +158,21 @@ void listener_advertise(const struct listener *listener, const char *path)
         log_warning("cannot link %s to the socket: %s", path, g_strerror(errno));
 }
 
+bool listener_has_name(const struct listener *listener)
+{
+    return still_has_name(listener->file);
+}
+
+/* Either file may have been removed, and another daemon's be in its place. */
 void listener_release(struct listener *listener)
 {
-    /* The service manager may have put its own socket in the place of ours. */
     if (still_has_name(listener->file))
         unlink(listener->path);
     release_fd(&listener->file);
     release_fd(&listener->fd);
-    if (listener->lock >= 0) {
+    if (still_has_name(listener->lock)) {
         g_autofree char *lock_path = lock_path_of(listener->path);
         unlink(lock_path);
-        release_fd(&listener->lock);
     }
+    release_fd(&listener->lock);
 }

@@ -25,6 +25,9 @@ bool listener_listen(struct listener *listener, struct error *err);
 /* Leaves a link at `path`, unless a daemon is there, for clients that read no configuration. */
 void listener_advertise(const struct listener *listener, const char *path);
 
+/* Whether the file that listener_listen made is still there. */
+bool listener_has_name(const struct listener *listener);
+
 /* Makes way for a successor. Harmless to repeat. */
 void listener_release(struct listener *listener);
 
