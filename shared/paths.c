@@ -121,7 +121,9 @@ bool path_check_private(const char *directory, struct error *err)
     if (!S_ISDIR(status.st_mode))
         return error_set(err, ERR_USAGE, "%s is not a directory", directory);
     if (status.st_uid != geteuid() || !is_trusted_owner(&link))
-        return error_set(err, ERR_USAGE, "%s is unsafe: it belongs to another user", directory);
+        return error_set(err, ERR_USAGE,
+                         "%s is unsafe: it belongs to another user, so use a directory of your own",
+                         directory);
     if (status.st_mode & (S_IWGRP | S_IWOTH))
         return error_set(err, ERR_USAGE, "%s is unsafe: %s can write to it (chmod 700 %s)",
                          directory, status.st_mode & S_IWOTH ? "every user" : "its group", real);

@@ -12,13 +12,15 @@ struct unit {
     double scale;
 };
 
-/* Largest first, and ended by a null suffix. */
+/* Largest first, and ended by a null suffix. Of those with one scale, the first is printed. */
 static const struct unit duration_units[] = {
-    { "h", 3600e6 }, { "m", 60e6 }, { "s", 1e6 }, { "ms", 1e3 }, { "us", 1 }, { 0 },
+    { "h", 3600e6 }, { "m", 60e6 }, { "min", 60e6 }, { "s", 1e6 },
+    { "ms", 1e3 },   { "us", 1 },   { 0 },
 };
 static const struct unit size_units[] = {
-    { "T", 0x1p40 }, { "G", 0x1p30 }, { "M", 0x1p20 }, { "K", 0x1p10 },
-    { "B", 1 },      { "", 1 },       { 0 },
+    { "T", 0x1p40 },   { "TB", 0x1p40 },  { "TiB", 0x1p40 }, { "G", 0x1p30 },   { "GB", 0x1p30 },
+    { "GiB", 0x1p30 }, { "M", 0x1p20 },   { "MB", 0x1p20 },  { "MiB", 0x1p20 }, { "K", 0x1p10 },
+    { "KB", 0x1p10 },  { "KiB", 0x1p10 }, { "B", 1 },        { "", 1 },         { 0 },
 };
 
 static bool parse_quantity(const char *text, const struct unit *units, uint64_t *result)
@@ -27,6 +29,7 @@ static bool parse_quantity(const char *text, const struct unit *units, uint64_t 
         return false;
     char *suffix;
     double number = strtod(text, &suffix);
+    suffix += strspn(suffix, " ");
     for (const struct unit *unit = units; unit->suffix; unit++) {
         if (strcasecmp(suffix, unit->suffix) == 0 && number * unit->scale < 0x1p62) {
             *result = (uint64_t)(number * unit->scale);

@@ -58,8 +58,9 @@ compiled_client *compiled_connect(const compiled_options *options, compiled_erro
         .descriptor = -1,
         .keeper_needed = PTHREAD_COND_INITIALIZER,
     };
-    destination_init(&client->destination, options ? options : &(compiled_options){ 0 });
-    if (dispatch_open(client, own_error(error)))
+    if (destination_init(&client->destination, options ? options : &(compiled_options){ 0 },
+                         own_error(error)) &&
+        dispatch_open(client, own_error(error)))
         return client;
     free_client(client);
     return NULL;

@@ -36,7 +36,8 @@ static char *absolute_path(const char *path)
     return directory ? path_printf("%s/%s", directory, path) : strdup(path);
 }
 
-void destination_init(struct destination *destination, const compiled_options *options)
+bool destination_init(struct destination *destination, const compiled_options *options,
+                      struct error *err)
 {
     const char *socket = setting(options->socket, "COMPILED_SOCKET");
     const char *program = setting(options->daemon, "COMPILED_DAEMON");
@@ -48,6 +49,8 @@ void destination_init(struct destination *destination, const compiled_options *o
     };
     if (program)
         destination->program = strchr(program, '/') ? absolute_path(program) : strdup(program);
+    return !autostart || strcmp(autostart, "0") == 0 || strcmp(autostart, "1") == 0 ||
+           error_set(err, ERR_USAGE, "COMPILED_AUTOSTART is '%s', and must be 0 or 1", autostart);
 }
 
 void destination_clear(struct destination *destination)

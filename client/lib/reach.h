@@ -12,7 +12,9 @@ struct destination {
     bool autostart;
 };
 
-void destination_init(struct destination *destination, const compiled_options *options);
+/* Clear the destination whatever the result. */
+bool destination_init(struct destination *destination, const compiled_options *options,
+                      struct error *err);
 void destination_clear(struct destination *destination);
 
 /* Opens a channel, starting a daemon if there is none and that is allowed. Otherwise, with

@@ -194,7 +194,8 @@ static void limit_threads(void)
 }
 
 /* The first call starts nng's threads, which inherit our policy. nng wakes them while holding
- * locks that they need, so they are made batch threads, which do not preempt their waker. */
+ * locks that they need, so they are made batch threads, which do not preempt their waker. That
+ * counts when they must share its core, as they do while compilers run. */
 static int open_socket(nng_socket *socket)
 {
     const struct sched_param no_priority = { 0 };

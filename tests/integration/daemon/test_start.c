@@ -44,6 +44,8 @@ static void bad_settings_are_named(void **state)
                    "/c: unknown key 'wrokers'");
     assert_refuses(DAEMON(box, "--config", sandbox_write(box, "c", "cache-dir = $HOME/c")), 2,
                    "cache-dir: '$HOME/c' starts with neither");
+    setenv("COMPILED_AUTOSTART", "false", 1);
+    assert_refuses(sandbox_ctl(box, "ping", NULL), 2, "COMPILED_AUTOSTART is 'false'");
     setenv("COMPILED_CACHE_SIZE", "lots", 1);
     assert_refuses(DAEMON(box, "--workers", "1"), 2, "COMPILED_CACHE_SIZE: 'lots' is not a size");
 }
@@ -79,6 +81,20 @@ static void a_second_daemon_leaves_the_first_alone(void **state)
         assert_exits(DAEMON(box, "--auto-started"), 0);
     }
     assert_int_equal(sandbox_status_number(box, "pid"), box->daemon);
+}
+
+static void a_daemon_whose_socket_is_removed_makes_way(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, NULL);
+    compiled_job *job = submit_number(box, NULL, sandbox_compiler(box, "slow", UNTIL_GO), 1);
+    pid_on_line(box, "slow.runs", 0);
+    unlink(box->socket);
+    unsetenv("COMPILED_AUTOSTART");
+    assert_exits(sandbox_ctl(box, "ping", NULL), 0);
+    sandbox_write(box, "go", "");
+    assert_job_gives(job, 1);
+    assert_int_equal(sandbox_await_exit(box), 0);
 }
 
 static void unsafe_socket_directories_are_refused(void **state)
@@ -135,6 +151,7 @@ int main(void)
         sandbox_test(a_misplaced_password_is_not_repeated),
         sandbox_test(without_a_home_the_setting_is_named),
         sandbox_test(a_second_daemon_leaves_the_first_alone),
+        sandbox_test(a_daemon_whose_socket_is_removed_makes_way),
         sandbox_test(unsafe_socket_directories_are_refused),
         sandbox_test(a_file_in_the_sockets_place_is_kept),
         sandbox_test(the_defaults_are_owner_only),

@@ -12,6 +12,8 @@ static void durations_and_sizes_take_their_units(void **state)
     assert_true(parse_duration("off", &value, NULL) && value == NEVER);
     assert_true(parse_size("512k", &value, NULL) && value == 512 << 10);
     assert_true(parse_size("5G", &value, NULL) && value == UINT64_C(5) << 30);
+    assert_true(parse_size("2 GiB", &value, NULL) && value == UINT64_C(2) << 30);
+    assert_true(parse_duration("5min", &value, NULL) && value == 300 * US_PER_SECOND);
     static const char *const nonsense[] = { "", "-1s", "s", "5 parsecs", "1e400s", "nans" };
     for (size_t i = 0; i < COUNT_OF(nonsense); i++) {
         assert_false(parse_duration(nonsense[i], &value, NULL));
