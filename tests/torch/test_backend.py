@@ -155,6 +155,18 @@ def test_a_float_argument_that_changes():
         torch.testing.assert_close(run(x, scale), x * scale + 1)
 
 
+def test_the_default_dtype_is_followed_and_keyed():
+    def function(x):
+        return x / 3, x.sqrt(), x > 2**24 + 0.5, torch.full((2,), 0.1)
+
+    for dtype in (torch.float64, torch.float32):
+        torch.set_default_dtype(dtype)
+        try:
+            check(function, torch.tensor([7, 2**24 + 1]))
+        finally:
+            torch.set_default_dtype(torch.float32)
+
+
 def test_graph_breaks():
     def function(x):
         y = x.sin()

@@ -88,6 +88,10 @@ def annotations_of(node: Node, complaints: list[str]) -> dict[str, Any]:
     return annotations
 
 
+def _name(constant: object) -> str:
+    return str(constant).removeprefix("torch.")
+
+
 def _sizes(sizes: Iterable[object]) -> str:
     return f"[{', '.join(map(str, sizes))}]"
 
@@ -167,6 +171,7 @@ class _Writer:
         self.arguments = {n: i for i, n in enumerate(module.graph.find_nodes(op="placeholder"))}
         self.positions = dict(self.arguments)
         self.objects: dict[Node, object] = {}  # attributes that are no tensors
+        self.first_with_trace: dict[str | None, str] = {}
         self.stand_ins: dict[Node, Node] = {}
         self.unwrapped: set[Node] = set()  # calls of with_effects, written as what they wrap
 
@@ -204,18 +209,16 @@ class _Writer:
             return {"device": str(value)}
         if type(value) not in _TAGS:
             raise UnsupportedError
-        return {_TAGS[type(value)]: str(value).removeprefix("torch.")}
+        return {_TAGS[type(value)]: _name(value)}
 
     def plain_call(self, node: Node) -> dict[str, Any]:
         function, args, value = node.target, node.args, node.meta.get("val")
         wraps = _torch.is_with_effects(function)
         if wraps:
             _, function, *args = args
-        call = {
-            "target": _target(function),
-            "args": self.argument(args),
-            "kwargs": {key: self.argument(item) for key, item in node.kwargs.items()},
-        }
+        call = {"target": _target(function), "args": self.argument(args)}
+        if node.kwargs:
+            call["kwargs"] = {key: self.argument(item) for key, item in node.kwargs.items()}
         if wraps:
             self.unwrapped.add(node)
             value = value[1] if len(value) == 2 else value[1:]
@@ -270,13 +273,18 @@ class _Writer:
                 raise UnsupportedError(*error.args or [f"the graph calls {node.target}"]) from None
         return self.opaque_call(node)
 
+    def trace_of(self, node: Node) -> dict[str, Any]:
+        first = self.first_with_trace.setdefault(node.stack_trace, node.name)
+        is_repeat = node.stack_trace and first != node.name
+        return {"stack_trace_of": first} if is_repeat else {"stack_trace": node.stack_trace}
+
     def add_call(self, node: Node, backward: bool) -> None:
         if call := self.call_of(node):
             annotations = annotations_of(node, self.document.fallbacks)
             if annotations not in self.document.annotations[-1:]:
                 self.document.annotations.append(annotations)
-            call |= {"name": node.name, "op": "call_function", "annotations": annotations}
-            call |= {"stack_trace": node.stack_trace, "seq_nr": node.meta.get("seq_nr")}
+            call |= {"name": node.name, "op": "call_function", "seq_nr": node.meta.get("seq_nr")}
+            call |= self.trace_of(node) | ({"annotations": annotations} if annotations else {})
             self.calls.append({**call, "backward": True} if backward else call)
 
     def add_output(self, values: Iterable[object], visible: int | None) -> None:
@@ -335,6 +343,10 @@ def write(
     writer = _Writer(module, channels_last)
     for node in module.graph.nodes:
         writer.add(node, backward, visible_outputs)
-    nodes = writer.placeholders + writer.calls
-    writer.document.text = json.dumps({"version": 1, "nodes": nodes}, separators=(",", ":"))
+    fields = {
+        "version": 1,
+        "default_dtype": _name(torch.get_default_dtype()),
+        "nodes": writer.placeholders + writer.calls,
+    }
+    writer.document.text = json.dumps(fields, separators=(",", ":"))
     return writer.document

@@ -19,16 +19,24 @@ from compiled._errors import Code, Error
 from compiled._log import warn_once
 from compiled._options import Options
 
+_LINES_OF_A_FAILURE = 4
+
 
 @functools.cache
 def _aten() -> "_native.Aten":
-    return _native.open_aten(*_torch.shim_arguments())
+    aten = _native.open_aten(*_torch.shim_arguments())
+    os.register_at_fork(after_in_child=lambda: _native.note_fork(aten))
+    return aten
 
 
-def _picker(positions: Sequence[int]) -> Callable[[list[Any]], tuple[Any, ...]]:
+def _diagnostics(job: "_native.Job") -> list[str]:
+    return _native.diagnostics(job).decode(errors="replace").splitlines()
+
+
+def _picker(positions: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
     if len(positions) > 1:
         return operator.itemgetter(*positions)
-    return lambda values: tuple([values[position] for position in positions])
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
 def _with_version_of(base: Any, view: Any) -> Any:
@@ -58,7 +66,7 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
     def __init__(self, document: Document, name: str, options: Options) -> None:
         _torch.start_output_code(self)
         self._document, self._name, self._options = document, name, options
-        self._inputs, self._outputs = _picker(document.inputs), _picker(document.outputs)
+        self._outputs = _picker(document.outputs)
         self._functions = {**OWN_FUNCTIONS, **document.functions}
         self._job: tuple[int, _native.Job] | None = None  # with the process that it belongs to
 
@@ -81,34 +89,36 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
             with contextlib.suppress(Error):  # the first call tries again, and reports it
                 self._job = os.getpid(), self._submit()
 
-    def __call__(self, values: list[Any]) -> tuple[Any, ...]:
-        values += self._document.constants
-        values += self._run(values)
-        for view, base in self._document.saved_views:
-            values[view] = _with_version_of(values[base], values[view])
-        outputs = self._outputs(values)
-        values.clear()
-        return outputs
-
-    def _run(self, values: list[Any]) -> list[object]:
-        inputs, program = self._inputs(values), self._program
-        if program is None:
-            return self._eager(*inputs)
-        for position in self._document.unshifted:
-            if values[position].storage_offset():
-                self._fall_back("as_strided reads an input that does not start its storage")
-                return self._eager(*inputs)
+    def __call__(self, values: list[Any]) -> Sequence[Any]:
+        document, program = self._document, self._program
+        values += document.constants
         try:
-            if _profile.recordings:
-                return _profile.run(program, inputs, self._name)
-            return _native.run(program, inputs, None)
+            if program is None or document.unshifted and self._is_shifted(values):
+                self._run_eagerly(values)
+            elif _profile.recordings:
+                _profile.run(program, values, self._name)
+            else:
+                _native.run(program, values, None)
         except Error as error:
             if error.code != Code.USAGE:
                 raise
             self._fall_back(error.message)
             if self._name != "backward":
                 raise _fallbacks.UnsuitableInputsError(error.message) from None
-        return self._eager(*inputs)
+            self._run_eagerly(values)
+        for view, base in document.saved_views:
+            values[view] = _with_version_of(values[base], values[view])
+        outputs = self._outputs(values)
+        values.clear()
+        return outputs
+
+    def _is_shifted(self, values: list[Any]) -> bool:
+        if shifted := any(values[each].storage_offset() for each in self._document.unshifted):
+            self._fall_back("as_strided reads an input that does not start its storage")
+        return shifted
+
+    def _run_eagerly(self, values: list[Any]) -> None:
+        values += self._eager(*(values[position] for position in self._document.inputs))
 
     def _fall_back(self, reason: str) -> None:
         _fallbacks.report(reason, strict=self._options.strict)
@@ -127,6 +137,18 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
         label = f"torch.compile {self._name}"
         return _native.submit_graph(_client.shared(), label, self._document.text, split_on, only)
 
+    def _wait(self) -> "_native.Job":
+        started, self._job = self._job, None
+        job = started[1] if started and started[0] == os.getpid() else self._submit()
+        try:
+            _client.wait(job)
+        except Error as error:
+            lines = dict.fromkeys([error.message.partition("\n")[0], *_diagnostics(job)])
+            raise Error(error.code, "; ".join([*lines][:_LINES_OF_A_FAILURE])) from None
+        for line in _diagnostics(job):
+            warn_once(line)
+        return job
+
     def _describe(self, target: str, is_fallback: bool) -> "_native.HostOp":
         if is_fallback and target not in self._functions:
             self._fall_back(f"no code is generated for {target}")
@@ -140,15 +162,12 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
     def _program(self) -> "_native.Program | None":
         if not self._is_selected():
             return None
-        started, self._job = self._job, None
         try:
-            job = started[1] if started and started[0] == os.getpid() else self._submit()
-            warnings = _native.diagnostics(_client.wait(job)).decode(errors="replace")
-            for line in warnings.splitlines():
-                warn_once(line)
+            job, document = self._wait(), self._document
+            describe = functools.cache(self._describe)
             return _native.load_program(
-                _aten(), job, self._describe, self._document.visible_results
+                _aten(), job, describe, tuple(document.inputs), document.visible_results
             )
         except (Error, ImportError) as error:
-            self._fall_back(f"the graph was not compiled: {error}".partition("\n")[0])
+            self._fall_back(f"the graph was not compiled: {error}")
         return None

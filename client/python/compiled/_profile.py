@@ -44,14 +44,13 @@ def _event(step: "_native.Step", nanoseconds: int, size: int) -> Event:
     }
 
 
-def run(program: "_native.Program", inputs: tuple[object, ...], graph: str) -> list[object]:
+def run(program: "_native.Program", values: list[object], graph: str) -> None:
     timings = bytearray()
-    outputs = _native.run(program, inputs, timings)
+    _native.run(program, values, timings)
     steps = zip(_native.steps(program), struct.iter_unpack("QQ", timings), strict=True)
     events = [{"graph": graph, **_event(step, *timing)} for step, timing in steps]
     for recording in list(recordings.values()):
         recording += events
-    return outputs
 
 
 def augment(snapshot: Any) -> Any:

@@ -153,11 +153,21 @@ static PyObject *open_aten(PyObject *module, PyObject *arguments)
     Py_INCREF(aten->torch);
     aten->tensor_type = PyObject_Type(sample);
     aten->pool = compiled_pool_new();
-    aten->process = getpid();
     return PyCapsule_New(TAKE(aten), ATEN_NAME, free_aten);
+}
+
+static PyObject *note_fork(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    struct aten *aten;
+    if (!native_to_aten(capsule, &aten))
+        return NULL;
+    aten->forked = true;
+    Py_RETURN_NONE;
 }
 
 PyMethodDef native_aten_functions[] = {
     { "open_aten", open_aten, METH_VARARGS, NULL },
+    { "note_fork", note_fork, METH_O, NULL },
     { 0 },
 };

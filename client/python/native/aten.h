@@ -56,7 +56,7 @@ struct aten {
     PyObject *tensor_type;
 
     compiled_pool *pool; /* shared by all programs, which run in turn */
-    pid_t process;
+    bool forked;         /* so the threads that OpenMP takes itself to have are gone */
 };
 
 /* The numbers that the shim uses for the CPU and for the strided layout. */

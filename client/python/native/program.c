@@ -9,8 +9,9 @@ struct program {
     const compiled_signature *signature;
     const struct aten *aten;
     struct host_op *ops; /* by step */
+    PyObject *inputs;    /* a tuple of their positions among a call's values */
     int visible_outputs; /* the rest are only saved for the backward graph */
-    PyObject *borrowed;  /* keeps alive what `aten` and `ops` point into */
+    PyObject *borrowed;  /* keeps alive what the other fields point into */
 };
 
 struct timing {
@@ -76,11 +77,10 @@ static void after_step(void *context, const compiled_step *step, uint64_t bytes)
     *timing = (struct timing){ clock_now_ns() - timing->nanoseconds, bytes };
 }
 
-/* A forked child lacks the threads that OpenMP takes itself to have. */
 static int thread_count(const struct aten *aten)
 {
     uint32_t threads = 1;
-    if (getpid() == aten->process)
+    if (!aten->forked)
         aten->get_threads(&threads);
     return (int)threads;
 }
@@ -121,44 +121,60 @@ static PyObject *raise_failure(struct run *run, compiled_error *error)
     return native_raise(error);
 }
 
-static PyObject *run_on(struct run *run, PyObject *inputs)
+static bool take_inputs(const struct program *program, PyObject *objects, compiled_value *inputs)
 {
-    const struct aten *aten = run->program->aten;
-    const compiled_signature *signature = run->program->signature;
-    AUTO_FREE compiled_value *values =
-        malloc((signature->input_count + signature->output_count + 1) * sizeof *values);
-    for (size_t i = 0; i < signature->input_count; i++) {
-        PyObject *input = PyTuple_GetItem(inputs, (Py_ssize_t)i);
-        if (!input || !value_from_object(aten, input, &values[i]))
-            return NULL;
+    for (size_t i = 0; i < program->signature->input_count; i++) {
+        PyObject *position = PyTuple_GetItem(program->inputs, (Py_ssize_t)i);
+        PyObject *input = position ? PyList_GetItem(objects, PyLong_AsSsize_t(position)) : NULL;
+        if (!input || !value_from_object(program->aten, input, &inputs[i]))
+            return false;
     }
-    compiled_error error;
-    if (!run_unlocked(run, values, &error))
-        return raise_failure(run, &error);
-
-    compiled_value *outputs = values + signature->input_count;
-    const compiled_value all = { COMPILED_LIST, .items = outputs,
-                                 .count = signature->output_count };
-    PyObject *list = value_to_object(aten, &all);
-    for (size_t i = 0; i < all.count; i++)
-        compiled_value_release(&outputs[i]);
-    return list;
+    return true;
 }
 
-static PyObject *run_program(PyObject *module, PyObject *arguments)
+/* Releases them all, even on failure. */
+static bool append_outputs(const struct program *program, compiled_value *outputs,
+                           PyObject *objects)
+{
+    bool done = true;
+    for (size_t i = 0; i < program->signature->output_count; i++) {
+        AUTO_OBJECT PyObject *output = done ? value_to_object(program->aten, &outputs[i]) : NULL;
+        done = output && PyList_Append(objects, output) == 0;
+        compiled_value_release(&outputs[i]);
+    }
+    return done;
+}
+
+static bool make_room_for_timings(struct run *run, PyObject *bytes)
+{
+    size_t size = run->program->signature->step_count * sizeof *run->timings;
+    if (PyByteArray_Resize(bytes, (Py_ssize_t)size) < 0)
+        return false;
+    run->timings = (struct timing *)PyByteArray_AsString(bytes);
+    return true;
+}
+
+static PyObject *run_program(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
 {
     (void)module;
+    if (count != 3)
+        return PyErr_Format(PyExc_TypeError, "run takes 3 arguments, not %zd", count);
     struct run run = { 0 };
-    PyObject *inputs, *timings;
-    if (!PyArg_ParseTuple(arguments, "O&OO", to_program, &run.program, &inputs, &timings))
+    PyObject *objects = arguments[1], *timings = arguments[2];
+    if (!to_program(arguments[0], &run.program) ||
+        (timings != Py_None && !make_room_for_timings(&run, timings)))
         return NULL;
-    if (timings != Py_None) {
-        size_t size = run.program->signature->step_count * sizeof *run.timings;
-        if (PyByteArray_Resize(timings, (Py_ssize_t)size) < 0)
-            return NULL;
-        run.timings = (struct timing *)PyByteArray_AsString(timings);
-    }
-    return run_on(&run, inputs);
+
+    const compiled_signature *signature = run.program->signature;
+    AUTO_FREE compiled_value *values =
+        malloc((signature->input_count + signature->output_count + 1) * sizeof *values);
+    compiled_error error;
+    if (!take_inputs(run.program, objects, values))
+        return NULL;
+    if (!run_unlocked(&run, values, &error))
+        return raise_failure(&run, &error);
+    bool done = append_outputs(run.program, values + signature->input_count, objects);
+    return done ? Py_NewRef(Py_None) : NULL;
 }
 
 static void free_program(PyObject *capsule)
@@ -193,8 +209,8 @@ static PyObject *load_program(PyObject *module, PyObject *arguments)
     struct program loaded = { 0 };
     compiled_job *job;
     PyObject *aten, *describe;
-    if (!PyArg_ParseTuple(arguments, "OO&Oi", &aten, native_to_job, &job, &describe,
-                          &loaded.visible_outputs) ||
+    if (!PyArg_ParseTuple(arguments, "OO&OO!i", &aten, native_to_job, &job, &describe,
+                          &PyTuple_Type, &loaded.inputs, &loaded.visible_outputs) ||
         !native_to_aten(aten, &loaded.aten))
         return NULL;
     compiled_error error;
@@ -202,7 +218,7 @@ static PyObject *load_program(PyObject *module, PyObject *arguments)
         return native_raise(&error);
     loaded.signature = compiled_program_signature(loaded.code);
     loaded.ops = calloc(loaded.signature->step_count + 1, sizeof *loaded.ops);
-    loaded.borrowed = Py_BuildValue("[O]", aten);
+    loaded.borrowed = Py_BuildValue("[OO]", aten, loaded.inputs);
 
     struct program *program = malloc(sizeof *program);
     *program = loaded;
@@ -255,7 +271,7 @@ static PyObject *augment(PyObject *module, PyObject *arguments)
 
 PyMethodDef native_program_functions[] = {
     { "load_program", load_program, METH_VARARGS, NULL },
-    { "run", run_program, METH_VARARGS, NULL },
+    { "run", (PyCFunction)(void (*)(void))run_program, METH_FASTCALL, NULL },
     { "steps", list_steps, METH_O, NULL },
     { "augment", augment, METH_VARARGS, NULL },
     { 0 },
