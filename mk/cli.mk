@@ -1,0 +1,6 @@
+BENCHMARKS += bench-command-line
+
+.PHONY: bench-command-line
+
+bench-command-line: all
+	@$(BENCH_PYTHON) tests/bench/command_line.py
