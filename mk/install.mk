@@ -36,7 +36,9 @@ $(call $(1)_filled,$(DATADIR)/man/man1,$(wildcard packaging/*.1.in))
 $(call $(1)_filled,$(DATADIR)/man/man3,$(wildcard packaging/*.3.in))
 $(call $(1)_files,$(COMPLETIONS),packaging/compilectl.bash,644)
 $(call $(1)_link,$(COMPLETIONS)/compiled.bash,compilectl.bash)
-$(call $(1)_files,$(DOCDIR),$(wildcard README.md CHANGELOG.md docs/*.md),644)
+$(call $(1)_files,$(DOCDIR),README.md CHANGELOG.md,644)
+$(call $(1)_files,$(DOCDIR)/docs,$(wildcard docs/*.*),644)
+$(call $(1)_files,$(DOCDIR)/proto,$(wildcard proto/*.proto proto/*.json),644)
 $(call $(1)_files,$(DOCDIR)/examples,$(wildcard examples/*.*),644)
 endef
 
@@ -63,7 +65,7 @@ install: all
 
 uninstall:
 	@$(call installed_files,uninstall)
-	@rmdir '$(DESTDIR)$(DOCDIR)/examples' '$(DESTDIR)$(DOCDIR)' \
+	@rmdir $(foreach part,/docs /proto /examples /,'$(DESTDIR)$(DOCDIR)$(part)') \
 	    '$(DESTDIR)$(PREFIX)/lib/compiled' 2>/dev/null || true
 	@$(UPDATE_LOADER)
 

@@ -77,23 +77,40 @@ char *io_read_file(const char *path, size_t limit, size_t *size, struct error *e
     return data;
 }
 
+static bool write_parts(int fd, const struct iovec *parts, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!io_write_all(fd, parts[i].iov_base, parts[i].iov_len))
+            return false;
+    }
+    return true;
+}
+
 bool io_replace_file(const char *path, const void *data, size_t size, mode_t mode,
                      struct error *err)
+{
+    return io_replace_file_from_parts(path, &(struct iovec){ (void *)data, size }, 1, mode, err);
+}
+
+bool io_replace_file_from_parts(const char *path, const struct iovec *parts, size_t count,
+                                mode_t mode, struct error *err)
 {
     /* Renaming over /dev/null or a pipe would replace the device itself. */
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
         AUTO_CLOSE int device = open(path, O_WRONLY | O_CLOEXEC);
-        return (device >= 0 && io_write_all(device, data, size)) ||
+        return (device >= 0 && write_parts(device, parts, count)) ||
                error_set_errno(err, "cannot write %s", path);
     }
 
+    AUTO_FREE char *resolved = realpath(path, NULL);
+    const char *target = resolved ? resolved : path;
     AUTO_FREE char *draft = NULL;
-    if (asprintf(&draft, "%s.%d.tmp", path, (int)gettid()) < 0)
+    if (asprintf(&draft, "%s.%d.tmp", target, (int)gettid()) < 0)
         return error_set_errno(err, "cannot write %s", path);
     unlink(draft);
     AUTO_CLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (fd >= 0 && io_write_all(fd, data, size) && rename(draft, path) == 0)
+    if (fd >= 0 && write_parts(fd, parts, count) && rename(draft, target) == 0)
         return true;
     error_set_errno(err, "cannot write %s", path);
     unlink(draft);

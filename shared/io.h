@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 #include <sys/types.h>
+#include <sys/uio.h>
 
 #include "shared/error.h"
 
@@ -17,6 +18,8 @@ char *io_read_all(int fd, size_t limit, size_t *size, struct error *err);
 char *io_read_file(const char *path, size_t limit, size_t *size, struct error *err);
 
 /* Writes beside `path` and renames, so that readers and programs that have mapped the old file
- * never see a partial one. The umask applies to `mode`. */
+ * never see a partial one. A symbolic link is followed, and the umask applies to `mode`. */
 bool io_replace_file(const char *path, const void *data, size_t size, mode_t mode,
                      struct error *err);
+bool io_replace_file_from_parts(const char *path, const struct iovec *parts, size_t count,
+                                mode_t mode, struct error *err);

@@ -16,19 +16,24 @@ static const struct cli_option common_options[] = {
     { 0 },
 };
 
-static GPtrArray *all_options(const struct cli_option *own)
+static void add_group(GPtrArray *options, const struct cli_option *group)
+{
+    for (const struct cli_option *option = group; option && option->name; option++)
+        g_ptr_array_add(options, (void *)option);
+}
+
+static GPtrArray *all_options(const struct cli_command *command)
 {
     GPtrArray *options = g_ptr_array_new();
-    for (const struct cli_option *option = own; option && option->name; option++)
-        g_ptr_array_add(options, (void *)option);
-    for (const struct cli_option *option = common_options; option->name; option++)
-        g_ptr_array_add(options, (void *)option);
+    for (size_t i = 0; command && i < COUNT_OF(command->options); i++)
+        add_group(options, command->options[i]);
+    add_group(options, common_options);
     return options;
 }
 
-void cli_print_options(const struct cli_option *own, FILE *stream)
+void cli_print_options(const struct cli_command *command, FILE *stream)
 {
-    g_autoptr(GPtrArray) options = all_options(own);
+    g_autoptr(GPtrArray) options = all_options(command);
     for (unsigned i = 0; i < options->len; i++) {
         const struct cli_option *option = options->pdata[i];
         char letter[] = { '-', option->letter, ',', '\0' };
@@ -45,7 +50,7 @@ void cli_print_help(const struct cli_command *command)
     if (command->details)
         printf("\n%s%s", command->details, g_str_has_suffix(command->details, "\n") ? "" : "\n");
     puts("\nOptions:");
-    cli_print_options(command->options, stdout);
+    cli_print_options(command, stdout);
 }
 
 int cli_skip_common_options(int argc, char **argv)
@@ -86,18 +91,18 @@ static const struct cli_option *option_of_code(const GPtrArray *options, int cod
 
 static bool reject_option(const struct cli *cli, int code, const char *word, struct error *err)
 {
-    char letter[] = { '-', (char)optopt, '\0' };
     if (code == ':')
         return error_set(err, ERR_USAGE, "%s needs a value", word);
-    return error_set(err, ERR_USAGE, "%s has no option %s%s", cli->command->name,
-                     optopt > 0 && optopt < CODE_FIRST_OPTION ? letter : word,
+    if (optopt >= CODE_FIRST_OPTION)
+        return error_set(err, ERR_USAGE, "%.*s takes no value", (int)strcspn(word, "="), word);
+    return error_set(err, ERR_USAGE, "%s has no option %s%s", cli->command->name, word,
                      cli->command->takes_flags ? " (the compiler's flags go after --)" : "");
 }
 
 /* Stops at "--", and leaves `optind` at what follows it. */
 static bool parse_options(struct cli *cli, int argc, char **argv, struct error *err)
 {
-    g_autoptr(GPtrArray) options = all_options(cli->command->options);
+    g_autoptr(GPtrArray) options = all_options(cli->command);
     g_autofree struct option *longs = g_new0(struct option, options->len + 1);
     g_autoptr(GString) letters = g_string_new("-:");
     for (unsigned i = 0; i < options->len; i++) {
@@ -108,14 +113,15 @@ static bool parse_options(struct cli *cli, int argc, char **argv, struct error *
             g_string_append_printf(letters, "%c%s", option->letter, option->value ? ":" : "");
     }
 
-    for (int code; (code = getopt_long(argc, argv, letters->str, longs, NULL)) != -1;) {
+    for (int code, at = optind; (code = getopt_long(argc, argv, letters->str, longs, NULL)) != -1;
+         at = optind) {
         const struct cli_option *option = option_of_code(options, code);
         if (option)
             record(cli, option, option->value ? optarg : NULL);
         else if (code == CODE_ARGUMENT)
             cli->arguments[cli->argument_count++] = optarg;
         else
-            return reject_option(cli, code, argv[optind - 1], err);
+            return reject_option(cli, code, argv[at], err);
     }
     return true;
 }
@@ -126,8 +132,9 @@ static bool check_argument_count(const struct cli *cli, struct error *err)
     if (cli->argument_count < command->min_arguments)
         return error_set(err, ERR_USAGE, "usage: compilectl %s %s", command->name, command->usage);
     return cli->argument_count <= command->max_arguments ||
-           error_set(err, ERR_USAGE, "%s does not expect '%s'", command->name,
-                     cli->arguments[command->max_arguments]);
+           error_set(err, ERR_USAGE, "%s does not expect '%s'; usage: compilectl %s %s",
+                     command->name, cli->arguments[command->max_arguments], command->name,
+                     command->usage ?: "");
 }
 
 bool cli_parse(struct cli *cli, int argc, char **argv, struct error *err)
@@ -167,6 +174,15 @@ const char *cli_value(const struct cli *cli, const char *name)
 {
     const GPtrArray *values = g_hash_table_lookup(cli->given, name);
     return values && values->len > 1 ? values->pdata[values->len - 2] : NULL;
+}
+
+const char *cli_any_of(const struct cli *cli, const struct cli_option *group)
+{
+    for (const struct cli_option *option = group; option->name; option++) {
+        if (cli_flag(cli, option->name))
+            return option->name;
+    }
+    return NULL;
 }
 
 static bool read_number(const struct cli *cli, const char *name, unsigned least, unsigned *value,

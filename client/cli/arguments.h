@@ -12,6 +12,6 @@ int cli_skip_common_options(int argc, char **argv);
 bool cli_parse(struct cli *cli, int argc, char **argv, struct error *err);
 void cli_clear(struct cli *cli);
 
-/* A command's own options, which may be null, and then those of every command. */
-void cli_print_options(const struct cli_option *own, FILE *stream);
+/* The options of `command`, unless that is null, and then those of every command. */
+void cli_print_options(const struct cli_command *command, FILE *stream);
 void cli_print_help(const struct cli_command *command);

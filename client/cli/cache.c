@@ -2,12 +2,12 @@
 #include <stdio.h>
 
 #include "client/cli/cli.h"
-#include "client/cli/why.h"
+#include "client/cli/table.h"
 #include "shared/units.h"
 
 static void print_counters(json_t *counters)
 {
-    struct cli_table *table = cli_table_new("COUNTER\t>VALUE");
+    struct table *table = table_new("COUNTER\t>VALUE");
     const char *name;
     json_t *value;
     json_object_foreach(counters, name, value)
@@ -15,12 +15,12 @@ static void print_counters(json_t *counters)
         g_autofree char *words = g_strdelimit(g_strdup(name), "_", ' ');
         json_int_t count = json_integer_value(value);
         if (g_str_has_suffix(name, "_us"))
-            cli_table_row(table, "%.*s\t%s", (int)(strlen(name) - strlen("_us")), words,
-                          format_duration(count).text);
+            table_row(table, "%.*s\t%s", (int)(strlen(name) - strlen("_us")), words,
+                      format_duration(count).text);
         else
-            cli_table_row(table, "%s\t%" JSON_INTEGER_FORMAT, words, count);
+            table_row(table, "%s\t%" JSON_INTEGER_FORMAT, words, count);
     }
-    cli_table_print(table);
+    table_print(table);
 }
 
 static void print_stats(const json_t *stats)
@@ -30,13 +30,13 @@ static void print_stats(const json_t *stats)
            format_size(cli_number(stats, "size_limit")).text);
     const json_t *kinds = json_object_get(stats, "kinds");
     if (json_array_size(kinds) > 0) {
-        struct cli_table *table = cli_table_new("KIND\t>ENTRIES\t>SIZE");
+        struct table *table = table_new("KIND\t>ENTRIES\t>SIZE");
         for (size_t i = 0; i < json_array_size(kinds); i++) {
             const json_t *kind = json_array_get(kinds, i);
-            cli_table_row(table, "%s\t%.0f\t%s", cli_string(kind, "kind"),
-                          cli_number(kind, "entries"), format_size(cli_number(kind, "size")).text);
+            table_row(table, "%s\t%.0f\t%s", cli_string(kind, "kind"), cli_number(kind, "entries"),
+                      format_size(cli_number(kind, "size")).text);
         }
-        cli_table_print(table);
+        table_print(table);
         putchar('\n');
     }
     print_counters(json_object_get(stats, "counters"));
@@ -45,16 +45,16 @@ static void print_stats(const json_t *stats)
 static void print_entries(const json_t *report)
 {
     const json_t *entries = json_object_get(report, "entries");
-    struct cli_table *table = cli_table_new("KEY\tKIND\t>SIZE\t>COST\t>HITS\t>UNUSED FOR\tLABEL");
+    struct table *table = table_new("KEY\tKIND\t>SIZE\t>COST\t>HITS\t>UNUSED FOR\tLABEL");
     for (size_t i = 0; i < json_array_size(entries); i++) {
         const json_t *entry = json_array_get(entries, i);
-        cli_table_row(table, "%.*s\t%s\t%s\t%s\t%.0f\t%s\t%s", SHORT_KEY_LENGTH,
-                      cli_string(entry, "key"), cli_string(entry, "kind"),
-                      format_size(cli_number(entry, "size")).text,
-                      format_duration(cli_number(entry, "cost_us")).text, cli_number(entry, "hits"),
-                      format_age(cli_number(entry, "used_us")).text, cli_string(entry, "label"));
+        table_row(table, "%.*s\t%s\t%s\t%s\t%.0f\t%s\t%s", SHORT_KEY_LENGTH,
+                  cli_string(entry, "key"), cli_string(entry, "kind"),
+                  format_size(cli_number(entry, "size")).text,
+                  format_duration(cli_number(entry, "cost_us")).text, cli_number(entry, "hits"),
+                  format_age(cli_number(entry, "used_us")).text, cli_string(entry, "label"));
     }
-    cli_table_print(table);
+    table_print(table);
     double omitted = cli_number(report, "total") - (double)json_array_size(entries);
     if (omitted > 0)
         printf("and %.0f older entries\n", omitted);
@@ -63,16 +63,15 @@ static void print_entries(const json_t *report)
 static void print_recent(const json_t *report)
 {
     const json_t *jobs = json_object_get(report, "jobs");
-    struct cli_table *table = cli_table_new(">AGO\tKEY\tKIND\tRESULT\t>TOOK\tLABEL");
+    struct table *table = table_new(">AGO\tKEY\tKIND\tRESULT\t>TOOK\tLABEL");
     for (size_t i = 0; i < json_array_size(jobs); i++) {
         const json_t *job = json_array_get(jobs, i);
-        cli_table_row(
-            table, "%s\t%.*s\t%s\t%s\t%s\t%s", format_age(cli_number(job, "ended_us")).text,
-            SHORT_KEY_LENGTH, cli_string(job, "key"), cli_string(job, "kind"),
-            cli_string(job, json_object_get(job, "error") ? "status" : "source"),
-            format_duration(cli_number(job, "elapsed_us")).text, cli_string(job, "label"));
+        table_row(table, "%s\t%.*s\t%s\t%s\t%s\t%s", format_age(cli_number(job, "ended_us")).text,
+                  SHORT_KEY_LENGTH, cli_string(job, "key"), cli_string(job, "kind"),
+                  cli_string(job, json_object_get(job, "error") ? "status" : "source"),
+                  format_duration(cli_number(job, "elapsed_us")).text, cli_string(job, "label"));
     }
-    cli_table_print(table);
+    table_print(table);
 }
 
 static void print_verdict(const json_t *report)

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "proto/protocol.h"
 #include "shared/io.h"
@@ -31,6 +32,21 @@ char *cli_read_input(const char *path, size_t *size, struct error *err)
 {
     return strcmp(path, "-") == 0 ? io_read_all(STDIN_FILENO, PROTOCOL_MAX_REQUEST_SIZE, size, err)
                                   : io_read_file(path, PROTOCOL_MAX_REQUEST_SIZE, size, err);
+}
+
+bool cli_check_output(const char *path, const char *const *sources, struct error *err)
+{
+    if (g_strcmp0(path, "-") == 0)
+        return error_set(err, ERR_USAGE, "an output needs a file's name, not -");
+    struct stat output, source;
+    if (!path || stat(path, &output) < 0 || !S_ISREG(output.st_mode))
+        return true;
+    for (; *sources; sources++) {
+        if (stat(*sources, &source) == 0 && source.st_dev == output.st_dev &&
+            source.st_ino == output.st_ino)
+            return error_set(err, ERR_USAGE, "the output would overwrite the source %s", *sources);
+    }
+    return true;
 }
 
 bool cli_wait(compiled_job *job, struct error *err)

@@ -13,7 +13,8 @@
 #define AUTO_JSON CLEANUP(json_decrefp)
 
 enum {
-    CLI_ANY_NUMBER = INT_MAX
+    CLI_ANY_NUMBER = INT_MAX,
+    CLI_MAX_OPTION_GROUPS = 4,
 };
 
 struct cli_option {
@@ -27,10 +28,10 @@ struct cli;
 
 struct cli_command {
     const char *name;
-    const char *usage;                /* what follows the name, such as "GRAPH --inputs FILE" */
-    const char *summary;              /* a line in the list of commands */
-    const char *details;              /* more for the command's own help; may be null */
-    const struct cli_option *options; /* ended by { 0 }; may be null */
+    const char *usage;   /* what follows the name, such as "GRAPH --inputs FILE" */
+    const char *summary; /* a line in the list of commands */
+    const char *details; /* more for the command's own help; may be null */
+    const struct cli_option *options[CLI_MAX_OPTION_GROUPS]; /* each ended by { 0 } */
     int min_arguments, max_arguments;
     bool takes_flags; /* what follows "--" goes to `flags`, not to `arguments` */
 
@@ -55,6 +56,9 @@ bool cli_flag(const struct cli *cli, const char *name);
 const char *cli_value(const struct cli *cli, const char *name);
 const char *const *cli_values(const struct cli *cli, const char *name);
 
+/* The name of one option of a group that was given, or null. */
+const char *cli_any_of(const struct cli *cli, const struct cli_option *group);
+
 /* A number from 1, and one from 0. They leave it alone if the option was not given. */
 bool cli_count(const struct cli *cli, const char *name, unsigned *count, struct error *err);
 bool cli_index(const struct cli *cli, const char *name, unsigned *index, struct error *err);
@@ -68,6 +72,10 @@ json_t *cli_report(struct cli *cli, Pb__Command command, const char *subject, st
 /* Reads a file, or standard input for "-", up to the size of a request. Allocated. */
 char *cli_read_input(const char *path, size_t *size, struct error *err);
 
+/* Refuses an output that would replace one of the command's sources, which are ended by null.
+ * `path` may be null. */
+bool cli_check_output(const char *path, const char *const *sources, struct error *err);
+
 /* compiled_job_wait that prints the job's diagnostics in full and leaves them out of `err`. */
 bool cli_wait(compiled_job *job, struct error *err);
 
@@ -77,15 +85,6 @@ void cli_print_json(const json_t *value);
 /* A member's value; 0 or "" if it is missing. */
 double cli_number(const json_t *object, const char *key);
 const char *cli_string(const json_t *object, const char *key);
-
-/* Columns as wide as their widest cell. Cells are separated by tabs. A heading that starts with
- * '>' aligns its column to the right; with null headings the table has no heading line. */
-struct cli_table;
-struct cli_table *cli_table_new(const char *headings);
-void cli_table_row(struct cli_table *table, const char *format, ...) PRINTF_LIKE(2);
-
-/* Prints the table and frees it. */
-void cli_table_print(struct cli_table *table);
 
 extern const struct cli_command submit_command;
 extern const struct cli_command run_command;

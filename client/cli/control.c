@@ -85,7 +85,7 @@ const struct cli_command ping_command = {
     .name = "ping",
     .usage = "[--count N]",
     .summary = "time an empty job's round trip through a worker",
-    .options = ping_options,
+    .options = { ping_options },
     .run = run_ping,
 };
 

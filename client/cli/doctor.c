@@ -1,8 +1,11 @@
 /* compilectl doctor: tries everything that a job depends on, in the way that a job would. */
 #include <stdio.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 
 #include "client/cli/cli.h"
+#include "client/cli/table.h"
+#include "client/run/program.h"
 #include "shared/paths.h"
 #include "shared/units.h"
 
@@ -49,6 +52,13 @@ static void check_socket(struct examination *exam)
         conclude(exam, "socket", PROBLEM, "%s", err.message);
 }
 
+static bool runs_replaced_program(int pid)
+{
+    g_autofree char *link = g_strdup_printf("/proc/%d/exe", pid);
+    struct stat program;
+    return stat(link, &program) == 0 && program.st_nlink == 0;
+}
+
 /* A daemon that refuses its settings says why as it fails to start. */
 static json_t *check_daemon(struct examination *exam, struct error *err)
 {
@@ -56,7 +66,12 @@ static json_t *check_daemon(struct examination *exam, struct error *err)
     json_t *status = client && compiled_ping(client, public_error(err))
                          ? cli_report(exam->cli, PB__COMMAND__STATUS, NULL, err)
                          : NULL;
-    if (status)
+    if (status && runs_replaced_program((int)cli_number(status, "pid")))
+        conclude(
+            exam, "daemon", NOTE,
+            "version %s has been upgraded or removed since it started; run `compilectl shutdown`",
+            cli_string(status, "version"));
+    else if (status)
         conclude(exam, "daemon", FINE, "version %s, pid %.0f, and a worker answers",
                  cli_string(status, "version"), cli_number(status, "pid"));
     else
@@ -155,6 +170,34 @@ static void check_compiler(struct examination *exam, const struct trial *trial)
         conclude(exam, trial->check, FINE, "NVRTC builds a kernel for %s", kernel.architecture);
 }
 
+/* It needs all that a graph can: SLEEF to link, and OpenMP and a library of products to run. */
+static bool graph_runs(compiled_client *client, compiled_error *error)
+{
+    static const char text[] = "def forward(self, x: \"f32[8, 8]\"):\n"
+                               "    y = torch.ops.aten.cos.default(x)\n"
+                               "    z = torch.ops.aten.mm.default(y, y)\n"
+                               "    return (z,)\n";
+    AUTO_JOB compiled_job *job =
+        compiled_submit_graph(client, text, strlen(text), "doctor's graph", error);
+    AUTO_RUNNABLE compiled_program *program = job ? compiled_program_from_job(job, error) : NULL;
+    float x[8 * 8] = { 0 };
+    DLTensor tensor = { x, { kDLCPU, 0 }, 2, { kDLFloat, 32, 1 }, .shape = (int64_t[]){ 8, 8 } };
+    compiled_value input = { COMPILED_TENSOR, .tensor = tensor }, output;
+    if (!program || !compiled_run(program, NULL, &input, 1, &output, 1, error))
+        return false;
+    compiled_value_release(&output);
+    return true;
+}
+
+static void check_graph(struct examination *exam)
+{
+    struct error err;
+    if (graph_runs(exam->cli->client, public_error(&err)))
+        conclude(exam, "graphs", FINE, "a graph with a matrix product compiles and runs");
+    else
+        conclude(exam, "graphs", NOTE, "%s", err.message);
+}
+
 /* The trials may all be local hits, and only a miss goes to Redis. */
 static void check_remote(struct examination *exam)
 {
@@ -175,13 +218,13 @@ static void check_remote(struct examination *exam)
 
 static void print_findings(const json_t *findings)
 {
-    struct cli_table *table = cli_table_new(NULL);
+    struct table *table = table_new(NULL);
     for (size_t i = 0; i < json_array_size(findings); i++) {
         const json_t *finding = json_array_get(findings, i);
-        cli_table_row(table, "%s\t%s\t%s", cli_string(finding, "status"),
-                      cli_string(finding, "check"), cli_string(finding, "detail"));
+        table_row(table, "%s\t%s\t%s", cli_string(finding, "status"), cli_string(finding, "check"),
+                  cli_string(finding, "detail"));
     }
-    cli_table_print(table);
+    table_print(table);
 }
 
 static bool run_doctor(struct cli *cli, struct error *err)
@@ -194,6 +237,7 @@ static bool run_doctor(struct cli *cli, struct error *err)
         check_cache(&exam, status);
         for (size_t i = 0; i < COUNT_OF(trials); i++)
             check_compiler(&exam, &trials[i]);
+        check_graph(&exam);
         if (json_object_get(status, "remote"))
             check_remote(&exam);
     } else {
@@ -210,9 +254,8 @@ static bool run_doctor(struct cli *cli, struct error *err)
 
 const struct cli_command doctor_command = {
     .name = "doctor",
-    .usage = "",
     .summary = "check the socket, the daemon, the cache and the compilers",
-    .details = "Builds a small kernel in each language with your environment, and fails if it "
-               "finds a problem.\nA note is about something that only some jobs need.",
+    .details = "Builds a small kernel in each language, and a graph, with your environment. It "
+               "fails\nif it finds a problem. A note is about something that only some jobs need.",
     .run = run_doctor,
 };

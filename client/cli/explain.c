@@ -1,6 +1,7 @@
 /* compilectl explain: from generated code to nodes, annotations and source lines, and back. */
 #include "client/cli/account.h"
 #include "client/cli/graph_input.h"
+#include "client/cli/table.h"
 #include "client/run/provenance.h"
 #include "shared/io.h"
 
@@ -249,23 +250,21 @@ static void print_overview(const struct artifact *artifact)
     AUTO_JSON json_t *hashes = account_hashes(artifact);
     print_hashes(hashes);
     putchar('\n');
-    struct cli_table *table = cli_table_new(">REGION\tSTEERING");
+    struct table *table = table_new(">REGION\tSTEERING");
     for (size_t i = 0; i < artifact->plan->n_regions; i++)
-        cli_table_row(table, "%zu\t%s", i, artifact->regions[i]);
-    cli_table_print(table);
+        table_row(table, "%zu\t%s", i, artifact->regions[i]);
+    table_print(table);
 
     putchar('\n');
-    table = cli_table_new(">STEP\t>REGION\tKERNEL OR HOST OP\tNODES");
+    table = table_new(">STEP\t>REGION\tKERNEL OR HOST OP\tNODES");
     for (size_t i = 0; i < artifact->plan->n_steps; i++) {
         const compiled_step *step = &artifact->steps[i];
         g_autoptr(GString) names = g_string_new(NULL);
         for (size_t k = 0; k < step->node_count; k++)
             g_string_append_printf(names, "%s%s", k > 0 ? " " : "", step->nodes[k]->name);
-        g_autofree char *name = printable(step->name);
-        g_autofree char *nodes = printable(names->str);
-        cli_table_row(table, "%zu\t%zu\t%s\t%s", step->line, step->region, name, nodes);
+        table_row(table, "%zu\t%zu\t%s\t%s", step->line, step->region, step->name, names->str);
     }
-    cli_table_print(table);
+    table_print(table);
 }
 
 static bool augment_frames(struct cli *cli, const char *path, struct error *err)
@@ -329,8 +328,6 @@ static bool explain(struct cli *cli, struct error *err)
 static const struct cli_option options[] = {
     { "frames", 0, NULL, "print a JSON profile or memory snapshot with its frames' nodes added" },
     { "sources", 0, "DIR", "also write the generated C there" },
-    GRAPH_OPTIONS,
-    TARGET_OPTION,
     { 0 },
 };
 
@@ -343,7 +340,7 @@ const struct cli_command explain_command = {
         "the\nregions and steps. SUBJECT is a kernel, a generated line, a node, a line of "
         "your source\n(model.py:12) or an annotation (KEY or KEY=VALUE). A KERNEL alone "
         "means the newest cached\ngraph that has one of that name.",
-    .options = options,
+    .options = { options, graph_options, target_options },
     .min_arguments = 1,
     .max_arguments = 2,
     .run = explain,

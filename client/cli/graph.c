@@ -4,15 +4,18 @@
 
 static bool print_graph(struct cli *cli, struct error *err)
 {
+    if (cli->json && cli_flag(cli, "list"))
+        return error_set(err, ERR_USAGE, "--list has no JSON form");
     const char *path = cli->arguments[0];
     size_t size;
     AUTO_FREE char *text = cli_read_input(path, &size, err);
+    if (text && artifact_has_magic(text, size))
+        return error_set(err, ERR_INPUT, "%s is an artifact, which `compilectl explain` shows",
+                         path);
     Pb__GraphSpec spec;
     compiled_client *client;
     if (!text || !cli_graph_spec(cli, text, size, &spec, err) || !(client = cli_client(cli, err)))
         return false;
-    if (cli->json && cli_flag(cli, "list"))
-        return error_set(err, ERR_USAGE, "--list has no JSON form");
     MESSAGE_SET(&spec, functionalize, cli_flag(cli, "functionalize"));
     MESSAGE_SET(&spec, format,
                 cli_flag(cli, "list") ? PB__GRAPH_SPEC__FORMAT__LIST
@@ -30,7 +33,6 @@ static bool print_graph(struct cli *cli, struct error *err)
 static const struct cli_option options[] = {
     { "functionalize", 0, NULL, "replace in-place ops and writes through views by pure ones" },
     { "list", 0, NULL, "list the graphs in a log" },
-    GRAPH_OPTIONS,
     { 0 },
 };
 
@@ -40,7 +42,7 @@ const struct cli_command graph_command = {
     .summary = "print a graph, as text or as its JSON document",
     .details = "GRAPH is a JSON document, what print_readable() printed, or a log; - is standard "
                "input.",
-    .options = options,
+    .options = { options, graph_options },
     .min_arguments = 1,
     .max_arguments = 1,
     .run = print_graph,

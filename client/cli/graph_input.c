@@ -2,6 +2,33 @@
 
 #include "proto/protocol.h"
 
+const struct cli_option graph_options[] = {
+    { "graph", 0, "N", "take the Nth graph of a log, from 1" },
+    { "rank", 0, "N", "take a graph of this rank of a log" },
+    { "joint", 0, NULL, "add the backward graph" },
+    { "annotate-gradient-sums", 0, NULL, "annotate sums of gradients as their producer is" },
+    { "split-on", 0, "KEY", "also keep fusion within this annotation's values" },
+    { "only", 0, "KEY[=VALUE]", "compile the nodes so annotated; leave the rest to the host" },
+    { 0 },
+};
+
+const struct cli_option target_options[] = {
+    { "target", 0, "NAME", "compile a graph for avx512, avx2 or sse2, not for this CPU" },
+    { 0 },
+};
+
+const char *cli_any_graph_option(const struct cli *cli)
+{
+    return cli_any_of(cli, graph_options) ?: cli_any_of(cli, target_options);
+}
+
+static bool refuse_graph_options(const struct cli *cli, const char *name, struct error *err)
+{
+    const char *option = cli_any_graph_option(cli);
+    return !option || error_set(err, ERR_USAGE,
+                                "%s is compiled already, so --%s cannot apply to it", name, option);
+}
+
 bool cli_graph_spec(const struct cli *cli, const char *text, size_t size, Pb__GraphSpec *spec,
                     struct error *err)
 {
@@ -50,6 +77,8 @@ struct artifact *cli_artifact_of_file(struct cli *cli, const char *path, struct 
         return NULL;
     if (!artifact_has_magic(bytes, size))
         return compile(cli, path, bytes, size, err);
+    if (!refuse_graph_options(cli, path, err))
+        return NULL;
     struct artifact *artifact = artifact_decode(bytes, size, err);
     if (!artifact)
         error_prefix(err, "%s", path);
@@ -61,19 +90,9 @@ struct artifact *cli_artifact(struct cli *cli, const char *name, struct error *e
     if (g_str_equal(name, "-") || g_file_test(name, G_FILE_TEST_EXISTS))
         return cli_artifact_of_file(cli, name, err);
     compiled_client *client = cli_client(cli, err);
-    struct artifact *artifact = client ? artifact_find(client, name, err) : NULL;
+    AUTO_ARTIFACT struct artifact *artifact = client ? artifact_find(client, name, err) : NULL;
     if (!artifact && err->code == ERR_NOT_FOUND)
         error_set(err, ERR_NOT_FOUND, "%s is no file, nor a hash or kernel of a cached graph",
                   name);
-    return artifact;
-}
-
-char *printable(const char *text)
-{
-    char *copy = g_strdup(text);
-    for (char *c = copy; *c; c++) {
-        if (g_ascii_iscntrl(*c))
-            *c = ' ';
-    }
-    return copy;
+    return artifact && refuse_graph_options(cli, name, err) ? TAKE(artifact) : NULL;
 }

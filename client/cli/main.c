@@ -48,11 +48,14 @@ static void print_overview(FILE *stream)
 
 static const struct cli_command *find_command(const char *name, struct error *err)
 {
+    g_autoptr(GString) names = g_string_new(NULL);
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         if (strcmp(commands[i]->name, name) == 0)
             return commands[i];
+        g_string_append_printf(names, "%s, ", commands[i]->name);
     }
-    error_set(err, ERR_USAGE, "'%s' is not a command; `compilectl --help` lists them", name);
+    error_set(err, ERR_USAGE, "'%s' is not a command; they are %s--help and --version", name,
+              names->str);
     return NULL;
 }
 

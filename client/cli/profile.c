@@ -1,7 +1,8 @@
 #include "client/cli/profile.h"
 
 #include "client/cli/account.h"
-#include "client/cli/graph_input.h"
+#include "client/cli/cli.h"
+#include "client/cli/table.h"
 #include "shared/units.h"
 
 /* torch.export puts these on every node. */
@@ -137,16 +138,16 @@ static void print_rows(const char *heading, const json_t *rows, double total)
 {
     g_autofree char *headings =
         g_strconcat(heading, "\t>CALLS\t>TIME (us)\t>SHARE\t>BYTES\t>GB/S", NULL);
-    struct cli_table *table = cli_table_new(headings);
+    struct table *table = table_new(headings);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
         double time = cli_number(row, "time_us"), bytes = cli_number(row, "bytes");
         g_autofree char *name = printable(cli_string(row, "name"));
-        cli_table_row(table, "%s\t%.7g\t%.1f\t%.1f%%\t%s\t%.1f", name, cli_number(row, "calls"),
-                      time, total > 0 ? 100 * time / total : 0, format_size(bytes).text,
-                      time > 0 ? bytes / time / 1e3 : 0);
+        table_row(table, "%s\t%.7g\t%.1f\t%.1f%%\t%s\t%.1f", name, cli_number(row, "calls"), time,
+                  total > 0 ? 100 * time / total : 0, format_size(bytes).text,
+                  time > 0 ? bytes / time / 1e3 : 0);
     }
-    cli_table_print(table);
+    table_print(table);
 }
 
 void profile_print(const struct profile *profile, unsigned runs, bool json)

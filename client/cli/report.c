@@ -132,12 +132,14 @@ static char *render(const json_t *data)
 
 static bool report(struct cli *cli, struct error *err)
 {
+    const char *path = cli_value(cli, "output");
+    if (!cli_check_output(path, (const char *const *)cli->arguments, err))
+        return false;
     AUTO_ARTIFACT struct artifact *artifact = cli_artifact(cli, cli->arguments[0], err);
     if (!artifact)
         return false;
     AUTO_JSON json_t *data = report_data(artifact, cli->arguments[0]);
     AUTO_FREE char *text = cli->json ? json_dumps(data, JSON_COMPACT) : render(data);
-    const char *path = cli_value(cli, "output");
     if (path)
         return io_replace_file(path, text, strlen(text), 0666, err);
     puts(text);
@@ -146,8 +148,6 @@ static bool report(struct cli *cli, struct error *err)
 
 static const struct cli_option options[] = {
     { "output", 'o', "FILE", "where to write the page; by default standard output" },
-    GRAPH_OPTIONS,
-    TARGET_OPTION,
     { 0 },
 };
 
@@ -159,7 +159,7 @@ const struct cli_command report_command = {
         "GRAPH is a graph's file, an artifact, or the hash of a cached graph. The page needs "
         "no\nother file and no network. It quotes the lines of your source that the graph "
         "came from.",
-    .options = options,
+    .options = { options, graph_options, target_options },
     .min_arguments = 1,
     .max_arguments = 1,
     .run = report,

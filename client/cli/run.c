@@ -48,6 +48,13 @@ static const DLTensor *find_tensor(GHashTable *tensors, const char *name)
     return tensor ? tensor : g_hash_table_lookup(tensors, flat);
 }
 
+static char *names_in(GHashTable *tensors)
+{
+    unsigned count;
+    g_autofree char **names = (char **)g_hash_table_get_keys_as_array(tensors, &count);
+    return count > 0 ? g_strjoinv(", ", names) : g_strdup("none");
+}
+
 static bool read_inputs(struct session *session, const char *const *paths, struct error *err)
 {
     for (const char *const *path = paths; *path; path++) {
@@ -65,8 +72,11 @@ static bool read_inputs(struct session *session, const char *const *paths, struc
     }
     if (missing->len == 0)
         return true;
-    return error_set(err, *paths ? ERR_INPUT : ERR_USAGE, "--inputs has no tensor named %s",
-                     missing->str);
+    if (!*paths)
+        return error_set(err, ERR_USAGE, "give --inputs FILE, with the tensors %s", missing->str);
+    g_autofree char *found = names_in(session->tensors);
+    return error_set(err, ERR_INPUT, "--inputs has no tensor named %s; it has: %s", missing->str,
+                     found);
 }
 
 /* A number is stored as a 0-d tensor. A boolean is the low byte of its integer. */
@@ -105,13 +115,28 @@ static bool run_once(struct session *session, struct error *err)
                         session->outputs, signature->output_count, public_error(err));
 }
 
+static bool check_outputs(const struct cli *cli, struct error *err)
+{
+    const char *paths[] = { cli_value(cli, "outputs"), cli_value(cli, "changed") };
+    if (!paths[0] && !paths[1])
+        return cli_flag(cli, "profile") ||
+               error_set(err, ERR_USAGE, "give --outputs FILE or --profile");
+    if (g_strcmp0(paths[0], paths[1]) == 0)
+        return error_set(err, ERR_USAGE, "--outputs and --changed need a file each");
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        if (!cli_check_output(paths[i], (const char *const *)cli->arguments, err) ||
+            !cli_check_output(paths[i], cli_values(cli, "inputs"), err))
+            return false;
+    }
+    return true;
+}
+
 static bool run_graph(struct cli *cli, struct error *err)
 {
     unsigned threads = 0, repeats = 0;
-    if (!cli_count(cli, "threads", &threads, err) || !cli_count(cli, "repeat", &repeats, err))
+    if (!cli_count(cli, "threads", &threads, err) || !cli_count(cli, "repeat", &repeats, err) ||
+        !check_outputs(cli, err))
         return false;
-    if (!cli_value(cli, "outputs") && !cli_value(cli, "changed") && !cli_flag(cli, "profile"))
-        return error_set(err, ERR_USAGE, "give --outputs FILE or --profile");
 
     CLEANUP(session_release)
     struct session session = {
@@ -155,8 +180,6 @@ static const struct cli_option options[] = {
     { "repeat", 0, "N", "run N more times after the outputs are written" },
     { "region", 0, "N", "run only this region; `explain GRAPH` lists them" },
     { "threads", 0, "N", "use at most N threads" },
-    GRAPH_OPTIONS,
-    TARGET_OPTION,
     { 0 },
 };
 
@@ -166,7 +189,7 @@ const struct cli_command run_command = {
     .summary = "compile a graph and run it",
     .details = "GRAPH may also be an artifact from `submit -o`, which needs no daemon. A symbolic "
                "size\nis a 0-d i64 tensor. Outputs that are None are left out.",
-    .options = options,
+    .options = { options, graph_options, target_options },
     .min_arguments = 1,
     .max_arguments = 1,
     .run = run_graph,

@@ -1,6 +1,7 @@
 #include "client/cli/safetensors.h"
 
 #include <endian.h>
+#include <fcntl.h>
 
 #include "client/cli/cli.h"
 #include "client/run/layout.h"
@@ -12,12 +13,19 @@
 struct stored_tensor {
     DLTensor tensor;
     struct layout layout;
-    max_align_t data[];
+    GBytes *elements;
 };
+
+static void free_stored_tensor(void *tensor)
+{
+    struct stored_tensor *stored = tensor;
+    g_bytes_unref(stored->elements);
+    g_free(stored);
+}
 
 GHashTable *safetensors_table_new(void)
 {
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_stored_tensor);
 }
 
 static const struct dtype_def *dtype_named(const char *name)
@@ -51,8 +59,8 @@ static bool parse_layout(json_t *entry, struct layout *layout, size_t *size, str
 }
 
 /* `*unclaimed` keeps tensors that overlap from taking more memory than the file has bytes. */
-static struct stored_tensor *parse_tensor(json_t *entry, const char *data, size_t data_size,
-                                          size_t *unclaimed, struct error *err)
+static struct stored_tensor *parse_tensor(json_t *entry, GBytes *data, size_t *unclaimed,
+                                          struct error *err)
 {
     struct layout layout = { 0 };
     size_t size = 0;
@@ -64,14 +72,19 @@ static struct stored_tensor *parse_tensor(json_t *entry, const char *data, size_
         error_set(err, ERR_INPUT, "its data_offsets do not span the %zu bytes of its shape", size);
         return NULL;
     }
-    if ((uint64_t)end > data_size || size > *unclaimed) {
+    if ((uint64_t)end > g_bytes_get_size(data) || size > *unclaimed) {
         error_set(err, ERR_INPUT, "its data lies beyond the end of the file, or on another's");
         return NULL;
     }
     *unclaimed -= size;
-    struct stored_tensor *stored = g_malloc(sizeof *stored + size);
+    const char *first = (const char *)g_bytes_get_data(data, NULL) + begin;
+    struct stored_tensor *stored = g_new(struct stored_tensor, 1);
     stored->layout = layout;
-    stored->tensor = layout_to_tensor(&stored->layout, memcpy(stored->data, data + begin, size), 0);
+    stored->elements = (uintptr_t)first % layout.dtype->size == 0
+                           ? g_bytes_new_from_bytes(data, begin, size)
+                           : g_bytes_new(first, size);
+    stored->tensor =
+        layout_to_tensor(&stored->layout, (void *)g_bytes_get_data(stored->elements, NULL), 0);
     return stored;
 }
 
@@ -97,18 +110,19 @@ static json_t *parse_header(const char *bytes, size_t size, size_t *header_size,
     return header;
 }
 
-bool safetensors_parse(const void *bytes, size_t size, GHashTable *table, struct error *err)
+bool safetensors_parse(GBytes *file, GHashTable *table, struct error *err)
 {
-    size_t header_size = 0;
+    size_t size, header_size = 0;
+    const char *bytes = g_bytes_get_data(file, &size);
     AUTO_JSON json_t *header = parse_header(bytes, size, &header_size, err);
     if (!header)
         return false;
     json_object_del(header, "__metadata__");
     size_t unclaimed = size - header_size;
+    g_autoptr(GBytes) data = g_bytes_new_from_bytes(file, header_size, unclaimed);
     for (void *it = json_object_iter(header); it; it = json_object_iter_next(header, it)) {
         struct stored_tensor *stored =
-            parse_tensor(json_object_iter_value(it), (const char *)bytes + header_size,
-                         size - header_size, &unclaimed, err);
+            parse_tensor(json_object_iter_value(it), data, &unclaimed, err);
         if (!stored)
             return error_prefix(err, "tensor %s", json_object_iter_key(it));
         g_hash_table_replace(table, g_strdup(json_object_iter_key(it)), stored);
@@ -116,77 +130,103 @@ bool safetensors_parse(const void *bytes, size_t size, GHashTable *table, struct
     return true;
 }
 
-bool safetensors_read(const char *path, GHashTable *table, struct error *err)
+/* The mapping is private. What cannot be mapped, such as a pipe, is read. */
+static GBytes *contents_of(const char *path, struct error *err)
 {
     size_t size;
-    AUTO_FREE char *bytes = io_read_file(path, SIZE_MAX / 2, &size, err);
-    return bytes && (safetensors_parse(bytes, size, table, err) || error_prefix(err, "%s", path));
+    if (!g_file_test(path, G_FILE_TEST_IS_REGULAR)) {
+        char *bytes = io_read_file(path, SIZE_MAX / 2, &size, err);
+        return bytes ? g_bytes_new_take(bytes, size) : NULL;
+    }
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    g_autoptr(GMappedFile) mapping = fd < 0 ? NULL : g_mapped_file_new_from_fd(fd, true, NULL);
+    if (!mapping)
+        error_set_errno(err, "%s", path);
+    return mapping ? g_mapped_file_get_bytes(mapping) : NULL;
 }
 
-struct placed_tensor {
-    struct layout given, stored;
-    size_t offset;
+bool safetensors_read(const char *path, GHashTable *table, struct error *err)
+{
+    g_autoptr(GBytes) file = contents_of(path, err);
+    return file && (safetensors_parse(file, table, err) || error_prefix(err, "%s", path));
+}
+
+/* A file in the making. Its first part is kept for the header. */
+struct draft {
+    json_t *header;
+    GArray *parts;     /* of struct iovec */
+    GPtrArray *copies; /* of the tensors that were not contiguous */
+    size_t data_size;
 };
 
-static bool place_tensor(const struct named_tensor *named, struct placed_tensor *placed,
-                         size_t *end, json_t *header, struct error *err)
+static bool add_elements(struct draft *draft, const DLTensor *tensor, const struct layout *given,
+                         struct error *err)
+{
+    struct layout stored = *given;
+    layout_make_contiguous(&stored);
+    struct iovec part = { .iov_base = tensor_first_element(tensor) };
+    if (!layout_span(&stored, &part.iov_len) || part.iov_len > SIZE_MAX / 2 - draft->data_size)
+        return error_set(err, ERR_LIMIT, "it is too large to store");
+    if (part.iov_len > 0 && !layout_same_strides(&stored, given)) {
+        if (!(part.iov_base = malloc(part.iov_len)))
+            return error_set_errno(err, "cannot make it contiguous");
+        g_ptr_array_add(draft->copies, part.iov_base);
+        layout_copy(part.iov_base, &stored, tensor_first_element(tensor), given);
+    }
+    g_array_append_val(draft->parts, part);
+    draft->data_size += part.iov_len;
+    return true;
+}
+
+static bool add_tensor(struct draft *draft, const struct named_tensor *named, struct error *err)
 {
     const struct dtype_def *dtype = dtype_def(dtype_from_dlpack(named->tensor.dtype));
     if (!dtype || !dtype->safetensors)
         return error_set(err, ERR_INPUT, "safetensors cannot hold its type");
-    if (!layout_of_tensor(&placed->given, &named->tensor, dtype, named->tensor.ndim, err))
+    struct layout layout;
+    json_int_t begin = (json_int_t)draft->data_size;
+    if (!layout_of_tensor(&layout, &named->tensor, dtype, named->tensor.ndim, err) ||
+        !add_elements(draft, &named->tensor, &layout, err))
         return false;
-    placed->stored = placed->given;
-    layout_make_contiguous(&placed->stored);
-    placed->offset = *end;
-    size_t size;
-    if (!layout_span(&placed->stored, &size) || __builtin_add_overflow(*end, size, end) ||
-        *end > SIZE_MAX / 2)
-        return error_set(err, ERR_LIMIT, "it is too large to store");
 
     json_t *shape = json_array();
-    for (int d = 0; d < placed->stored.rank; d++)
-        json_array_append_new(shape, json_integer(placed->stored.sizes[d]));
-    json_object_set_new(header, named->name,
+    for (int d = 0; d < layout.rank; d++)
+        json_array_append_new(shape, json_integer(layout.sizes[d]));
+    json_object_set_new(draft->header, named->name,
                         json_pack("{s:s, s:o, s:[II]}", "dtype", dtype->safetensors, "shape", shape,
-                                  "data_offsets", (json_int_t)placed->offset, (json_int_t)*end));
+                                  "data_offsets", begin, (json_int_t)draft->data_size));
     return true;
 }
 
-/* The widest types come first, which aligns them all without the gaps that the format forbids. */
-static bool place_tensors(const struct named_tensor *tensors, struct placed_tensor *placed,
-                          size_t count, size_t *end, json_t *header, struct error *err)
+/* Padded with spaces, so that the data is aligned. */
+static GString *encode_header(const json_t *header)
 {
-    for (unsigned bits = 128; bits > 0; bits /= 2) {
-        for (size_t i = 0; i < count; i++) {
-            if (tensors[i].tensor.dtype.bits == bits &&
-                !place_tensor(&tensors[i], &placed[i], end, header, err))
-                return error_prefix(err, "tensor %s", tensors[i].name);
-        }
-    }
-    return true;
+    AUTO_FREE char *text = json_dumps(header, JSON_COMPACT);
+    GString *encoded = g_string_new(text);
+    while (encoded->len % sizeof(uint64_t) != 0)
+        g_string_append_c(encoded, ' ');
+    uint64_t length = htole64(encoded->len);
+    return g_string_prepend_len(encoded, (const char *)&length, sizeof length);
 }
 
 bool safetensors_write(const char *path, const struct named_tensor *tensors, size_t count,
                        struct error *err)
 {
     AUTO_JSON json_t *header = json_object();
-    g_autofree struct placed_tensor *placed = g_new0(struct placed_tensor, count);
-    size_t data_size = 0;
-    if (!place_tensors(tensors, placed, count, &data_size, header, err))
-        return error_prefix(err, "%s", path);
+    g_autoptr(GArray) parts = g_array_set_size(g_array_new(false, true, sizeof(struct iovec)), 1);
+    g_autoptr(GPtrArray) copies = g_ptr_array_new_with_free_func(free);
+    struct draft draft = { .header = header, .parts = parts, .copies = copies };
 
-    AUTO_FREE char *text = json_dumps(header, JSON_COMPACT);
-    size_t text_size = strlen(text), padded = (text_size + 7) / 8 * 8;
-    uint64_t length = htole64(padded);
-    size_t size = sizeof length + padded + data_size;
-    AUTO_FREE char *bytes = malloc(size);
-    if (!bytes)
-        return error_set_errno(err, "%s", path);
-    memcpy(bytes, &length, sizeof length);
-    memset(mempcpy(bytes + sizeof length, text, text_size), ' ', padded - text_size);
-    for (size_t i = 0; i < count; i++)
-        layout_copy(bytes + sizeof length + padded + placed[i].offset, &placed[i].stored,
-                    tensor_first_element(&tensors[i].tensor), &placed[i].given);
-    return io_replace_file(path, bytes, size, 0666, err);
+    /* The widest types come first, which aligns them all without the gaps that the format forbids.
+     */
+    for (unsigned bits = 128; bits > 0; bits /= 2) {
+        for (size_t i = 0; i < count; i++) {
+            if (tensors[i].tensor.dtype.bits == bits && !add_tensor(&draft, &tensors[i], err))
+                return error_prefix(err, "%s: tensor %s", path, tensors[i].name);
+        }
+    }
+    g_autoptr(GString) start = encode_header(header);
+    struct iovec *all = &g_array_index(parts, struct iovec, 0);
+    all[0] = (struct iovec){ start->str, start->len };
+    return io_replace_file_from_parts(path, all, parts->len, 0666, err);
 }

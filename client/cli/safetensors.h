@@ -14,8 +14,9 @@ struct named_tensor {
 /* A table from names to `DLTensor *`, which owns both. */
 GHashTable *safetensors_table_new(void);
 
-/* Adds aligned, contiguous copies of the tensors to the table, replacing any of the same name. */
-bool safetensors_parse(const void *bytes, size_t size, GHashTable *table, struct error *err);
+/* Adds the tensors to the table, replacing any of the same name. They keep `file` alive and lie in
+ * it, or in a copy where it does not align them. Writing to one never changes a file on disk. */
+bool safetensors_parse(GBytes *file, GHashTable *table, struct error *err);
 bool safetensors_read(const char *path, GHashTable *table, struct error *err);
 
 /* Takes tensors of any strides. */

@@ -1,17 +1,16 @@
 /* compilectl submit: compiles files side by side, and reports on them in the order given. */
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "client/cli/account.h"
 #include "client/cli/graph_input.h"
 #include "client/cli/progress.h"
+#include "client/cli/table.h"
 #include "shared/io.h"
 
 enum {
     /* Bounds the memory that unreported results take, while keeping any pool busy. */
     MAX_AHEAD = 512,
-    SHORT_KEY_LENGTH = 12,
 };
 
 struct file_type {
@@ -82,13 +81,6 @@ static char *output_in(const char *directory, const struct cli *cli, const struc
     return g_build_filename(directory, name, NULL);
 }
 
-static bool is_same_file(const char *a, const char *b)
-{
-    struct stat left, right;
-    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev &&
-           left.st_ino == right.st_ino;
-}
-
 static bool choose_outputs(struct submission *submission, const char *target, struct error *err)
 {
     bool is_directory = submission->count > 1 || g_str_has_suffix(target, "/") ||
@@ -101,12 +93,31 @@ static bool choose_outputs(struct submission *submission, const char *target, st
         if (rival && strcmp(rival, file->path) != 0)
             return error_set(err, ERR_USAGE, "%s and %s would both be written to %s", rival,
                              file->path, file->output);
-        if (is_same_file(file->path, file->output))
-            return error_set(err, ERR_USAGE, "-o would overwrite the source %s", file->path);
+        if (!cli_check_output(file->output, (const char *[]){ file->path, NULL }, err))
+            return false;
         g_hash_table_insert(sources, file->output, (void *)file->path);
     }
     return !is_directory || g_mkdir_with_parents(target, 0777) == 0 ||
            error_set_errno(err, "cannot create the directory %s", target);
+}
+
+/* Only a warning, since a script may give the same options whatever its files are. */
+static void warn_of_idle_options(const struct submission *submission)
+{
+    bool graphs = false, kernels = false, cuda = false;
+    for (size_t i = 0; i < submission->count; i++) {
+        const struct file_type *type = submission->files[i].type;
+        graphs |= type->is_graph;
+        kernels |= !type->is_graph;
+        cuda |= type->language == COMPILED_CUDA;
+    }
+    const struct cli *cli = submission->cli;
+    if (!graphs && cli_any_graph_option(cli))
+        fprintf(stderr, "compilectl: --%s applies only to graphs\n", cli_any_graph_option(cli));
+    if (!kernels && (cli_flag(cli, "compiler") || cli->flags[0]))
+        fputs("compilectl: --compiler and flags do not apply to graphs\n", stderr);
+    if (!cuda && cli_flag(cli, "arch"))
+        fputs("compilectl: --arch applies only to CUDA\n", stderr);
 }
 
 static bool plan(struct submission *submission, struct error *err)
@@ -119,6 +130,7 @@ static bool plan(struct submission *submission, struct error *err)
             return false;
         submission->path_width = MAX(submission->path_width, (int)strlen(file->path));
     }
+    warn_of_idle_options(submission);
     const char *target = cli_value(submission->cli, "output");
     return !target || choose_outputs(submission, target, err);
 }
@@ -301,8 +313,6 @@ static const struct cli_option submit_options[] = {
     { "output", 'o', "PATH", "write the result here; a directory for several files" },
     { "compiler", 0, "PROGRAM", "use this compiler, not cc or c++" },
     { "arch", 0, "NAME", "for CUDA: sm_90 gives a cubin, compute_90 PTX" },
-    GRAPH_OPTIONS,
-    TARGET_OPTION,
     { 0 },
 };
 
@@ -317,7 +327,7 @@ const struct cli_command submit_command = {
         "Each file gets a line that says where its result came from: compiled, cache, joined\n"
         "(an identical job was running) or remote.\n\n"
         "Example: compilectl submit saxpy.c -o saxpy.so -- -O3 -march=native",
-    .options = submit_options,
+    .options = { submit_options, graph_options, target_options },
     .min_arguments = 1,
     .max_arguments = CLI_ANY_NUMBER,
     .takes_flags = true,

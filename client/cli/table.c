@@ -1,18 +1,35 @@
+#include "client/cli/table.h"
+
+#include <glib.h>
 #include <stdio.h>
 #include <string.h>
-
-#include "client/cli/cli.h"
 
 enum {
     MAX_COLUMNS = 16,
     COLUMN_GAP = 2
 };
 
-struct cli_table {
+struct table {
     GPtrArray *rows; /* of string vectors */
     int widths[MAX_COLUMNS];
     bool to_the_right[MAX_COLUMNS];
 };
+
+char *printable(const char *text)
+{
+    char *copy = g_utf8_make_valid(text, -1);
+    for (char *c = copy; *c; c++) {
+        if (g_ascii_iscntrl(*c))
+            *c = ' ';
+    }
+    return copy;
+}
+
+struct unit_text format_age(double time_us)
+{
+    double age_us = (double)g_get_real_time() - time_us;
+    return format_duration(age_us > 0 ? (uint64_t)age_us : 0);
+}
 
 static int width_of(const char *cell)
 {
@@ -21,20 +38,24 @@ static int width_of(const char *cell)
 
 static char **split_cells(const char *line)
 {
-    g_autofree char *valid = g_utf8_make_valid(line, -1);
-    return g_strsplit(valid, "\t", MAX_COLUMNS);
+    char **cells = g_strsplit(line, "\t", MAX_COLUMNS);
+    for (char **cell = cells; *cell; cell++) {
+        g_autofree char *raw = *cell;
+        *cell = printable(raw);
+    }
+    return cells;
 }
 
-static void add_row(struct cli_table *table, char **cells)
+static void add_row(struct table *table, char **cells)
 {
     for (int column = 0; cells[column]; column++)
         table->widths[column] = MAX(table->widths[column], width_of(cells[column]));
     g_ptr_array_add(table->rows, cells);
 }
 
-struct cli_table *cli_table_new(const char *headings)
+struct table *table_new(const char *headings)
 {
-    struct cli_table *table = g_new0(struct cli_table, 1);
+    struct table *table = g_new0(struct table, 1);
     table->rows = g_ptr_array_new_with_free_func((GDestroyNotify)g_strfreev);
     if (!headings)
         return table;
@@ -48,7 +69,7 @@ struct cli_table *cli_table_new(const char *headings)
     return table;
 }
 
-void cli_table_row(struct cli_table *table, const char *format, ...)
+void table_row(struct table *table, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
@@ -57,7 +78,7 @@ void cli_table_row(struct cli_table *table, const char *format, ...)
     add_row(table, split_cells(line));
 }
 
-static void print_row(const struct cli_table *table, char *const *cells)
+static void print_row(const struct table *table, char *const *cells)
 {
     g_autoptr(GString) line = g_string_new(NULL);
     for (int column = 0; cells[column]; column++) {
@@ -69,7 +90,7 @@ static void print_row(const struct cli_table *table, char *const *cells)
     puts(g_strchomp(line->str));
 }
 
-void cli_table_print(struct cli_table *table)
+void table_print(struct table *table)
 {
     for (unsigned i = 0; i < table->rows->len; i++)
         print_row(table, table->rows->pdata[i]);

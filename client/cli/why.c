@@ -1,15 +1,8 @@
 /* compilectl why: what made a job miss the cache. */
-#include "client/cli/why.h"
-
 #include <stdio.h>
 
 #include "client/cli/cli.h"
-
-struct unit_text format_age(double time_us)
-{
-    double age_us = (double)g_get_real_time() - time_us;
-    return format_duration(age_us > 0 ? (uint64_t)age_us : 0);
-}
+#include "client/cli/table.h"
 
 static void print_lines(const json_t *change, const char *side, int indent)
 {

@@ -36,7 +36,9 @@ static void mistakes_are_named_without_a_daemon(void **state)
     assert_usage_error(sandbox_ctl(box, NULL), "Commands:");
     assert_usage_error(sandbox_ctl(box, "sbumit", NULL), "'sbumit' is not a command");
     assert_usage_error(sandbox_ctl(box, "submit", NULL), "usage: compilectl submit FILE");
-    assert_usage_error(sandbox_ctl(box, "submit", "a.c", "-O2", NULL), "-O (the compiler's flags");
+    assert_usage_error(sandbox_ctl(box, "submit", "a.c", "-std=c11", NULL),
+                       "-std=c11 (the compiler's");
+    assert_usage_error(sandbox_ctl(box, "status", "--json=1", NULL), "--json takes no value");
     assert_usage_error(sandbox_ctl(box, "submit", "a.c", "-o", NULL), "-o needs a value");
     assert_usage_error(sandbox_ctl(box, "submit", "a.rs", NULL), "a.rs: the ending");
     assert_usage_error(sandbox_ctl(box, "status", "--jason", NULL), "no option --jason");
@@ -117,7 +119,48 @@ static void outputs_overwrite_neither_a_source_nor_each_other(void **state)
     assert_usage_error(sandbox_ctl(box, "submit", "one.c", "-o", "./one.c", NULL), "overwrite");
     assert_usage_error(sandbox_ctl(box, "submit", "one.c", "sub/one.c", "-o", "out", NULL),
                        "both be written to out/one.so");
+    assert_usage_error(sandbox_ctl(box, "report", "one.c", "-o", "one.c", NULL), "overwrite");
+    assert_usage_error(sandbox_ctl(box, "run", "one.c", "-o", "one.c", NULL), "overwrite");
+    assert_usage_error(sandbox_ctl(box, "run", "g.txt", "-i", "one.c", "--changed", "one.c", NULL),
+                       "overwrite");
+    assert_usage_error(sandbox_ctl(box, "run", "g.txt", "-o", "a", "--changed", "a", NULL),
+                       "a file each");
+    assert_usage_error(sandbox_ctl(box, "submit", "one.c", "-o", "-", NULL), "a file's name");
     assert_contains(sandbox_read(box, "one.c"), "return 1");
+}
+
+static void an_output_that_is_a_link_stays_one(void **state)
+{
+    struct sandbox *box = *state;
+    enter_with_daemon(box);
+    assert_return_code(symlink(sandbox_write(box, "real.so", ""), "link.so"), errno);
+    assert_exits(sandbox_ctl(box, "submit", "one.c", "-o", "link.so", NULL), 0);
+    assert_file_gives(box, "real.so", 1);
+}
+
+static void options_that_cannot_apply_are_named(void **state)
+{
+    struct sandbox *box = *state;
+    enter_with_daemon(box);
+    sandbox_write(box, "g.txt", "def forward(self, x: \"f32[2]\"):\n    return (x,)\n");
+    assert_contains(sandbox_ctl(box, "submit", "one.c", "--joint", NULL)->err, "only to graphs");
+    assert_contains(sandbox_ctl(box, "submit", "g.txt", "-o", "made", "--", "-O3", NULL)->err,
+                    "do not apply to graphs");
+    assert_usage_error(sandbox_ctl(box, "run", "made", "--joint", "--profile", NULL),
+                       "--joint cannot apply");
+}
+
+static void doctor_notices_an_upgrade(void **state)
+{
+    struct sandbox *box = *state;
+    const char *copy = sandbox_path(box, "compiled");
+    assert_exits(sandbox_run(box, "cp", sandbox_built(box, "bin/compiled"), copy, NULL), 0);
+    box->daemon = sandbox_spawn(box, "daemon.log", (const char *[]){ copy, NULL });
+    WAIT_UNTIL(access(box->socket, F_OK) == 0);
+    assert_return_code(unlink(copy), errno);
+    const struct finished_program *doctor = sandbox_ctl(box, "doctor", NULL);
+    assert_contains(doctor->out, "upgraded or removed");
+    assert_contains(doctor->out, "a graph with a matrix product compiles and runs");
 }
 
 static void a_name_that_is_not_utf8_still_gives_json(void **state)
@@ -189,6 +232,9 @@ int main(void)
         sandbox_test(submit_passes_flags_and_writes_the_output),
         sandbox_test(one_bad_file_spoils_no_other),
         sandbox_test(outputs_overwrite_neither_a_source_nor_each_other),
+        sandbox_test(an_output_that_is_a_link_stays_one),
+        sandbox_test(options_that_cannot_apply_are_named),
+        sandbox_test(doctor_notices_an_upgrade),
         sandbox_test(a_name_that_is_not_utf8_still_gives_json),
         sandbox_test(a_terminal_gets_a_progress_bar),
         sandbox_test(the_pool_is_steered_and_shown),

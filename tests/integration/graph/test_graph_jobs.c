@@ -189,8 +189,9 @@ static void test_changed_inputs_are_saved_in_their_stated_strides(void **state)
                             ATEN("row", "select.int(x, 0, 0)") ATEN("mul_", "mul_.Tensor(row, 10)")
                                 LINE("return ()")));
     const char *in = write_inputs(*state, "x", TENSOR(DTYPE_F32, ((float[]){ 1, 2, 3, 4 }), 2, 2));
-    assert_exits(sandbox_ctl(*state, "run", graph, "-i", in, "--changed", in, NULL), 0);
-    assert_elements_are(g_hash_table_lookup(sandbox_tensors(*state, in), "x"),
+    const char *changed = sandbox_path(*state, "changed");
+    assert_exits(sandbox_ctl(*state, "run", graph, "-i", in, "--changed", changed, NULL), 0);
+    assert_elements_are(g_hash_table_lookup(sandbox_tensors(*state, changed), "x"),
                         (double[]){ 10, 20, 3, 4 }, 4);
 }
 
