@@ -149,6 +149,18 @@ def random_case(seed, dtype=torch.float32, length=12, writes=True, writes_inputs
     shape = rng.choices(SIZES, k=rng.randint(1, 3))
     inputs = [random_input(rng, shape, dtype) for _ in range(3)]
     steps = [] if writes_inputs else [(lambda x, _y: x.clone(), i, i) for i in range(3)]
+
+    def choose():
+        return write if writes and rng.random() < 0.2 else rng.choice(STEPS)
+
+    def is_tame(value):
+        return value.abs().max() < MAX_MAGNITUDE
+
+    return Case(f"seed {seed}", grow(rng, inputs, steps, length, choose, is_tame), inputs)
+
+
+def grow(rng, inputs, steps, length, choose, is_tame):
+    """Adds steps of the kinds that `choose` gives, where eager takes them. Returns the program."""
     first = len(steps)
 
     def run(steps, *inputs):
@@ -161,15 +173,15 @@ def random_case(seed, dtype=torch.float32, length=12, writes=True, writes_inputs
     while len(steps) < length:
         a = max(rng.randrange(first, len(values)) for _ in range(2))
         b = rng.randrange(first, len(values))
-        kind = write if writes and rng.random() < 0.2 else rng.choice(STEPS)
+        kind = choose()
         try:
             step = (kind(rng, values[a], values[b]), a, b)
             tried = run([*steps, step], *twin_of(inputs))
-        except (RuntimeError, IndexError, ValueError):
+        except (RuntimeError, IndexError, ValueError, TypeError):
             continue
-        if kind is write and overlaps_itself(values[a]):
+        if kind.__name__.endswith("write") and overlaps_itself(values[a]):
             continue
-        if tried[-1].numel() <= MAX_ELEMENTS and tried[-1].abs().max() < MAX_MAGNITUDE:
+        if tried[-1].numel() <= MAX_ELEMENTS and is_tame(tried[-1]):
             steps, values = [*steps, step], tried
 
     outputs = sorted({len(values) - 1, *rng.sample(range(first, len(values)), 3)})
@@ -178,4 +190,4 @@ def random_case(seed, dtype=torch.float32, length=12, writes=True, writes_inputs
         values = run(steps, *inputs)
         return [values[i] for i in outputs]
 
-    return Case(f"seed {seed}", function, inputs)
+    return function

@@ -5,7 +5,9 @@ import dataclasses
 import cases
 import pytest
 import torch
+from exact_graphs import exact_case
 from random_graphs import random_case
+from samples import find_leaves
 
 
 def seeds(first, count, sweep):
@@ -23,6 +25,17 @@ def test_programs_match_eager(target, sweep):
 def test_programs_with_symbolic_sizes(sweep):
     programs = [random_case(seed) for seed in seeds(30000, 10, sweep)]
     assert not cases.check([dataclasses.replace(case, symbolic=True) for case in programs])
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_programs_of_mixed_types_odd_shapes_and_special_values(symbolic, sweep):
+    programs = [exact_case(seed) for seed in seeds(50000 + 10000 * symbolic, 15, sweep)]
+    assert not cases.check([dataclasses.replace(case, symbolic=symbolic) for case in programs])
+
+
+def test_gradients_through_odd_shapes_and_ties(sweep):
+    programs = [exact_case(seed, trains=True) for seed in seeds(70000, 15, sweep)]
+    assert not cases.check(list(filter(find_leaves, programs)), joint=True)
 
 
 def test_gradients_match_autograd(sweep):
