@@ -27,12 +27,14 @@ def test_programs_with_symbolic_sizes(sweep):
     assert not cases.check([dataclasses.replace(case, symbolic=True) for case in programs])
 
 
+@pytest.mark.filterwarnings("ignore:Use of .* on expanded tensors")
 @pytest.mark.parametrize("symbolic", [False, True])
 def test_programs_of_mixed_types_odd_shapes_and_special_values(symbolic, sweep):
     programs = [exact_case(seed) for seed in seeds(50000 + 10000 * symbolic, 15, sweep)]
     assert not cases.check([dataclasses.replace(case, symbolic=symbolic) for case in programs])
 
 
+@pytest.mark.filterwarnings("ignore:Use of .* on expanded tensors")
 def test_gradients_through_odd_shapes_and_ties(sweep):
     programs = [exact_case(seed, trains=True) for seed in seeds(70000, 15, sweep)]
     assert not cases.check(list(filter(find_leaves, programs)), joint=True)

@@ -122,7 +122,9 @@ static struct value *run_in_place(struct lowering *lw, const struct op_call *cal
         return result;
 
     const struct prim *target = as_tensor(lw, self);
-    if (dtype_category(as_tensor(lw, result)->dtype) > dtype_category(target->dtype))
+    bool takes_its_type = op_parameter_index(call->op, "dtype") >= 0; /* as cumsum_ does */
+    if (dtype_category(as_tensor(lw, result)->dtype) > dtype_category(target->dtype) &&
+        !takes_its_type)
         fail(lw, "a result of type %s cannot be written to %s", dtype_text(result->prim->dtype),
              dtype_text(target->dtype));
     struct prim *written = broadcast_to(lw, result->prim, prim_shape(target));

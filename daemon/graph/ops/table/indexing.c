@@ -13,6 +13,7 @@ struct selection {
     struct prim *indices[GRAPH_MAX_RANK];
     uint32_t carried;              /* a bit for each dimension of the source that is not indexed */
     size_t places[GRAPH_MAX_RANK]; /* where in the shape those are */
+    size_t end;                    /* where in it the dimensions of the indices end */
 };
 
 static bool is_mask(const struct value *index)
@@ -108,30 +109,48 @@ static struct selection select_advanced(struct lowering *lw, const struct prim *
     }
 
     selection.shape = (struct shape){ rank, sizes };
+    selection.end = at + common.rank;
     for (size_t d = 0; d < self->rank; d++) {
         struct prim **index = &selection.indices[d];
-        *index = *index ? spread(lw, *index, rank - at - common.rank, selection.shape)
+        *index = *index ? spread(lw, *index, rank - selection.end, selection.shape)
                         : prim_iota(lw->program, selection.shape, places[d]);
     }
     return selection;
 }
 
-/* Eager keeps the order in memory of the dimensions that are not indexed. */
-static const struct size *const *indexed_strides(struct lowering *lw, const struct value *self,
+static const struct size **zero_strides(struct lowering *lw, size_t rank)
+{
+    const struct size **strides = sizes_new(lw, rank);
+    for (size_t d = 0; d < rank; d++)
+        strides[d] = constant(lw, 0);
+    return strides;
+}
+
+/* Eager keeps the order in memory of the dimensions that are not indexed, and of the indices'. */
+static const struct size *const *indexed_strides(struct lowering *lw, const struct op_call *call,
                                                  const struct selection *selection,
                                                  struct prim *result)
 {
-    if (!self->strides)
-        return NULL;
-    const struct size **strides = sizes_new(lw, result->rank);
-    for (size_t d = 0; d < result->rank; d++)
-        strides[d] = constant(lw, 0);
+    const struct value *self = ARG("self"), *indices = ARG("indices");
+    const struct size **strides = zero_strides(lw, result->rank);
     for (size_t d = 0; d < self->prim->rank; d++) {
         if (selection->carried >> d & 1)
-            strides[selection->places[d]] = self->strides[d];
+            strides[selection->places[d]] = tensor_strides(lw, self)[d];
     }
-    struct value *model = tensor_new(lw, result, strides);
-    return strides_following(lw, selection->shape, &model, 1);
+    struct value *models[OP_MAX_PARAMETERS] = { tensor_new(lw, result, strides) };
+    size_t count = 1;
+    for (size_t i = 0; i < indices->count && count < OP_MAX_PARAMETERS; i++) {
+        const struct value *index = indices->items[i];
+        if (!is_tensor(index) || is_mask(index))
+            continue;
+        strides = zero_strides(lw, result->rank);
+        for (size_t d = 0; d < index->prim->rank; d++) {
+            if (!size_is(index->prim->shape[d], 1))
+                strides[selection->end - index->prim->rank + d] = tensor_strides(lw, index)[d];
+        }
+        models[count++] = tensor_new(lw, result, strides);
+    }
+    return strides_following(lw, selection->shape, models, count);
 }
 
 static struct value *lower_index(struct lowering *lw, const struct op_call *call)
@@ -139,7 +158,7 @@ static struct value *lower_index(struct lowering *lw, const struct op_call *call
     struct prim *self = as_tensor(lw, ARG("self"));
     struct selection selection = select_advanced(lw, self, ARG("indices"));
     struct prim *found = prim_gather(lw->program, self, selection.indices, call->op->def->variant);
-    return tensor_new(lw, found, indexed_strides(lw, ARG("self"), &selection, found));
+    return tensor_new(lw, found, indexed_strides(lw, call, &selection, found));
 }
 
 static enum combine combine_named(struct lowering *lw, const struct value *name)

@@ -371,7 +371,9 @@ const struct op_def view_ops[] = {
       RESHAPES },
     { "ravel(Tensor(a) self)", .formula = "flatten(contiguous(self))", RESHAPES },
     { "unflatten.int(Tensor(a) self, int dim, SymInt[] sizes)",
-      .formula = "view(self, replace(self.shape, dim, sizes))", RESHAPES },
+      .formula = "cut = view(empty([self.shape[dim]]), sizes); view(self, replace(self.shape, dim, "
+                 "cut.shape))",
+      RESHAPES },
     { "squeeze.dim(Tensor(a) self, int dim); squeeze.dims(Tensor(a) self, int[] dim); "
       "squeeze(Tensor(a) self)",
       .lower = lower_squeeze, RESHAPES },
