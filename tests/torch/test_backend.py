@@ -1,5 +1,6 @@
 """What `torch.compile(backend="compiled")` promises of a call."""
 
+import functools
 import gc
 import multiprocessing
 import sys
@@ -10,7 +11,7 @@ import compiled
 import pytest
 import torch
 from beside_eager import check, compile_strictly
-from compiled import _client, _dropin
+from compiled import _client, _dropin, _torch
 from torch.nn import functional as f
 
 pytestmark = pytest.mark.usefixtures("fresh_backend")
@@ -232,6 +233,36 @@ def test_large_products_in_every_layout():
         )
 
     check(function, leaf(200, 160), leaf(144, 160), leaf(144), rtol=1e-4, atol=1e-3)
+
+
+def test_large_batched_products_in_every_layout():
+    def function(a, b):
+        return a @ b, b.mT @ a.mT, a[:, ::2] @ b, a[:1].expand(8, -1, -1) @ b, a @ b[..., 1:]
+
+    check(function, leaf(8, 130, 67), leaf(8, 67, 71), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "key_heads", "tolerance"), [(torch.float32, 4, 1e-5), (torch.bfloat16, 2, 0.04)]
+)
+def test_attention_as_products(dtype, key_heads, tolerance, monkeypatch):
+    def function(query, key, value, mask):
+        attend = functools.partial(f.scaled_dot_product_attention, enable_gqa=True)
+        return (
+            attend(query, key, value, is_causal=True),
+            attend(query.contiguous(), key, value, mask, scale=0.3),
+        )
+
+    def heads(length, count):
+        return torch.randn(2, length, count, 24, dtype=dtype).transpose(1, 2).requires_grad_()
+
+    monkeypatch.setattr(_torch, "prefers_onednn", lambda: True)
+    mask = torch.rand(2, 1, 67, 71) > 0.3
+    mask[1, 0, 5] = False
+    inputs = heads(67, 4), heads(71, key_heads), heads(71, key_heads), mask
+    with compiled.record() as steps:
+        check(function, *inputs, rtol=tolerance, atol=tolerance)
+    assert [step["name"] for step in steps].count("aten.bmm.default") == 2 * (2 + 5)
 
 
 @pytest.mark.parametrize("side", [1, 3, 24])

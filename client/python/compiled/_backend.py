@@ -12,6 +12,7 @@ from torch.fx import GraphModule
 
 from compiled import (
     _aliasing,
+    _attention,
     _document,
     _dropin,
     _fallbacks,
@@ -46,7 +47,7 @@ def _cache_tag(module: GraphModule, options: _options.Options) -> str | None:
     if any(_torch.is_custom_op(node.target) for node in nodes):
         return None
     labels = [(_document.annotations_of(node, []), node.stack_trace) for node in nodes]
-    parts = [_identity(), repr(options), labels]
+    parts = [_identity(), repr(options), _torch.prefers_onednn(), labels]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -97,9 +98,11 @@ def _trace(module: GraphModule, inputs: Sequence[Any], options: _options.Options
     for node in filter(_aliasing.returns_view, _nodes_of(module)):
         raise _document.UnsupportedError(f"{node.target} returns a view of its argument")
     compiler, tag = _Compiler(options), _cache_tag(module, options)
+    is_whole = not options.only
+    decompositions = _attention.DECOMPOSITIONS if is_whole and _torch.prefers_onednn() else {}
     try:
         return _torch.compile_with_autograd(
-            module, inputs, compiler.compile, compiler.partition, tag
+            module, inputs, compiler.compile, compiler.partition, decompositions, tag
         )
     except (AssertionError, RuntimeError) as error:
         if _torch.refuses_aliasing(error):

@@ -7,9 +7,9 @@ Aten = NewType("Aten", object)
 Program = NewType("Program", object)
 
 # A function; its name and overload in the dispatcher; the codes of its results; and for each
-# parameter its name, its codes and perhaps a default; and for a matrix product perhaps the HostOp
-# of oneDNN's `linear`. native/operator.h explains the codes.
-HostOp = tuple[Callable[..., object], str | None, str, str, tuple[tuple[object, ...], ...], object]
+# parameter its name, its codes and perhaps a default; and whether a large matrix product should go
+# to oneDNN. native/operator.h explains the codes.
+HostOp = tuple[Callable[..., object], str | None, str, str, tuple[tuple[object, ...], ...], bool]
 
 # A name, a region, a file and line, and each node's name, target, annotations and stack trace.
 Step = tuple[str, int, str, int, list[tuple[str, str, str, str | None]]]

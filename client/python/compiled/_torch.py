@@ -418,6 +418,7 @@ def compile_with_autograd(
     inputs: Sequence[Any],
     compile_graph: Callable[[str, Any, object], Any],
     partition_graph: Callable[..., Any],
+    decompositions: dict[Any, Callable[..., Any]],
     cache_tag: str | None,
 ) -> Callable[..., Any]:
     """`compile_graph` gets "inference", or "forward" and at once "backward"."""
@@ -437,6 +438,7 @@ def compile_with_autograd(
             fw_compiler=compiler("forward"),
             bw_compiler=compiler("backward"),
             partition_fn=partition_graph,
+            decompositions=decompositions,
             keep_inference_input_mutations=True,
         )(module, inputs)
     return innermost_fn(compiled)  # type: ignore[no-any-return]  # Dynamo wraps it again
@@ -550,17 +552,18 @@ def describe_op(op: Any) -> "HostOp":
         [_type_codes(each.real_type) for each in op._schema.returns] if _is_native(op) else ["x"]
     )
     if not set(results) <= {"T", "[T", "i", "f", "b"}:
-        return op, None, "", "", (), None
+        return op, None, "", "", (), False
     parameters = tuple(
         (each.name, _type_codes(each.real_type), each.default_value)[: 2 + each.has_default_value()]
         for each in op._schema.arguments
     )
     codes = "".join(result[0] for result in results)
-    multiplies = str(op) in ("aten.mm.default", "aten.addmm.default", "aten.convolution.default")
-    linear = None
-    if multiplies and _blas_is_narrow() and torch.backends.mkldnn.enabled:
-        linear = describe_op(torch.ops.mkldnn._linear_pointwise.default)
-    return op, op._schema.name, op._schema.overload_name, codes, parameters, linear
+    return op, op._schema.name, op._schema.overload_name, codes, parameters, prefers_onednn()
+
+
+def prefers_onednn() -> bool:
+    """For products of `float32` matrices."""
+    return _blas_is_narrow() and bool(torch.backends.mkldnn.enabled)
 
 
 @functools.cache

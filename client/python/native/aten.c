@@ -27,6 +27,8 @@ static const struct {
     FUNCTION(reinterpret, "aoti_torch__reinterpret_tensor"),
     FUNCTION(from_blob, "torch_from_blob"),
     FUNCTION(get_threads, "torch_get_num_threads"),
+    FUNCTION(parallel_for, "torch_parallel_for"),
+    FUNCTION(copy, "aoti_torch_copy_"),
     FUNCTION(mm, "aoti_torch_cpu_mm_out"),
     FUNCTION(bmm, "aoti_torch_cpu_bmm_out"),
     FUNCTION(addmm, "aoti_torch_cpu_addmm_out"),
@@ -134,6 +136,7 @@ static bool find_functions(struct aten *aten, const char *path)
         memcpy((char *)aten + functions[i].offset, &function, sizeof function);
     }
     aten->last_error = dlsym(library, "torch_exception_get_what_without_backtrace");
+    aten->onednn_matmul = dlsym(library, "_ZN2at6native13mkldnn_matmulERKNS_6TensorES3_S3_ff");
     return true;
 }
 

@@ -34,11 +34,19 @@ struct aten {
                              const uint8_t *opaque, int64_t opaque_size,
                              void (*deleter)(void *data, void *context), void *context);
     aten_status (*get_threads)(uint32_t *);
+    aten_status (*parallel_for)(int64_t begin, int64_t end, int64_t grain,
+                                void (*work)(int64_t begin, int64_t end, void *context),
+                                void *context);
 
+    aten_status (*copy)(aten_tensor *to, aten_tensor *from, int32_t non_blocking);
     aten_status (*mm)(aten_tensor *out, aten_tensor *, aten_tensor *);
     aten_status (*bmm)(aten_tensor *out, aten_tensor *, aten_tensor *);
     aten_status (*addmm)(aten_tensor *out, aten_tensor *, aten_tensor *, aten_tensor *, double beta,
                          double alpha);
+
+    /* out = beta * out + alpha * a @ b. It is C++, and may throw. Null if PyTorch lacks it. */
+    void (*onednn_matmul)(aten_tensor *a, aten_tensor *b, aten_tensor *out, float beta,
+                          float alpha);
 
     aten_status (*dispatch)(const char *name, const char *overload, aten_word *stack,
                             uint64_t version);

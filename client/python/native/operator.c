@@ -29,13 +29,11 @@ static bool read_default(const struct aten *aten, PyObject *object, compiled_val
 
 bool host_op_read(struct host_op *op, const struct aten *aten, PyObject *description)
 {
-    PyObject *parameters, *linear;
-    if (!PyArg_ParseTuple(description, "OzssO!O", &op->function, &op->name, &op->overload,
-                          &op->results, &PyTuple_Type, &parameters, &linear))
+    PyObject *parameters;
+    if (!PyArg_ParseTuple(description, "OzssO!p", &op->function, &op->name, &op->overload,
+                          &op->results, &PyTuple_Type, &parameters, &op->prefers_onednn))
         return false;
     op->product = op->name && !*op->overload ? product_find(op->name) : NULL;
-    if (linear != Py_None && !host_op_read(op->linear = calloc(1, sizeof *op), aten, linear))
-        return false;
     op->parameter_count = PyTuple_Size(parameters);
     op->parameters = calloc(op->parameter_count + 1, sizeof *op->parameters);
     for (size_t i = 0; i < op->parameter_count; i++) {
@@ -55,9 +53,6 @@ void host_op_clear(struct host_op *op)
     for (size_t i = 0; i < op->parameter_count; i++)
         free((void *)op->parameters[i].default_value.items);
     free(op->parameters);
-    if (op->linear)
-        host_op_clear(op->linear);
-    free(op->linear);
 }
 
 static const compiled_value *find_argument(const struct host_op *op, const compiled_call *call,

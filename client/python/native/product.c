@@ -3,10 +3,11 @@
 #include "client/python/native/operator.h"
 #include "client/run/layout.h"
 
-/* Below these, oneDNN's cost for each call outweighs its speed. */
+/* Below these, oneDNN's cost for each call outweighs its speed. Work counts multiplications. */
 enum {
-    LINEAR_LEAST_SIDE = 2,
-    LINEAR_LEAST_MULTIPLICATIONS = 1 << 21,
+    ONEDNN_LEAST_SIDE = 2,
+    ONEDNN_LEAST_WORK_EACH = 1 << 15,
+    ONEDNN_LEAST_WORK = 1 << 21,
 };
 
 /* out = beta * bias + alpha * a @ b */
@@ -127,64 +128,64 @@ const struct product *product_find(const char *name)
     return NULL;
 }
 
-/* oneDNN has fast kernels only for a weight without gaps. */
-static bool suits_linear(const struct multiplication *m)
+/* Each matrix has no gaps, row by row or column by column, and there is none between them. */
+static bool is_dense(const DLTensor *tensor)
 {
-    const DLTensor *a = &m->a.tensor, *b = &m->b.tensor, *bias = &m->bias.tensor;
-    int64_t rows = a->shape[0], depth = b->shape[0], columns = b->shape[1];
-    bool dense = (b->strides[0] == columns && b->strides[1] == 1) ||
-                 (b->strides[0] == 1 && b->strides[1] == depth);
-    bool plain_bias = m->bias.kind == COMPILED_NONE ||
-                      (bias->ndim == 1 && bias->shape[0] == columns && bias->strides[0] == 1);
-    return dense && plain_bias && m->beta == 1 && m->alpha == 1 &&
-           dtype_from_dlpack(a->dtype) == DTYPE_F32 && rows >= LINEAR_LEAST_SIDE &&
-           depth >= LINEAR_LEAST_SIDE && columns >= LINEAR_LEAST_SIDE &&
-           (double)rows * (double)depth * (double)columns >= LINEAR_LEAST_MULTIPLICATIONS;
+    const int64_t *shape = tensor->shape + tensor->ndim - 2;
+    const int64_t *strides = tensor->strides + tensor->ndim - 2;
+    return ((strides[0] == shape[1] && strides[1] == 1) ||
+            (strides[0] == 1 && strides[1] == shape[0])) &&
+           (tensor->ndim == 2 || tensor->strides[0] == shape[0] * shape[1]);
 }
 
-static bool run_linear(const struct host_op *linear, const struct aten *aten, compiled_call *call,
-                       const struct multiplication *m)
+/* PyTorch copies an operand with gaps for oneDNN, which is too dear for a weight. */
+static bool suits_onednn(const struct multiplication *m)
 {
-    compiled_value operands[] = {
-        m->a,
-        m->b,
-        m->bias,
-        { COMPILED_STRING, .text = "none" }, /* the activation, its scalars and its algorithm */
-        { .kind = COMPILED_LIST },
-        { .kind = COMPILED_NONE },
-    };
-    const DLTensor *b = &m->b.tensor, planned = call->results[0].tensor;
-    operands[1].tensor.shape = (int64_t[]){ b->shape[1], b->shape[0] };
-    operands[1].tensor.strides = (int64_t[]){ b->strides[1], b->strides[0] };
-    for (size_t i = 0; i < COUNT_OF(operands); i++)
-        operands[i].keyword = NULL;
-    compiled_call inner = *call;
-    inner.arguments = operands;
-    inner.argument_count = COUNT_OF(operands);
-    if (host_op_call(linear, aten, &inner, NULL) != HOST_DONE)
-        return false;
-    if (m->of_images) {
-        void *data = call->results[0].tensor.data;
-        call->results[0].tensor = planned;
-        call->results[0].tensor.data = data;
-    }
-    return true;
+    const DLTensor *a = &m->a.tensor, *b = &m->b.tensor;
+    int64_t rows = a->shape[a->ndim - 2], depth = a->shape[a->ndim - 1];
+    int64_t columns = b->shape[b->ndim - 1], batch = a->ndim == 3 ? a->shape[0] : 1;
+    double each = (double)rows * (double)depth * (double)columns;
+    return is_dense(b) && m->beta == 1 && m->alpha == 1 &&
+           dtype_from_dlpack(a->dtype) == DTYPE_F32 && rows >= ONEDNN_LEAST_SIDE &&
+           depth >= ONEDNN_LEAST_SIDE && columns >= ONEDNN_LEAST_SIDE &&
+           each >= ONEDNN_LEAST_WORK_EACH && each * (double)batch >= ONEDNN_LEAST_WORK;
 }
 
-static bool run_blas(const struct aten *aten, compiled_call *call, struct multiplication *m)
+struct operands {
+    const struct aten *aten;
+    aten_tensor *a, *b, *bias, *out;
+};
+
+static void release_operands(struct operands *operands)
 {
-    if (!compiled_call_allocate(call, 0, NULL, NULL))
-        return false;
-    compiled_value result = as_matrix(m, 2, call->results[0]);
-    aten_tensor *out = aten_view(aten, &result);
-    aten_tensor *a = aten_view(aten, &m->a), *b = aten_view(aten, &m->b);
-    aten_tensor *bias = m->bias.kind == COMPILED_TENSOR ? aten_view(aten, &m->bias) : NULL;
-    aten_status status = bias ? aten->addmm(out, bias, a, b, m->beta, m->alpha)
-                              : (m->a.tensor.ndim == 3 ? aten->bmm : aten->mm)(out, a, b);
-    aten_tensor *const tensors[] = { out, bias, a, b };
+    aten_tensor *const tensors[] = { operands->a, operands->b, operands->bias, operands->out };
     for (size_t i = 0; i < COUNT_OF(tensors); i++)
-        aten->delete_tensor(tensors[i]);
-    return status == 0;
+        operands->aten->delete_tensor(tensors[i]);
+}
+
+static void multiply_in_onednn(int64_t begin, int64_t end, void *context)
+{
+    (void)begin, (void)end;
+    const struct operands *operands = context;
+    operands->aten->onednn_matmul(operands->a, operands->b, operands->out, operands->bias ? 1 : 0,
+                                  1);
+}
+
+/* A loop of one item runs on this thread, where the shim catches what it throws. */
+static aten_status run_onednn(struct operands *operands)
+{
+    const struct aten *aten = operands->aten;
+    aten_status status = operands->bias ? aten->copy(operands->out, operands->bias, false) : 0;
+    return status ? status : aten->parallel_for(0, 1, 1, multiply_in_onednn, operands);
+}
+
+static aten_status run_blas(const struct operands *operands, const struct multiplication *m)
+{
+    const struct aten *aten = operands->aten;
+    if (operands->bias)
+        return aten->addmm(operands->out, operands->bias, operands->a, operands->b, m->beta,
+                           m->alpha);
+    return (m->a.tensor.ndim == 3 ? aten->bmm : aten->mm)(operands->out, operands->a, operands->b);
 }
 
 bool product_run(const struct host_op *op, const struct aten *aten, compiled_call *call,
@@ -192,8 +193,18 @@ bool product_run(const struct host_op *op, const struct aten *aten, compiled_cal
 {
     struct multiplication m = { .beta = 1, .alpha = 1 };
     if (call->result_count != 1 || call->results[0].kind != COMPILED_TENSOR ||
-        !op->product->read(&m, arguments, &call->results[0].tensor))
+        !op->product->read(&m, arguments, &call->results[0].tensor) ||
+        !compiled_call_allocate(call, 0, NULL, NULL))
         return false;
-    return (op->linear && suits_linear(&m) && run_linear(op->linear, aten, call, &m)) ||
-           run_blas(aten, call, &m);
+    compiled_value result = as_matrix(&m, 2, call->results[0]);
+    CLEANUP(release_operands)
+    struct operands operands = {
+        .aten = aten,
+        .a = aten_view(aten, &m.a),
+        .b = aten_view(aten, &m.b),
+        .bias = m.bias.kind == COMPILED_TENSOR ? aten_view(aten, &m.bias) : NULL,
+        .out = aten_view(aten, &result),
+    };
+    bool in_onednn = op->prefers_onednn && aten->onednn_matmul && suits_onednn(&m);
+    return (in_onednn ? run_onednn(&operands) : run_blas(&operands, &m)) == 0;
 }
