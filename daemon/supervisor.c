@@ -40,8 +40,10 @@ struct supervisor {
 
 static void stop(struct supervisor *supervisor)
 {
-    for (size_t i = 0; i < COUNT_OF(supervisor->signals); i++)
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_close((uv_handle_t *)&supervisor->signals[i], NULL);
+        signal(stop_signals[i], SIG_IGN); /* the cache is yet to be closed */
+    }
     uv_close((uv_handle_t *)&supervisor->exit_timer, NULL);
     uv_close((uv_handle_t *)&supervisor->rest_timer, NULL);
     uv_close((uv_handle_t *)&supervisor->socket_watch, NULL);

@@ -162,7 +162,7 @@ int sandbox_teardown(void **state)
     bool ended_cleanly = sandbox_end_daemons(box);
     bool returned = fchdir(box->outer_directory) == 0;
     close(box->outer_directory);
-    path_remove_tree(box->directory);
+    g_autofree char *directory = g_strdup(box->directory);
     restore_environment(box->outer_environment);
     g_strfreev(box->outer_environment);
 
@@ -170,6 +170,7 @@ int sandbox_teardown(void **state)
         const struct possession *possession = &g_array_index(box->owned, struct possession, i);
         possession->release(possession->pointer);
     }
+    path_remove_tree(directory); /* last, or daemons would see their sockets go */
     g_array_unref(box->owned);
     g_free(box);
     return ended_cleanly && returned ? 0 : -1;
