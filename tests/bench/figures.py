@@ -59,6 +59,11 @@ class Row:
     def lost(self) -> bool:
         return self.ours > self.theirs
 
+    @property
+    def against_limit(self) -> bool:
+        """Whether the peer is no rival program, but the best that could be done."""
+        return self.peer.startswith("limit: ")
+
     def cells(self) -> list[str]:
         """Case, interface, our figure, the peer, its figure, ratio, spread and target."""
         targets = [f"{self.target:.3g}x"] if self.target is not None else []
