@@ -2,6 +2,6 @@ BENCHMARKS += bench-kernels
 
 .PHONY: bench-kernels
 
-# PARTS=hits, misses or inductor runs only those.
+# PARTS=hits, misses, many, large or inductor runs only those.
 bench-kernels: all
 	@$(BENCH_PYTHON) tests/bench/kernel_builds.py $(PARTS)

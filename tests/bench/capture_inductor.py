@@ -1,7 +1,7 @@
 """Records the C++ builds that Inductor runs for one training step of a small Llama.
 
 Usage: capture_inductor.py DIRECTORY. The sources and Inductor's precompiled header stay under
-DIRECTORY, and DIRECTORY/commands.json lists the command of each kernel.
+DIRECTORY, and DIRECTORY/commands.json lists the commands of the "kernels" and the "header".
 """
 
 import json
@@ -20,14 +20,16 @@ os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 from llama import train_one_step  # noqa: E402
 from torch._inductor import cpp_builder  # noqa: E402
 
-commands = []
+commands = {"kernels": [], "header": []}
 run_compile_cmd = cpp_builder.run_compile_cmd
 
 
 def record(command, cwd):
     words = shlex.split(command)
     if any(word.endswith(".main.cpp") for word in words):
-        commands.append(words)
+        commands["kernels"].append(words)
+    elif any(word.endswith(".gch") for word in words):
+        commands["header"].append(words)
     run_compile_cmd(command, cwd)
 
 

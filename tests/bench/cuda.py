@@ -1,11 +1,17 @@
-"""CUDA kernels that miss the cache, through compilectl, beside `nvcc -cubin`."""
+"""CUDA
 
-import itertools
+Kernels that no cache has seen become `sm_90` cubins, through NVRTC in the daemon and through
+`nvcc -cubin`. The fork server is warm. For CUB its precompiled header is too: the first job that
+includes CUB takes about as long as nvcc, and the second, which precompiles, longer. The 50 kernels
+are variants of the first two, and nvcc gets all cores through `xargs`.
+"""
+
+import contextlib
 import shutil
-import subprocess
-from pathlib import Path
 
-from harness import Report, ctl, median_seconds, private_daemon, seconds
+from figures import record
+from harness import private_daemon, samples
+from kernel_client import Client, in_turns, kernel_of, on_all_cores, renew, spawner, submitter
 
 SAXPY = """
 extern "C" __global__ void saxpy(float *y, const float *x, int n) {
@@ -37,45 +43,36 @@ extern "C" __global__ void block_sum(float *out, const float *in) {
 }
 """
 
-numbers = itertools.count(2)
+NVCC = ["nvcc", "-cubin", "-arch=sm_90"]
 
 
-def new_source(directory: Path, template: str) -> Path:
-    """A kernel that no cache has seen."""
-    path = directory / "kernel.cu"
-    path.write_text(template.replace("NUMBER", f"{next(numbers)}.f"))
-    return path
+def lone(case, template, warm_ups):
+    cli = submitter("k.cu", "--arch", "sm_90", "-o", "ours.cubin")
+    nvcc = spawner(*NVCC, "k.cu", "-o", "theirs.cubin")
+    in_turns(warm_ups, cli, before=lambda: renew({"k.cu": template}))
+    ours, theirs = in_turns(7, cli, nvcc, before=lambda: renew({"k.cu": template}))
+    record(case, via="CLI", ours=ours, peer="nvcc", theirs=theirs, target=8)
 
 
-def ours(directory: Path, template: str) -> None:
-    ctl("submit", new_source(directory, template), "--arch", "sm_90", "-o", directory / "a.cubin")
+def many():
+    files = {f"k{n}.cu": (SAXPY, SOFTMAX)[n % 2] for n in range(50)}
+    client, kernels = Client(), [kernel_of(None, path, [], architecture="sm_90") for path in files]
+    cli = submitter(*files, "--arch", "sm_90")
+    library, ours = in_turns(3, lambda: client.build(kernels), cli, before=lambda: renew(files))
+    theirs = samples(on_all_cores(files, *NVCC, "{}", "-o", "{}bin"), 1)
+    record("50 kernels", via="C", ours=library, peer="nvcc", theirs=theirs, detail=True)
+    record("50 kernels", via="CLI", ours=ours, peer="nvcc", theirs=theirs)
 
 
-def nvcc(directory: Path, template: str) -> None:
-    source = new_source(directory, template)
-    subprocess.run(
-        ["nvcc", "-cubin", "-arch=sm_90", source, "-o", directory / "b.cubin"], check=True
-    )
-
-
-def compare(report: Report, directory: Path, name: str, template: str, first: int) -> None:
-    """The `first` jobs start the fork server or precompile a header, and are shown apart."""
-    theirs = median_seconds(lambda: nvcc(directory, template), 5)
-    for job in range(first):
-        report.times(f"{name}, job {job + 1}", seconds(lambda: ours(directory, template)), theirs)
-    report.times(name, median_seconds(lambda: ours(directory, template), 11), theirs, 8)
-
-
-def main() -> None:
+def main():
     if not shutil.which("nvcc"):
         print("skipped: nvcc is not on PATH")
         return
-    report = Report("nvcc -cubin")
-    with private_daemon() as directory:
-        ctl("status")
-        compare(report, directory, "saxpy", SAXPY, first=1)
-        compare(report, directory, "half-precision softmax", SOFTMAX, first=0)
-        compare(report, directory, "CUB block sum", BLOCK_SUM, first=2)
+    with private_daemon() as directory, contextlib.chdir(directory):
+        lone("saxpy", SAXPY, warm_ups=1)
+        lone("Half-precision softmax", SOFTMAX, warm_ups=0)
+        lone("CUB block sum", BLOCK_SUM, warm_ups=2)
+        many()
 
 
 if __name__ == "__main__":

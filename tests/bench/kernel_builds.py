@@ -1,23 +1,39 @@
-"""C and C++ kernels beside ccache, the plain compiler and Inductor's own commands.
+"""C and C++ kernels
 
-Usage: kernel_builds.py [hits] [misses] [inductor]. INDUCTOR_CAPTURE names a directory in which the
-captured kernels are kept between runs.
+Hits are validated in full, beside ccache's direct mode; a miss is a source that no cache has seen.
+A lone miss aims to cost at most 10% plus 2 ms more than the compiler. The 200 kernels are loops
+over `<math.h>` at `-O3 -march=native`; through C they name their entries, and so share batches.
+Peers get all cores, through `xargs`. Inductor's kernels for a Llama training step are captured in
+the run and built with its flags, warnings included. Its commands also compile a Python binding for
+each kernel, which our callers do not need. With an empty cache, both sides also precompile the
+header.
 """
 
-import ctypes
+import contextlib
 import json
 import os
-import shutil
-import statistics
+import random
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from statistics import median
 
-from harness import BUILD, Report, format_seconds, private_daemon, seconds
+from figures import record
+from harness import private_daemon, samples, seconds
+from kernel_client import (
+    CORES,
+    Client,
+    in_turns,
+    kernel_of,
+    numbers,
+    on_all_cores,
+    renew,
+    spawner,
+    submitter,
+)
 
 BINDINGS = "// Python bindings to call kernel():"
 
@@ -52,129 +68,114 @@ extern "C" float kernel(const float *in, int count)
     return copy[count / 2];
 }
 """
+LOOP = """\
+#include <math.h>
+
+void kernel(float *restrict out, const float *a, const float *b, long count)
+{{
+    for (long i = 0; i < count; i++) {{
+        out[i] = NUMBER + {expression};
+    }}
+}}
+"""
 
 
-class Kernel(ctypes.Structure):
-    """compiled_kernel."""
-
-    _fields_ = [
-        ("language", ctypes.c_int),
-        ("source", ctypes.c_char_p),
-        ("path", ctypes.c_char_p),
-        ("compiler", ctypes.c_char_p),
-        ("flags", ctypes.POINTER(ctypes.c_char_p)),
-        ("entries", ctypes.POINTER(ctypes.c_char_p)),
-        ("architecture", ctypes.c_char_p),
-        ("label", ctypes.c_char_p),
-    ]
+def settle():
+    time.sleep(2.1)  # Neither cache trusts the stamp of a file that was just written.
 
 
-def words(strings):
-    return (ctypes.c_char_p * (len(strings) + 1))(*map(str.encode, strings), None)
+def ccache_hits():
+    lines = subprocess.check_output(["ccache", "--print-stats"], text=True).splitlines()
+    return int(dict(line.split() for line in lines)["direct_cache_hit"])
 
 
-def kernel_of(compiler, path, flags, source=None, entries=()):
-    language = int(not path.endswith(".c"))
-    text = source and source.encode()
-    return Kernel(language, text, path.encode(), compiler.encode(), words(flags), words(entries))
+def time_hit(client, case, path, flags, repeats, **marks):
+    """Returns ccache's command."""
+    kernels = [kernel_of("gcc", path, flags)]
+    ccache = spawner("ccache", "gcc", *flags, "-fPIC", "-c", path, "-o", "theirs.o")
+    client.build(kernels)
+    ccache()
+    before = ccache_hits()
+    ours = samples(lambda: client.build(kernels, b"cache"), repeats)
+    record(case, via="C", ours=ours, peer="ccache", theirs=samples(ccache, repeats), **marks)
+    assert ccache_hits() == before + repeats
+    return ccache
 
 
-class Client:
-    def __init__(self):
-        self.library = ctypes.CDLL(str(BUILD / "lib/libcompiled.so"))
-        self.error = ctypes.create_string_buffer(2048)
-        self.library.compiled_connect.restype = ctypes.POINTER(ctypes.c_int)
-        self.library.compiled_submit_kernel.restype = ctypes.POINTER(ctypes.c_int)
-        self.library.compiled_job_wait.restype = ctypes.c_bool
-        self.library.compiled_job_source.restype = ctypes.c_char_p
-        self.handle = self.library.compiled_connect(None, self.error)
-        assert self.handle, self.error.raw[4:].rstrip(b"\0")
-
-    def build(self, kernels, expected_source):
-        submit = self.library.compiled_submit_kernel
-        for job in [submit(self.handle, ctypes.byref(each), self.error) for each in kernels]:
-            built = self.library.compiled_job_wait(job, -1, self.error)
-            assert built, self.error.raw[4:].rstrip(b"\0")
-            assert self.library.compiled_job_source(job) == expected_source
-            self.library.compiled_job_free(job)
+def time_miss(client, compiler, path, template, flags, repeats):
+    kernels = [kernel_of(compiler, path, flags)]
+    plain = spawner(compiler, *flags, "-fPIC", "-shared", path, "-o", "theirs.so")
+    return in_turns(
+        repeats, lambda: client.build(kernels), plain, before=lambda: renew({path: template})
+    )
 
 
-def spawner(*command):
-    """With less overhead than subprocess, which would count against the shorter time."""
-    program, environment = shutil.which(command[0]), dict(os.environb)
-    quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-
-    def run():
-        child = os.posix_spawn(program, command, environment, file_actions=quiet)
-        assert os.waitpid(child, 0)[1] == 0, command
-
-    return run
+def record_miss(case, compiler, ours, theirs):
+    bound = median(theirs) * 1.1 + 0.002
+    record(case, via="C", ours=ours, peer=compiler, theirs=theirs, at_most=bound)
 
 
-def medians(repeats, *actions):
-    """Takes turns, so that drift touches all alike."""
-    turns = [[seconds(action) for action in actions] for _ in range(repeats)]
-    return [statistics.median(column) for column in zip(*turns, strict=True)]
+def hits(client):
+    renew({"k.c": SOFTMAX})
+    settle()
+    ccache = time_hit(client, "Hit", "k.c", ["-O3"], 300, target=5)
+    link = spawner("gcc", "-shared", "theirs.o", "-o", "theirs.so")
+    cli = submitter("k.c", "-o", "ours.so", "--compiler", "gcc", "--", "-O3")
+    ours, theirs = in_turns(100, cli, lambda: (ccache(), link()))
+    record("Hit", via="CLI", ours=ours, peer="ccache and link", theirs=theirs, target=2)
 
 
-def hits():
-    report = Report("ccache")
-    with private_daemon() as directory:
-        os.chdir(directory)
-        os.environ["CCACHE_DIR"] = str(directory / "ccache")
-        Path("k.c").write_text(SOFTMAX.replace("NUMBER", "1"))
-        time.sleep(2.5)  # Neither cache trusts the stamp of a file that was just written.
-        client, kernels = Client(), [kernel_of("gcc", "k.c", ["-O3"])]
-        client.build(kernels, b"compiled")
-        ccache = spawner("ccache", "gcc", "-O3", "-fPIC", "-c", "k.c", "-o", "k.o")
-        link = spawner("gcc", "-shared", "k.o", "-o", "theirs.so")
-        command = ["submit", "k.c", "-o", "ours.so", "--compiler", "gcc", "--", "-O3"]
-        cli = spawner(str(BUILD / "bin/compilectl"), *command)
-        ccache()
-        ours = medians(1000, lambda: client.build(kernels, b"cache"))[0]
-        report.times("a hit through the library", ours, medians(200, ccache)[0], 5)
-        report.times(
-            "a hit through the CLI (peer: and link)",
-            *medians(100, cli, lambda: (ccache(), link())),
-            2,
+def misses(client):
+    record_miss("Miss, one line of C", "gcc", *time_miss(client, "gcc", "k.c", TINY, ["-O3"], 60))
+    record_miss("Miss, `std::sort`", "g++", *time_miss(client, "g++", "k.cc", SORT, ["-O3"], 7))
+
+
+def expression(choices, depth):
+    if depth == 0:
+        return choices.choice(["a[i]", "b[i]", f"{choices.random():.3f}f"])
+    forms = ["({} + {})", "({} * {})", "({} - {})", "fmaxf({}, {})", "({} / expf({}))"]
+    return choices.choice(forms).format(*(expression(choices, depth - 1) for _ in range(2)))
+
+
+def many(client):
+    choices, flags = random.Random(1), ["-O3", "-march=native"]
+    files = {f"k{n}.c": LOOP.format(expression=expression(choices, 3)) for n in range(200)}
+    kernels = [kernel_of("gcc", path, flags, entries=["kernel"]) for path in files]
+    cli = submitter(*files, "--compiler", "gcc", "--", *flags)
+    plain = on_all_cores(files, "gcc", *flags, "-fPIC", "-shared", "{}", "-o", "{}.so")
+    library, ours, theirs = in_turns(
+        2, lambda: client.build(kernels), cli, plain, before=lambda: renew(files)
+    )
+    record("200 kernels, misses", via="C", ours=library, peer="gcc", theirs=theirs)
+    record("200 kernels, misses", via="CLI", ours=ours, peer="gcc", theirs=theirs)
+
+    ccache = on_all_cores(files, "ccache", "gcc", *flags, "-fPIC", "-c", "{}", "-o", "{}.o")
+    settle()
+    cli(), ccache()
+    ours, theirs = in_turns(3, cli, ccache)
+    record("200 kernels, hits", via="CLI", ours=ours, peer="ccache", theirs=theirs, detail=True)
+
+
+def large(client):
+    choices = random.Random(2)
+    weights = ",\n".join(f"{choices.random():.7f}f" for _ in range(350_000))
+    table = f"const float weights[] = {{ NUMBER,\n{weights} }};\n"
+    for n in range(1000):
+        header = Path(f"include{n % 8}/part{n % 25}/h{n}.h")
+        header.parent.mkdir(parents=True, exist_ok=True)
+        functions = (
+            f"static inline int f{n}_{i}(int x) {{ return x * {i}; }}\n" for i in range(20)
         )
-        statistics_text = subprocess.check_output(["ccache", "--print-stats"], text=True)
-        assert "direct_cache_hit\t300" in statistics_text
-
-
-def lone_miss(client, compiler, path, text, repeats):
-    kernels = [kernel_of(compiler, path, ["-O3"])]
-    plain = spawner(compiler, "-O3", "-fPIC", "-shared", path, "-o", "plain.so")
-    ours, theirs = [], []
-    for number in range(repeats):
-        Path(path).write_text(text.replace("NUMBER", str(number + 1)))
-        ours.append(seconds(lambda: client.build(kernels, b"compiled")))
-        theirs.append(seconds(plain))
-    return statistics.median(ours), statistics.median(theirs)
-
-
-def misses():
-    report = Report("plain")
-    cases = [
-        ("one line of C", "gcc", "tiny.c", TINY, 40),
-        ("softmax in C", "gcc", "softmax.c", SOFTMAX, 30),
-        ("softmax in C", "clang", "softmax.c", SOFTMAX, 20),
-        ("std::sort", "g++", "sort.cc", SORT, 7),
-    ]
-    with private_daemon() as directory:
-        os.chdir(directory)
-        client = Client()
-        for name, compiler, path, text, repeats in cases:
-            if not shutil.which(compiler):
-                continue
-            ours, theirs = lone_miss(client, compiler, path, text, repeats)
-            report.row(
-                f"a lone miss: {name}, {compiler}",
-                format_seconds(ours),
-                format_seconds(theirs),
-                f"{theirs / ours:.2f}x",
-                report.verdict("+10% +2 ms", ours <= theirs * 1.1 + 0.002),
-            )
+        header.write_text(f"#ifndef H{n}\n#define H{n}\n{''.join(functions)}#endif\n")
+    includes = "".join(f"#include <part{n % 25}/h{n}.h>\n" for n in range(1000))
+    headers = f"#define UNSHARED NUMBER\n{includes}{TINY}"
+    flags = ["-O2", *(f"-Iinclude{n}" for n in range(8))]
+    renew({"table.c": table, "headers.c": headers})
+    settle()
+    time_hit(client, "Hit, 4 MB of source", "table.c", ["-O2"], 20, detail=True)
+    time_hit(client, "Hit, 1,000 headers", "headers.c", flags, 30)
+    record_miss("Miss, 4 MB of source", "gcc", *time_miss(client, "gcc", "k.c", table, ["-O2"], 3))
+    record_miss("Miss, 1,000 headers", "gcc", *time_miss(client, "gcc", "k.c", headers, flags, 5))
 
 
 def capture(directory):
@@ -191,53 +192,37 @@ def without(command, *options):
 
 
 def run_on_all_cores(commands):
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with ThreadPoolExecutor(CORES) as pool:
         list(pool.map(partial(subprocess.run, check=True, capture_output=True), commands))
 
 
-def inductor():
-    with tempfile.TemporaryDirectory() as fresh, private_daemon() as directory:
-        commands = capture(Path(os.environ.get("INDUCTOR_CAPTURE", fresh)))
-        assert all("-include" in command for command in commands), "no precompiled header"
+def inductor(client):
+    """INDUCTOR_CAPTURE names a directory in which the captured kernels are kept between runs."""
+    captured = capture(Path(os.environ.get("INDUCTOR_CAPTURE", "capture")).resolve())
+    commands = captured["kernels"]
+    assert all("-include" in command for command in commands), "no precompiled header"
+    sources = [Path(command[1]).read_text().partition(BINDINGS)[0] for command in commands]
+    assert any("at::vec" in source for source in sources), "Inductor did not vectorise"
 
-        # A caller of the daemon gets a function's address, and needs no Python module around it.
-        # Inductor throws away the hundreds of warnings that its headers draw, hence -w.
-        sources = [Path(command[1]).read_text().partition(BINDINGS)[0] for command in commands]
-        assert any("at::vec" in source for source in sources), "Inductor did not vectorise"
-        bare_commands = []
-        for number, (command, source) in enumerate(zip(commands, sources, strict=True)):
-            path = directory / f"{number}.cpp"
-            path.write_text(source)
-            bare_commands.append([command[0], str(path), *command[2:], "-w"])
-        client = Client()
+    def build():
+        salt = f"// {next(numbers)}\n"
+        kernels = [
+            kernel_of(compiler, path, without(flags, "-o", "-include"), source + salt, ["kernel"])
+            for (compiler, path, *flags), source in zip(commands, sources, strict=True)
+        ]
+        return seconds(lambda: client.build(kernels))
 
-        def build(salt, expected_source=b"compiled"):
-            kernels = [
-                kernel_of(
-                    command[0],
-                    command[1],
-                    [*without(command[2:], "-o", "-include"), "-w"],
-                    f"{source}// {salt}\n",
-                    ["kernel"],
-                )
-                for command, source in zip(commands, sources, strict=True)
-            ]
-            return seconds(lambda: client.build(kernels, expected_source))
-
-        cold = build("cold")
-        ours = statistics.median(build(salt) for salt in range(3))
-        theirs = seconds(lambda: run_on_all_cores(commands))
-        bare = seconds(lambda: run_on_all_cores(bare_commands))
-        report = Report("Inductor")
-        report.times(f"a Llama step's {len(commands)} kernels", ours, theirs, 5)
-        report.times("  peer without bindings and with -w too", ours, bare)
-        report.times("  ours with the prelude still to precompile", cold, theirs)
-        report.times("  ours from the cache", build(0, b"cache"), theirs)
+    header = seconds(lambda: run_on_all_cores(captured["header"]))
+    cold, ours = build(), [build() for _ in range(5)]
+    theirs = samples(lambda: run_on_all_cores(commands), 2)
+    case, peer = f"Llama's {len(commands)} kernels", "Inductor's commands"
+    record(case, via="C", ours=ours, peer=peer, theirs=theirs, target=5)
+    record(f"{case}, empty cache", via="C", ours=[cold], peer=peer, theirs=[header + theirs[0]])
 
 
 if __name__ == "__main__":
-    home = Path.cwd()
-    for part in (hits, misses, inductor):
+    for part in (hits, misses, many, large, inductor):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
-            part()
-            os.chdir(home)
+            with private_daemon() as directory, contextlib.chdir(directory):
+                os.environ["CCACHE_DIR"] = str(directory / "ccache")
+                part(Client())

@@ -4,6 +4,7 @@
 #include "daemon/cache/evidence.h"
 #include "daemon/kernel/cc/batch_text.h"
 #include "daemon/kernel/cc/call_graph.h"
+#include "daemon/kernel/cc/linker.h"
 #include "daemon/kernel/cc/module.h"
 #include "daemon/kernel/cc/prelude.h"
 #include "daemon/kernel/common/words.h"
@@ -20,24 +21,23 @@ enum {
     RUNTIME_INITIALIZERS = 2,
 };
 
-/* Each reads a large library's symbols in half the time of the next, the last in half of ld's. */
-static const struct linker {
-    const char *program, *flag;
-} quick_linkers[] = {
-    { "ld.lld", "-fuse-ld=lld" },
-    { "ld.gold", "-fuse-ld=gold" },
-};
-
 struct batch {
     GArray *members; /* struct member */
     const struct unit *model;
     struct scratch *scratch;
     const char *directory;
 
-    const struct linker *linker; /* null for the compiler's own choice */
-    char *dump;                  /* where gcc is to write its call graph; null for clang */
+    const char *linker; /* a flag; null for the compiler's own choice */
+    char *dump;         /* where gcc is to write its call graph; null for clang */
     struct header_warnings *warnings;
 };
+
+static void member_release(void *pointer)
+{
+    struct member *member = pointer;
+    own_warnings_release(&member->warnings);
+    g_free(member->mark);
+}
 
 static void batch_release(struct batch *batch)
 {
@@ -59,18 +59,6 @@ struct digest batch_tag(const struct unit *unit)
     /* Templates take long and gain little, so they are spread over the workers on their own. */
     hasher_add(&hasher, &unit->outline->has_templates, sizeof(bool));
     return hasher_finish(&hasher);
-}
-
-static const struct linker *linker_for(const struct unit *unit)
-{
-    if (!unit->flags.names_library || unit->flags.steers_linker)
-        return NULL;
-    for (size_t i = 0; i < COUNT_OF(quick_linkers); i++) {
-        g_autofree char *path = context_find_command(unit->context, quick_linkers[i].program);
-        if (path)
-            return &quick_linkers[i];
-    }
-    return NULL;
 }
 
 static Pb__Outcome *run_compiler(const struct batch *batch, const char *text, const char *stop,
@@ -104,15 +92,12 @@ static Pb__Outcome *compile(struct batch *batch, const char *text)
     g_autofree char *dump_flag = g_strconcat(DUMP_FLAG, batch->dump, NULL);
     if (batch->dump)
         *next++ = dump_flag;
-    if (batch->linker)
-        *next = batch->linker->flag;
+    *next = batch->linker;
 
     AUTO_MESSAGE Pb__Outcome *outcome = run_compiler(batch, text, NULL, flags);
-    const char *printed = outcome_diagnostics(outcome);
-    if (batch->dump && strstr(printed, DUMP_FLAG))
+    if (batch->dump && strstr(outcome_diagnostics(outcome), DUMP_FLAG))
         g_clear_pointer(&batch->dump, g_free);
-    else if (batch->linker &&
-             (strstr(printed, batch->linker->program) || strstr(printed, "-fuse-ld")))
+    else if (batch->linker && linker_is_blamed(outcome))
         batch->linker = NULL;
     else
         return TAKE(outcome);
@@ -131,19 +116,17 @@ static struct call_graph *call_graph_of(const struct batch *batch, const char *t
                                 MARK_PREFIX);
 }
 
-/* Under a -W flag the prelude may draw a warning, as about an unused function, that one member
- * hides from the others; so then even silence is compared with a trial. */
-static bool draws_no_diagnostic(struct batch *batch, const Pb__Outcome *outcome)
+/* Null if these are just the prelude's warnings; or else what spoils the batch. Under a -W flag the
+ * prelude may draw one, as about an unused function, that one member hides from the others; so then
+ * even silence is compared with a trial. */
+static const char *surplus_of(struct batch *batch, const char *printed)
 {
     const struct unit *model = batch->model;
-    bool has_prelude = model->source->prelude->len > 0;
-    if (!outcome->entry || !has_prelude)
-        return outcome_is_silent(outcome);
-    if (outcome_is_silent(outcome) && !model->prelude && !model->flags.warns)
-        return true;
+    bool needs_trial = *printed || model->prelude || model->flags.warns;
     if (!batch->warnings)
-        batch->warnings = prelude_warnings(model, batch->scratch);
-    return batch->warnings && header_warnings_explain(batch->warnings, outcome);
+        batch->warnings =
+            needs_trial ? prelude_warnings(model, batch->scratch) : header_warnings_new("", "");
+    return batch->warnings ? header_warnings_surplus(batch->warnings, printed) : printed;
 }
 
 /* A compiler that guesses at a misspelt name points at an innocent neighbour. */
@@ -163,19 +146,25 @@ static char *without_guesses(const char *diagnostics)
     return g_strdup(kept->str);
 }
 
-static void suspect_those_named(GArray *members, const char *printed)
+/* False if the compiler failed, or said what only a lone build would word exactly. */
+static bool deal_out_diagnostics(struct batch *batch, const Pb__Outcome *outcome)
 {
-    g_autofree char *diagnostics = without_guesses(printed);
-    FOR_EACH_MEMBER (member, members) {
-        const char *path = member->unit->spec->path;
-        bool is_distinct = path;
-        FOR_EACH_MEMBER (other, members) {
-            is_distinct &= other == member || g_strcmp0(other->unit->spec->path, path) != 0;
-        }
-        g_autofree char *place = g_strconcat(path, ":", NULL);
-        member->suspected =
-            strstr(diagnostics, member->mark) || (is_distinct && strstr(diagnostics, place));
+    size_t count = 0;
+    g_autofree struct own_warnings **owners = g_new(struct own_warnings *, batch->members->len);
+    FOR_EACH_MEMBER (member, batch->members) {
+        owners[count++] = &member->warnings;
     }
+    g_autofree char *rest = own_warnings_deal(outcome_diagnostics(outcome), owners, count);
+    const char *surplus = outcome->entry ? surplus_of(batch, rest) : rest;
+    if (!surplus)
+        return true;
+
+    log_debug("a batch of %zu is spoiled: %s", count, surplus);
+    g_autofree char *certain = without_guesses(rest);
+    for (size_t i = 0; i < count; i++)
+        g_array_index(batch->members, struct member, i).suspected =
+            own_warnings_named(certain, owners, count, i);
+    return false;
 }
 
 static bool uses_word(const struct unit *unit, const char *word)
@@ -278,37 +267,15 @@ static void serve_members(const struct batch *batch, const char *text, const Pb_
     FOR_EACH_MEMBER (member, batch->members) {
         if (!call_graph_keeps_rounding(calls, member->mark,
                                        rounds_freely || member->unit->outline->rounds_freely)) {
-            log_debug("inlining could change how %s rounds in a batch",
-                      member->unit->task->job->label ?: "a job");
+            log_debug("inlining could change how %s rounds in a batch", unit_name(member->unit));
             continue;
         }
         Pb__Entry *entry = exports ? entry_for(member, shared, exports) : NULL;
-        if (entry && batch->warnings)
-            header_warnings_restore(batch->warnings, member->unit, entry->product);
+        if (entry)
+            header_warnings_restore(batch->warnings, member->unit, &member->warnings,
+                                    entry->product);
         *member->outcome = entry ? outcome_of_entry(entry) : NULL;
     }
-}
-
-/* False if the batch is spoiled; the members to blame, if any are known, are then suspected. */
-static bool attempt(struct batch *batch)
-{
-    g_autofree char *text = batch_text(batch->members, batch->directory, NULL);
-    if (!text)
-        return false;
-    AUTO_MESSAGE Pb__Outcome *outcome = compile(batch, text);
-    if (!draws_no_diagnostic(batch, outcome) || outcome->entry->uncached_reason) {
-        log_debug("a batch of %u is spoiled: %s", batch->members->len,
-                  outcome_diagnostics(outcome));
-        suspect_those_named(batch->members, outcome_diagnostics(outcome));
-        return false;
-    }
-    ProtobufCBinaryData module = outcome->entry->product->module;
-    g_autoptr(GArray) symbols = module_all_symbols(module);
-    if (!symbols || !keeps_state_apart(batch->members, symbols) ||
-        !runs_only_the_prelude_at_load(module, symbols))
-        return false;
-    serve_members(batch, text, outcome->entry, symbols);
-    return true;
 }
 
 static bool drop_suspects(GArray *members)
@@ -319,6 +286,54 @@ static bool drop_suspects(GArray *members)
             g_array_remove_index(members, i);
     }
     return members->len < before;
+}
+
+/* False if the members' warnings still spoil the batch once the compiler has only read it. */
+static bool check_again(struct batch *batch)
+{
+    g_autofree char *text = batch_text(batch->members, batch->directory, NULL);
+    AUTO_MESSAGE Pb__Outcome *outcome = text ? run_compiler(batch, text, CHECK_ONLY, NULL) : NULL;
+    return outcome && deal_out_diagnostics(batch, outcome);
+}
+
+/* A member that may hide warnings from the others is taken out, and they are checked without it.
+ * It keeps its result only if no other could have hidden any from it. */
+static void withdraw_those_with_hidden_warnings(struct batch *batch)
+{
+    for (int tries = 0; tries < MOST_ATTEMPTS; tries++) {
+        size_t hiders = 0;
+        FOR_EACH_MEMBER (member, batch->members)
+            hiders += member->suspected = member->warnings.may_hide_others;
+        FOR_EACH_MEMBER (member, batch->members) {
+            if (member->suspected && (tries > 0 || hiders > 1))
+                message_free(TAKE(*member->outcome));
+        }
+        if (!drop_suspects(batch->members) || batch->members->len == 0)
+            return;
+        if (!check_again(batch))
+            break;
+    }
+    FOR_EACH_MEMBER (member, batch->members)
+        message_free(TAKE(*member->outcome));
+}
+
+/* False if the batch is spoiled; the members to blame, if any are known, are then suspected. */
+static bool attempt(struct batch *batch)
+{
+    g_autofree char *text = batch_text(batch->members, batch->directory, NULL);
+    if (!text)
+        return false;
+    AUTO_MESSAGE Pb__Outcome *outcome = compile(batch, text);
+    if (!deal_out_diagnostics(batch, outcome) || outcome->entry->uncached_reason)
+        return false;
+    ProtobufCBinaryData module = outcome->entry->product->module;
+    g_autoptr(GArray) symbols = module_all_symbols(module);
+    if (!symbols || !keeps_state_apart(batch->members, symbols) ||
+        !runs_only_the_prelude_at_load(module, symbols))
+        return false;
+    serve_members(batch, text, outcome->entry, symbols);
+    withdraw_those_with_hidden_warnings(batch);
+    return true;
 }
 
 /* A file may have changed since its job got the tag, and a stage may have been built anew. */
@@ -332,6 +347,7 @@ void batch_build(struct unit *const *units, size_t count, struct scratch *scratc
                  Pb__Outcome **outcomes)
 {
     GArray *members = g_array_new(false, false, sizeof(struct member));
+    g_array_set_clear_func(members, member_release);
     CLEANUP(batch_release) struct batch batch = { .members = members, .scratch = scratch };
     const struct unit *model = NULL;
     for (size_t i = 0; i < count; i++) {
@@ -341,15 +357,16 @@ void batch_build(struct unit *const *units, size_t count, struct scratch *scratc
     for (size_t i = 0; model && i < count; i++) {
         if (!units[i]->outline || !fit_together(model, units[i]))
             continue;
-        struct member member = { .unit = units[i], .outcome = &outcomes[i] };
-        g_snprintf(member.mark, sizeof member.mark, MARK_PREFIX "%zu_", i);
+        char *mark = g_strdup_printf(MARK_PREFIX "%zu_", i);
+        struct member member = { units[i], &outcomes[i], mark,
+                                 .warnings = own_warnings_new(unit_name(units[i]), mark) };
         g_array_append_val(members, member);
     }
     batch.directory = members->len > 1 ? scratch_directory(scratch, NULL) : NULL;
     if (!batch.directory)
         return;
     batch.model = model;
-    batch.linker = linker_for(model);
+    batch.linker = linker_flag(model);
     if (build_driver(model->spec, model->context) != DRIVER_CLANG)
         batch.dump = g_build_filename(batch.directory, "calls", NULL);
     for (int tries = 0; tries < MOST_ATTEMPTS && members->len > 1; tries++) {

@@ -4,6 +4,7 @@
  * turn whatever else could let two jobs meet into an error that names the job's mark. */
 #pragma once
 
+#include "daemon/kernel/cc/own_warnings.h"
 #include "daemon/kernel/cc/unit.h"
 
 #define MARK_PREFIX "compiled_unit_"
@@ -14,7 +15,8 @@
 struct member {
     const struct unit *unit;
     Pb__Outcome **outcome;
-    char mark[40]; /* its namespace, or the start of its names */
+    char *mark; /* its namespace, or the start of its names */
+    struct own_warnings warnings;
     bool suspected;
 };
 

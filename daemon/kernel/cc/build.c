@@ -365,8 +365,10 @@ static char *read_diagnostics(int fd, const struct build *build)
     GString *diagnostics = g_string_new(valid);
     if (build->text)
         g_string_replace(diagnostics, OWN_DIRECTORY, "", 0);
-    if (build->prelude)
+    if (build->prelude) {
         g_string_replace(diagnostics, build->prelude, "", 0);
+        g_string_replace(diagnostics, INPUT_DESCRIPTOR, UNNAMED_TEXT, 0);
+    }
     return g_string_free(g_string_append(diagnostics, size > count ? DIAGNOSTICS_CUT_OFF : ""),
                          false);
 }
@@ -396,6 +398,8 @@ static bool check_status(const Pb__KernelSpec *spec, int status, const char *dia
 static bool read_module(const struct command *command, const struct build *build,
                         Pb__Product *product, struct error *err)
 {
+    if (g_strcmp0(build->stop, CHECK_ONLY) == 0)
+        return true;
     if (access(command->output, F_OK) < 0)
         return error_set(err, ERR_INPUT, "%s succeeded, but wrote no output",
                          compiler_name(build->spec));

@@ -17,7 +17,8 @@ struct build {
      * includes are rewritten. */
     const char *text;
 
-    /* The flag that ends the build early, such as -E; or null. The linker's flags are left out. */
+    /* The flag that ends the build early, such as -E or CHECK_ONLY; or null. The linker's flags are
+     * left out. */
     const char *stop;
 
     /* The directory of a precompiled prelude to load first, or null. */
@@ -29,7 +30,7 @@ struct build {
     /* Compiles the text as a header, to this file instead of a module. */
     const char *header_output;
 
-    /* What the compiler is to call standard input, if not "-". */
+    /* What the compiler is to call standard input, if not "-": INPUT_DESCRIPTOR. */
     const char *input_name;
 
     /* Set by the run: the size of the sources and headers that it read. */
@@ -39,6 +40,8 @@ struct build {
 /* What diagnostics call text that no line marker names. */
 #define UNNAMED_TEXT "<stdin>"
 
+#define CHECK_ONLY "-fsyntax-only"
+#define INPUT_DESCRIPTOR "/dev/fd/0"
 #define DIAGNOSTICS_CUT_OFF "\n(further diagnostics were cut off)\n"
 
 /* The name by which a build includes a prelude; the compiler finds PRELUDE_HEADER ".gch". */

@@ -2,8 +2,10 @@
 
 #include "daemon/kernel/cc/batch.h"
 #include "daemon/kernel/cc/header_warnings.h"
+#include "daemon/kernel/cc/linker.h"
 #include "daemon/kernel/cc/module.h"
 #include "daemon/kernel/cc/prelude.h"
+#include "daemon/kernel/common/words.h"
 #include "proto/message.h"
 
 static bool is_exported(const GArray *symbols, const char *name)
@@ -41,7 +43,7 @@ static Pb__Outcome *with_entries(Pb__Outcome *built, const Pb__KernelSpec *spec)
     return TAKE(outcome);
 }
 
-/* Null if the body draws a diagnostic, which only a plain build would word exactly. */
+/* Null if the body draws a diagnostic that only a plain build would word exactly. */
 static Pb__Outcome *build_on_prelude(const struct unit *unit, struct scratch *scratch)
 {
     g_autoptr(HeaderWarnings) warnings = header_warnings_load(unit->prelude);
@@ -57,11 +59,20 @@ static Pb__Outcome *build_on_prelude(const struct unit *unit, struct scratch *sc
         .witness = unit->witness,
         .text = text->str,
         .prelude = unit->prelude,
+        .extra_flags = WORDS(linker_flag(unit)),
     };
     AUTO_MESSAGE Pb__Outcome *outcome = build_run(&build);
-    if (!header_warnings_explain(warnings, outcome))
+    if (linker_is_blamed(outcome)) {
+        message_free(outcome);
+        build.extra_flags = NULL;
+        outcome = build_run(&build);
+    }
+    CLEANUP(own_warnings_release) struct own_warnings own = own_warnings_new(unit_name(unit), NULL);
+    g_autofree char *rest =
+        own_warnings_deal(outcome_diagnostics(outcome), &(struct own_warnings *){ &own }, 1);
+    if (!outcome->entry || header_warnings_surplus(warnings, rest))
         return NULL;
-    header_warnings_restore(warnings, unit, outcome->entry->product);
+    header_warnings_restore(warnings, unit, &own, outcome->entry->product);
     return TAKE(outcome);
 }
 

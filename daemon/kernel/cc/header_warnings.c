@@ -1,52 +1,40 @@
 #include "daemon/kernel/cc/header_warnings.h"
 
-#include "daemon/kernel/common/words.h"
 #include "shared/io.h"
 #include "shared/scope.h"
 
 #define FILE_NAME "warnings"
-#define PLACE UNNAMED_TEXT ":"
+#define INCLUDER "from " UNNAMED_TEXT ":"
 
-/* As saved: the plain trial's diagnostics, a NUL, and the short cut's. */
 struct header_warnings {
-    char *plain;
-    size_t size;
+    GString *trials; /* as saved: what the plain one printed, a NUL, and what the short cut did */
 };
 
 static const char *of_short_cut(const struct header_warnings *warnings)
 {
-    return warnings->plain + strlen(warnings->plain) + 1;
+    return warnings->trials->str + strlen(warnings->trials->str) + 1;
 }
 
 /* Only a chain of includes names a line of the source without quoting it or giving a column. */
-static bool names_source_only_as_includer(const char *text)
+static bool can_be_reworded(const char *trial)
 {
-    for (const char *at = text; (at = strstr(at, UNNAMED_TEXT)); at++) {
-        const char *line = at;
-        while (line > text && line[-1] != '\n')
-            line--;
-        if (!STARTS_WITH_ONE_OF(line + strspn(line, " "), "In file included from ", "from "))
-            return false;
-    }
-    return true;
+    g_autoptr(GString) rest = g_string_new(trial);
+    g_string_replace(rest, INCLUDER, "", 0);
+    return !strstr(rest->str, UNNAMED_TEXT) && !strstr(trial, DIAGNOSTICS_CUT_OFF);
 }
 
-struct header_warnings *header_warnings_new(const Pb__Outcome *plain, const Pb__Outcome *short_cut)
+struct header_warnings *header_warnings_new(const char *plain, const char *short_cut)
 {
-    const char *whole = outcome_diagnostics(plain), *part = outcome_diagnostics(short_cut);
-    if (!plain->entry || !short_cut->entry || !names_source_only_as_includer(whole) ||
-        strstr(whole, DIAGNOSTICS_CUT_OFF) || strstr(part, DIAGNOSTICS_CUT_OFF))
+    if (!can_be_reworded(plain) || strstr(short_cut, DIAGNOSTICS_CUT_OFF))
         return NULL;
-    GString *both = g_string_append(g_string_append_c(g_string_new(whole), '\0'), part);
     struct header_warnings *warnings = g_new(struct header_warnings, 1);
-    warnings->size = both->len;
-    warnings->plain = g_string_free(both, false);
+    warnings->trials = g_string_append(g_string_append_c(g_string_new(plain), '\0'), short_cut);
     return warnings;
 }
 
 void header_warnings_free(struct header_warnings *warnings)
 {
-    g_free(warnings->plain);
+    g_string_free(warnings->trials, true);
     g_free(warnings);
 }
 
@@ -54,34 +42,43 @@ bool header_warnings_save(const struct header_warnings *warnings, const char *di
                           struct error *err)
 {
     g_autofree char *path = g_build_filename(directory, FILE_NAME, NULL);
-    return io_replace_file(path, warnings->plain, warnings->size, 0600, err);
+    return io_replace_file(path, warnings->trials->str, warnings->trials->len, 0600, err);
 }
 
 struct header_warnings *header_warnings_load(const char *directory)
 {
     g_autofree char *path = g_build_filename(directory, FILE_NAME, NULL);
+    size_t size = 0;
+    AUTO_FREE char *saved = io_read_file(path, SIZE_MAX, &size, NULL);
     g_autoptr(HeaderWarnings) warnings = g_new(struct header_warnings, 1);
-    warnings->plain = io_read_file(path, SIZE_MAX, &warnings->size, NULL);
-    return warnings->plain && strlen(warnings->plain) < warnings->size ? TAKE(warnings) : NULL;
+    warnings->trials = g_string_new_len(saved, saved ? (gssize)size : 0);
+    return strlen(warnings->trials->str) < warnings->trials->len ? TAKE(warnings) : NULL;
 }
 
-bool header_warnings_explain(const struct header_warnings *warnings, const Pb__Outcome *outcome)
+const char *header_warnings_surplus(const struct header_warnings *warnings, const char *printed)
 {
-    return outcome->entry && g_str_equal(outcome_diagnostics(outcome), of_short_cut(warnings));
+    const char *line = printed;
+    for (const char *expected = of_short_cut(warnings); *printed == *expected; expected++) {
+        if (!*printed)
+            return NULL;
+        if (*printed++ == '\n')
+            line = printed;
+    }
+    return line;
 }
 
 void header_warnings_restore(const struct header_warnings *warnings, const struct unit *unit,
-                             Pb__Product *product)
+                             const struct own_warnings *own, Pb__Product *product)
 {
     const GArray *origins = unit->source->origins;
+    g_autofree char *all = own_warnings_among(own, warnings->trials->str);
     GString *text = g_string_new(NULL);
-    char *rest = warnings->plain;
-    for (char *place; (place = strstr(rest, PLACE));) {
+    char *rest = all;
+    for (char *place; (place = strstr(rest, INCLUDER));) {
         g_string_append_len(text, rest, place - rest);
-        unsigned long line = strtoul(place + strlen(PLACE), &rest, 10);
-        g_string_append_printf(text, "%s:%u", unit->spec->path ? unit->spec->path : UNNAMED_TEXT,
-                               line - 1 < origins->len ? g_array_index(origins, unsigned, line - 1)
-                                                       : 0);
+        unsigned long index = strtoul(place + strlen(INCLUDER), &rest, 10) - 1;
+        g_string_append_printf(text, "from %s:%u", unit_name(unit),
+                               index < origins->len ? g_array_index(origins, unsigned, index) : 0);
     }
     g_string_append(text, rest);
     g_free(product->diagnostics);

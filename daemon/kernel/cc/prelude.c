@@ -105,10 +105,13 @@ struct header_warnings *prelude_warnings(const struct unit *unit, struct scratch
 {
     if (unit->prelude)
         return header_warnings_load(unit->prelude);
+    if (unit->source->prelude->len == 0)
+        return header_warnings_new("", "");
     g_autoptr(Witness) witness = witness_new(unit->context);
     struct build build = { unit->context, unit->spec, scratch, .witness = witness };
     AUTO_MESSAGE Pb__Outcome *trial = try_plainly(build, unit->source->prelude->str);
-    return header_warnings_new(trial, trial);
+    const char *printed = outcome_diagnostics(trial);
+    return trial->entry ? header_warnings_new(printed, printed) : NULL;
 }
 
 /* gcc does not carry the state of these through a precompiled header. */
@@ -152,7 +155,7 @@ static Pb__Outcome *compile_header(struct build build, const char *directory)
     AUTO_MESSAGE Pb__Outcome *outcome = build_run(&build);
     if (outcome->entry)
         return TAKE(outcome);
-    build.input_name = "/dev/fd/0";
+    build.input_name = INPUT_DESCRIPTOR;
     return build_run(&build);
 }
 
@@ -189,7 +192,8 @@ static Pb__Outcome *precompile(struct build build, const char *directory)
 
     bool is_silent = outcome_is_silent(compiled) && outcome_is_silent(trial);
     Pb__Outcome *plain = is_silent ? message_copy(trial) : try_plainly(build, build.text);
-    g_autoptr(HeaderWarnings) warnings = header_warnings_new(plain, trial);
+    g_autoptr(HeaderWarnings) warnings =
+        header_warnings_new(outcome_diagnostics(plain), outcome_diagnostics(trial));
     if (warnings && is_promising(plain) && header_warnings_save(warnings, directory, NULL))
         plain->entry->attachment = g_strdup(directory);
     return plain;

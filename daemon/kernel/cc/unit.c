@@ -37,3 +37,8 @@ bool unit_is_cxx(const struct unit *unit)
 {
     return unit->spec->language == PB__KERNEL_SPEC__LANGUAGE__CXX;
 }
+
+const char *unit_name(const struct unit *unit)
+{
+    return unit->spec->path ? unit->spec->path : UNNAMED_TEXT;
+}

@@ -29,3 +29,6 @@ typedef struct unit Unit;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Unit, unit_free)
 
 bool unit_is_cxx(const struct unit *unit);
+
+/* What diagnostics call its source. */
+const char *unit_name(const struct unit *unit);

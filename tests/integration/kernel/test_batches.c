@@ -51,7 +51,11 @@ static void assert_as_if_alone(struct sandbox *box, compiled_kernel kernel, comp
     int value;
     const struct finished_program *direct = kernel_build_directly(box, kernel, &value);
     assert_int_equal(compiled_job_wait(job, PATIENCE_MS, NULL), direct->status == 0);
-    assert_string_equal(kernel_diagnostics(job), direct->err);
+    /* gcc says how a header was included only to the first job that draws a warning from it. */
+    const char *expected = direct->err, *found = kernel_diagnostics(job);
+    if (strstr(expected, "inlined from") && !g_str_has_prefix(found, "In file"))
+        expected = strstr(expected, "In function");
+    assert_string_equal(found, expected);
     if (direct->status != 0)
         return;
     if (kernel_value(job) != value)
@@ -159,7 +163,9 @@ static void each_job_gets_its_own_diagnostics(void **state)
     static const struct sample samples[] = {
         { EITHER, "static int helper = 1;\nint value(void) { return helper; }" },
         { ALONE, "int value(void) { return helper; }" },
-        { ALONE, "int value(void) { int unused; return 3; }" },
+        { EITHER, "int value(void) { int unused; return 3; }" },
+        { ALONE, "int value(void) { return abs(-7); }" },
+        { ALONE, "int value(void) { return abs(-8); }" },
         { ALONE, "int value(void) { return 4 }" },
         { BATCHED, "int value(void) { return 5; }" },
         { BATCHED, "int value(void) { return 6; }" },
@@ -221,13 +227,13 @@ static void a_header_may_name_the_main_file(void **state)
     "int value(void) {\n  volatile int n = 0;\n  union { float f; int i; } u = { " expression \
     " };\n  return u.i + 0 * n;\n}"
 
-/* The library's sinhf(0.4f) is not the nearest float, which a compiler's own is. */
+/* glibc 2.36's sinhf(0.6f) is not the nearest float, which a compiler's own is. */
 static void a_call_that_inlining_could_fold_is_built_alone(void **state)
 {
     static const struct sample samples[] = {
-        { ALONE, BITS_OF("wave(0.4f, &n)") },        { ALONE, BITS_OF("wave(0.9f, &n)") },
-        { ALONE, BITS_OF("sinhf(same(0.4f, &n))") }, { BATCHED, BITS_OF("same(0.4f, &n)") },
-        { BATCHED, BITS_OF("sinhf(0.4f)") },         { BATCHED, BITS_OF("sinhf(n + 0.4f)") },
+        { ALONE, BITS_OF("wave(0.6f, &n)") },        { ALONE, BITS_OF("wave(0.8f, &n)") },
+        { ALONE, BITS_OF("sinhf(same(0.6f, &n))") }, { BATCHED, BITS_OF("same(0.6f, &n)") },
+        { BATCHED, BITS_OF("sinhf(0.6f)") },         { BATCHED, BITS_OF("sinhf(n + 0.6f)") },
     };
     struct trial trial = {
         COMPILED_C,
@@ -283,11 +289,46 @@ static void each_job_gets_the_headers_warnings_in_its_own_name(void **state)
 {
     static const struct sample samples[] = {
         { BATCHED, "int value(void) { return 1; }" },
-        { ALONE, "int value(void) { return (char){ 400 }; }" },
+        { EITHER, "int value(void) { return (char){ 400 }; }" },
         { BATCHED, "int value(void) { return narrow(); }" },
     };
     struct trial trial = { COMPILED_C, "static inline char narrow(void) { return 300; }\n",
                            WORDS("-O1") };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+static void common_warnings_go_to_their_jobs_and_spoil_no_batch(void **state)
+{
+    static const struct sample samples[] = {
+        { BATCHED, "extern \"C\" int value() { volatile int on = 0; return on ? unset(on) : 1; }" },
+        { BATCHED, "extern \"C\" int value() { return 2; }" },
+        { BATCHED, "extern \"C\" int value() {\n  volatile int on = 0;\n#pragma omp task\n"
+                   "  if (on) {\n    on = unset(on);\n  }\n  return 3;\n}" },
+        { BATCHED, "extern \"C\" int value() { int unused; return 4; }" },
+    };
+    struct trial trial = {
+        COMPILED_CXX,
+        "template <class T> T pass(T &m, T n) {\n  return m + n;\n}\n"
+        "inline int unset(int n) {\n  int m;\n  return pass(m, n);\n}\n",
+        WORDS("-O2", "-Wall", "-fopenmp"),
+    };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+static void a_template_warns_for_each_job_that_instantiates_it(void **state)
+{
+    static const struct sample samples[] = {
+        { BATCHED, "extern \"C\" int value() { return 1; }" },
+        { BATCHED, "extern \"C\" int value() { return narrow<int>(); }" },
+        { ALONE, "extern \"C\" int value() { return wrapped<int>(); }" },
+        { BATCHED, "extern \"C\" int value() { return 4; }" },
+    };
+    struct trial trial = {
+        COMPILED_CXX,
+        "template <class T> char narrow() { return T(400); }\n"
+        "template <class T> char wrapped() { return narrow<T>(); }\n",
+        WORDS("-O1"),
+    };
     run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
 }
 
@@ -388,6 +429,8 @@ int main(void)
         gcc_test(arithmetic_that_inlining_could_fuse_is_built_alone),
         compiler_test(a_pragma_in_a_headers_macro_reaches_no_neighbour),
         compiler_test(each_job_gets_the_headers_warnings_in_its_own_name),
+        gcc_test(common_warnings_go_to_their_jobs_and_spoil_no_batch),
+        gcc_test(a_template_warns_for_each_job_that_instantiates_it),
         gcc_test(a_neighbour_hides_no_warning),
         gcc_test(jobs_do_not_share_the_preludes_variables),
         gcc_test(jobs_do_not_share_the_counter),

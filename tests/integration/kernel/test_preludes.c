@@ -109,7 +109,8 @@ static void a_prelude_that_warns_is_precompiled_and_its_warnings_kept(void **sta
     sandbox_script(
         box, "logger",
         sandbox_printf(box, "echo \"$*\" >>runs; exec %s \"$@\"", compiler_for(COMPILED_CXX)));
-    const char *expressions[] = { "0", "early()", "user()", "late<long>()" };
+    const char *expressions[] = { "0", "early()", "user()", "late<long>()",
+                                  "({ int unused; 4; })" };
     for (int i = 0; i < (int)G_N_ELEMENTS(expressions); i++) {
         compiled_kernel kernel = { COMPILED_CXX, .path = sandbox_printf(box, "src/k%d.cc", i),
                                    .compiler = "./logger", .flags = WORDS("-Wall") };
@@ -117,9 +118,10 @@ static void a_prelude_that_warns_is_precompiled_and_its_warnings_kept(void **sta
                       sandbox_printf(box,
                                      "%.*s#define A \\\n 1\n%.*s#include \"heavy.h\"\nextern \"C\" "
                                      "int value() { return %s; }\n",
-                                     i, "\n\n\n", i, "\n\n\n", expressions[i]));
+                                     i, "\n\n\n\n", i, "\n\n\n\n", expressions[i]));
         const char *diagnostics = kernel_diagnostics(kernel_compile(box, kernel));
-        assert_int_equal(count_runs_with(box, kernel.path), i == 0 || i == 3);
+        bool is_clang = g_str_equal(compiler_for(COMPILED_C), "clang");
+        assert_int_equal(count_runs_with(box, kernel.path), i == 0 || (i >= 3 && is_clang));
         int value;
         assert_contains(diagnostics, "heavy.h:3:");
         assert_string_equal(diagnostics, kernel_build_directly(box, kernel, &value)->err);
