@@ -47,8 +47,10 @@ struct submission {
 
 static const struct file_type *type_of(const char *path, struct error *err)
 {
+    /* To a compiler, case matters: .C is C++. */
+    g_autofree char *lowered = g_ascii_strdown(path, -1);
     for (size_t i = 0; i < COUNT_OF(file_types); i++) {
-        if (g_str_has_suffix(path, file_types[i].ending))
+        if (g_str_has_suffix(file_types[i].is_graph ? lowered : path, file_types[i].ending))
             return &file_types[i];
     }
     error_set(

@@ -142,9 +142,9 @@ static void options_that_cannot_apply_are_named(void **state)
 {
     struct sandbox *box = *state;
     enter_with_daemon(box);
-    sandbox_write(box, "g.txt", "def forward(self, x: \"f32[2]\"):\n    return (x,)\n");
+    sandbox_write(box, "g.TXT", "def forward(self, x: \"f32[2]\"):\n    return (x,)\n");
     assert_contains(sandbox_ctl(box, "submit", "one.c", "--joint", NULL)->err, "only to graphs");
-    assert_contains(sandbox_ctl(box, "submit", "g.txt", "-o", "made", "--", "-O3", NULL)->err,
+    assert_contains(sandbox_ctl(box, "submit", "g.TXT", "-o", "made", "--", "-O3", NULL)->err,
                     "do not apply to graphs");
     assert_usage_error(sandbox_ctl(box, "run", "made", "--joint", "--profile", NULL),
                        "--joint cannot apply");
