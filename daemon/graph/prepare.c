@@ -93,6 +93,26 @@ static void type_tuples(struct graph *graph)
     }
 }
 
+/* A document may have it the other way round. */
+static void type_items(struct graph *graph)
+{
+    for (size_t i = 0; i < graph->count; i++) {
+        struct node *node = graph->nodes[i];
+        if (node->type || !node_calls(node, "operator.getitem"))
+            continue;
+        const struct type *tuple = node->args[0].node->type;
+        if (tuple && (size_t)node->args[1].integer < tuple->count)
+            node->type = tuple->items[node->args[1].integer];
+    }
+}
+
+static bool infer_types(struct graph *graph, struct error *err)
+{
+    type_items(graph);
+    type_tuples(graph);
+    return graph_infer_types(graph, err);
+}
+
 static bool replace(struct graph **graph, struct graph *next)
 {
     graph_free(*graph);
@@ -106,8 +126,7 @@ static bool check_types(struct graph *graph, struct error *err)
     g_autofree const struct type **stated = g_new0(const struct type *, graph->count);
     for (size_t i = 0; i < graph->count; i++)
         stated[i] = graph->nodes[i]->type;
-    type_tuples(graph);
-    if (!graph_infer_types(graph, err))
+    if (!infer_types(graph, err))
         return false;
     for (size_t i = 0; i < graph->count; i++) {
         struct node *node = graph->nodes[i];
@@ -120,8 +139,7 @@ static bool check_types(struct graph *graph, struct error *err)
 
 static bool transform(struct graph **graph, const Pb__GraphSpec *spec, struct error *err)
 {
-    type_tuples(*graph);
-    if (!graph_infer_types(*graph, err))
+    if (!infer_types(*graph, err))
         return false;
     if (graph_has_writes(*graph) && !replace(graph, graph_functionalize(*graph, spec->joint, err)))
         return false;

@@ -150,10 +150,12 @@ static bool verify_name(const struct node *node, struct error *err)
 static bool verify_node(struct verifier *verifier, const struct node *node, bool last)
 {
     struct error *err = verifier->err;
+    bool has_new_annotations =
+        !verifier->node || verifier->node->meta.annotations != node->meta.annotations;
     verifier->node = node;
     if (last != (node->kind == NODE_OUTPUT))
         return node_error(node, err, "the last node, and no other, must be the output");
-    if (node->meta.annotations && !is_nested_within(node->meta.annotations, GRAPH_MAX_NESTING + 2))
+    if (has_new_annotations && !is_nested_within(node->meta.annotations, GRAPH_MAX_NESTING + 2))
         return too_deep(verifier, "an annotation");
     if (!verify_name(node, err) || !verify_args(verifier, node) ||
         !verify_type(verifier, node->type))

@@ -357,6 +357,16 @@ static const struct size *end_in_memory(struct aliases *aliases, const struct te
     return end;
 }
 
+void tensor_share_memory(struct aliases *aliases, struct tensor *input, struct tensor *earlier,
+                         int64_t offset)
+{
+    input->offset = earlier->offset + offset;
+    input->end = end_in_memory(aliases, input, input->offset)->high;
+    earlier->end = end_in_memory(aliases, earlier, earlier->offset)->high;
+    input->next_overlap = earlier->next_overlap;
+    earlier->next_overlap = input;
+}
+
 /* Lays both inputs out in memory of their own, the one that was written last, and reads the other
  * back. */
 static struct node *overlaid(struct aliases *aliases, const struct tensor *other,
@@ -439,7 +449,9 @@ bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *v
         detached->version = root->version;
     }
     root->last_write = aliases->at;
-    for (struct tensor *other = root->next_overlap; other != root; other = other->next_overlap)
-        tensor_replace_root(other, overlaid(aliases, other, root));
+    for (struct tensor *other = root->next_overlap; other != root; other = other->next_overlap) {
+        if (other->offset < root->end && root->offset < other->end)
+            tensor_replace_root(other, overlaid(aliases, other, root));
+    }
     return graph_check_count(aliases->graph, aliases->err);
 }

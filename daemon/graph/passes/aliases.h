@@ -24,7 +24,7 @@ struct tensor {
     bool resized;                  /* of a root: resize_ has moved its elements to another tensor */
     const struct node *last_write; /* of a root */
     struct tensor *next_overlap;   /* of an input: a ring of those that share memory */
-    int64_t offset;                /* in elements, within that memory */
+    int64_t offset, end;           /* in elements, within that memory; the end is an upper bound */
 };
 
 /* Why a node was added, which says when it can go again. */
@@ -45,6 +45,10 @@ struct aliases {
 /* `parent` is null for a root. */
 struct tensor *tensor_track(struct aliases *aliases, const struct node *source, struct node *value,
                             struct tensor *parent);
+
+/* For an input that starts `offset` elements after an earlier one. */
+void tensor_share_memory(struct aliases *aliases, struct tensor *input, struct tensor *earlier,
+                         int64_t offset);
 
 /* The tensor's value now. Null after an error. */
 struct node *tensor_read(struct aliases *aliases, struct tensor *tensor);

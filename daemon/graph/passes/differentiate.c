@@ -476,14 +476,12 @@ static struct graph *tidy(struct joint *joint)
 struct graph *graph_differentiate(const struct graph *graph, enum gradient_sums sums,
                                   struct error *err)
 {
-    AUTO_PROGRAM struct program *program = program_new(graph);
     g_autoptr(GArray) facts = g_array_new(false, true, sizeof(struct fact));
     g_autoptr(GArray) tape = g_array_new(false, false, sizeof(struct tape_entry));
     struct joint joint = {
         .source = graph, .sums = sums, .facts = facts, .tape = tape, .last_seq_nr = NO_SEQ_NR
     };
-    lowering_init(&joint.lw, graph, program, err);
-    joint.lw.infers_only = true;
+    lowering_init_for_types(&joint.lw, graph, err);
     joint.map = ARENA_NEW(joint.lw.arena, struct node *, graph->count);
 
     struct graph *result = NULL;

@@ -10,7 +10,7 @@ struct pass {
     struct aliases aliases;
     struct tensor **tensors; /* by source index */
     struct node **map;       /* by source index; up to date for the operands of the node at hand */
-    bool failed;
+    bool has_written, failed;
 };
 
 bool graph_has_writes(const struct graph *graph)
@@ -101,17 +101,23 @@ static void track(struct pass *pass, const struct node *node, struct node *value
     struct tensor *tensor = tensor_track(&pass->aliases, node, value, parent);
     tensor->uncertain = view == VIEW_PERHAPS;
     pass->tensors[node->index] = tensor;
-    if (node->alias_of) {
-        struct tensor *other = pass->tensors[node->alias_of->index];
-        tensor->offset = other->offset + node->alias_offset;
-        tensor->next_overlap = other->next_overlap;
-        other->next_overlap = tensor;
-    }
+    if (node->alias_of)
+        tensor_share_memory(&pass->aliases, tensor, pass->tensors[node->alias_of->index],
+                            node->alias_offset);
+}
+
+static bool has_changed_memory(const struct tensor *input)
+{
+    const struct tensor *each = input;
+    while (each->version == 0 && each->next_overlap != input)
+        each = each->next_overlap;
+    return each->version > 0;
 }
 
 static bool copy_node(struct pass *pass, const struct node *node)
 {
-    if (node->alias_of && pass->tensors[node->alias_of->index]->version > 0)
+    if (node->alias_of && pass->has_written &&
+        has_changed_memory(pass->tensors[node->alias_of->index]))
         return node_error(node, pass->aliases.err,
                           "it aliases %s, and must come before that changes", node->alias_of->name);
     struct node *copy = graph_copy_node(pass->aliases.graph, node, pass->map);
@@ -254,7 +260,9 @@ static bool rewrite(struct pass *pass, const struct node *node)
     pass->aliases.at = node;
     if (!refresh_operands(pass, node))
         return false;
-    switch (node_writes(node)) {
+    enum write_kind writes = node_writes(node);
+    pass->has_written |= writes != WRITES_NOTHING;
+    switch (writes) {
     case WRITES_NOTHING:
         return copy_node(pass, node);
     case WRITES_SELF:

@@ -30,10 +30,8 @@ static void infer_node(struct lowering *lw)
 
 bool graph_infer_types(struct graph *graph, struct error *err)
 {
-    AUTO_PROGRAM struct program *program = program_new(graph);
     CLEANUP(lowering_clear) struct lowering lw;
-    lowering_init(&lw, graph, program, err);
-    lw.infers_only = true;
+    lowering_init_for_types(&lw, graph, err);
     for (size_t i = 0; i < graph->count; i++) {
         if (!lowering_step(&lw, graph->nodes[i], infer_node))
             return false;

@@ -48,6 +48,22 @@ void lowering_init(struct lowering *lw, const struct graph *graph, struct progra
     };
 }
 
+static void release_program(void *program)
+{
+    program_free(program);
+}
+
+void lowering_init_for_types(struct lowering *lw, const struct graph *graph, struct error *err)
+{
+    lowering_init(lw, graph, NULL, err);
+    lw->infers_only = true;
+
+    /* Prims go to their graph's arena, and these need not outlive the lowering. */
+    struct graph *scratch = arena_copy(lw->arena, graph, sizeof *graph);
+    scratch->arena = lw->arena;
+    lw->program = arena_own(lw->arena, program_new(scratch), release_program);
+}
+
 void lowering_clear(struct lowering *lw)
 {
     graph_free(lw->graph);

@@ -5,6 +5,9 @@
 
 void lowering_init(struct lowering *lw, const struct graph *graph, struct program *program,
                    struct error *err);
+
+/* With a program of its own, which nobody will see. */
+void lowering_init_for_types(struct lowering *lw, const struct graph *graph, struct error *err);
 void lowering_clear(struct lowering *lw);
 
 /* Runs a step on behalf of a node, which any error then names. */

@@ -39,6 +39,15 @@ static struct value *lower_to_int(struct lowering *lw, const struct op_call *cal
     return value_int(lw, (int64_t)rounded);
 }
 
+static struct value *lower_sum(struct lowering *lw, const struct op_call *call)
+{
+    const struct value *terms = ARG("a");
+    struct value *sum = value_int(lw, 0);
+    for (size_t i = 0; i < terms->count; i++)
+        sum = apply_operator(lw, "+", sum, terms->items[i]);
+    return sum;
+}
+
 static struct value *lower_item(struct lowering *lw, const struct op_call *call)
 {
     struct prim *self = as_tensor(lw, ARG("self"));
@@ -72,7 +81,7 @@ const struct op_def number_ops[] = {
     { "operator::abs(Scalar a); builtins::abs(Scalar a)", .formula = "torch.sym_max(a, -a)" },
     { "operator::not_(bool a); torch::sym_not(bool a)", .formula = "not a" },
     { "torch::sym_ite(bool a, Scalar b, Scalar c)", .formula = "a * b + (not a) * c" },
-    { "torch::sym_sum(Scalar[] a)", .formula = "a[0] + torch.sym_sum(part(a, 1)) if a else 0" },
+    { "torch::sym_sum(Scalar[] a)", .lower = lower_sum },
     { "torch::sym_float(Scalar a)", .formula = "a * 1.0" },
     { "math::sqrt(Scalar a); torch::sym_sqrt(Scalar a); torch::_sym_sqrt(Scalar a)",
       .formula = "item(sqrt(soften(a, float64)))" },
