@@ -14,6 +14,10 @@
 enum {
     /* Entries of one key differ in their evidence, as after a switch of branches. */
     MAX_ENTRIES_PER_KEY = 8,
+
+    /* A job waits for its store, so that evicts little more than it adds, even if the limit has
+     * just been lowered by gigabytes. */
+    EVICTION_MARGIN = 1 << 20,
 };
 
 #define SELECT_ENTRY                                    \
@@ -28,7 +32,7 @@ static void tidy_after_opening(void *data)
     struct session *session = database_write(cache->database);
     cache_sweep_attachments(cache, session);
     session_end(session, NULL);
-    cache_evict(cache);
+    cache_evict(cache, UINT64_MAX);
 }
 
 static void write_backlog(void *cache)
@@ -240,6 +244,11 @@ struct deposit {
     struct tree_summary attachment;
 };
 
+static uint64_t deposit_size(const struct deposit *deposit)
+{
+    return deposit->envelope.len + deposit->attachment.disk_use;
+}
+
 /* Moved within the transaction, since a sweep by any daemon needs one too. */
 static void insert_attachment(const struct cache *cache, struct session *session, int64_t id,
                               const struct deposit *deposit)
@@ -276,8 +285,8 @@ static bool insert(struct cache *cache, const struct deposit *deposit, struct er
         "INSERT INTO entry (key, kind, label, size, cost_us, used_us) VALUES (?, ?, ?, ?, ?, ?) "
         "RETURNING id",
         sql_text(deposit->key.text), sql_text(deposit->job->kind), sql_text(deposit->job->label),
-        sql_integer(deposit->envelope.len + deposit->attachment.disk_use),
-        sql_integer(entry->cost_us), sql_integer(g_get_real_time()));
+        sql_integer(deposit_size(deposit)), sql_integer(entry->cost_us),
+        sql_integer(g_get_real_time()));
     SQL_RUN(session, "INSERT INTO body VALUES (?, ?)", sql_integer(id),
             sql_blob(deposit->envelope));
     for (size_t i = 0; i < entry->n_aliases; i++)
@@ -291,7 +300,7 @@ static bool insert(struct cache *cache, const struct deposit *deposit, struct er
 /* One entry may not drive out nearly all the others. */
 static bool check_fits(const struct cache *cache, const struct deposit *deposit, struct error *err)
 {
-    uint64_t size = deposit->envelope.len + deposit->attachment.disk_use;
+    uint64_t size = deposit_size(deposit);
     if (!deposit->envelope.data)
         return error_set(err, ERR_LIMIT, "the result is too large to store");
     return size <= cache->entry_room / 4 * 3 ||
@@ -318,6 +327,6 @@ bool cache_store(struct cache *cache, const struct key *key, const Pb__Job *job,
 
     backlog_count(cache->backlog, stored ? "stores" : "failed_stores", 1);
     if (stored)
-        cache_evict(cache);
+        cache_evict(cache, deposit_size(&deposit) + EVICTION_MARGIN);
     return stored;
 }

@@ -22,7 +22,7 @@ static const char schema[] = {
 
 struct session {
     struct database *database;
-    pthread_mutex_t mutex;
+    pthread_mutex_t mutex, next_in_line;
     sqlite3 *handle;        /* null while disconnected */
     ino_t inode;            /* of the file that `handle` has open */
     GHashTable *statements; /* prepared, by the address of their text */
@@ -269,9 +269,17 @@ static void ensure_connected(struct session *session)
         disconnect_session(session);
 }
 
+/* A mutex alone would let a long run of sessions, as in clearing, keep a job waiting to its end. */
+static void borrow(struct session *session)
+{
+    pthread_mutex_lock(&session->next_in_line);
+    pthread_mutex_lock(&session->mutex);
+    pthread_mutex_unlock(&session->next_in_line);
+}
+
 struct session *database_read(struct database *database)
 {
-    pthread_mutex_lock(&database->reader.mutex);
+    borrow(&database->reader);
     ensure_connected(&database->reader);
     return &database->reader;
 }
@@ -279,7 +287,7 @@ struct session *database_read(struct database *database)
 struct session *database_write(struct database *database)
 {
     struct session *session = &database->writer;
-    pthread_mutex_lock(&session->mutex);
+    borrow(session);
     ensure_connected(session);
     SQL_RUN(session, "BEGIN IMMEDIATE");
     check_version(session);
@@ -331,12 +339,14 @@ static void session_init(struct session *session, struct database *database)
     session->database = database;
     session->statements = g_hash_table_new_full(NULL, NULL, NULL, finalize_statement);
     pthread_mutex_init(&session->mutex, NULL);
+    pthread_mutex_init(&session->next_in_line, NULL);
 }
 
 static void session_destroy(struct session *session)
 {
     g_hash_table_unref(session->statements);
     pthread_mutex_destroy(&session->mutex);
+    pthread_mutex_destroy(&session->next_in_line);
 }
 
 struct database *database_new(const char *directory, uint64_t log_size, struct backlog *backlog)
@@ -355,7 +365,7 @@ struct database *database_new(const char *directory, uint64_t log_size, struct b
 
 static void disconnect_when_free(struct session *session)
 {
-    pthread_mutex_lock(&session->mutex);
+    borrow(session);
     if (session->handle)
         check_files(session);
     start_afresh(session);

@@ -28,18 +28,12 @@ struct found {
 /* The newest entry of all whose id is below `before`. */
 struct found cache_load_before(struct cache *cache, int64_t before);
 
-/* Evicts the least recently used entries until the cache takes at most `target` bytes. Returns how
- * many went, or -1. */
-int64_t cache_trim(struct cache *cache, uint64_t target, struct error *err);
-
-/* Trims the cache to its limit, and counts what went. */
-void cache_evict(struct cache *cache);
+/* Evicts the least recently used entries until the cache is within its limit, or `enough` bytes
+ * have gone. */
+void cache_evict(struct cache *cache, uint64_t enough);
 
 /* Removes the attachments that no entry has. The session must be a writing one. */
 void cache_sweep_attachments(const struct cache *cache, struct session *session);
-
-/* Bytes in the database and the attachments. */
-uint64_t cache_size(struct session *session);
 
 /* Ends the session, and gives up the report if it failed. */
 json_t *session_report(struct session *session, json_t *report, struct error *err);

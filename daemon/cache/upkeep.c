@@ -8,10 +8,12 @@
 enum {
     /* Short transactions keep the log small, and let stores in between. */
     EVICTIONS_PER_TRANSACTION = 64,
+    CLEARED_PER_TRANSACTION = 512,
     MAX_LISTED = 1000,
 };
 
-uint64_t cache_size(struct session *session)
+/* Bytes in the database and the attachments. */
+static uint64_t cache_size(struct session *session)
 {
     int64_t pages =
         SQL_INTEGER(session, "PRAGMA page_count") - SQL_INTEGER(session, "PRAGMA freelist_count");
@@ -36,30 +38,30 @@ static bool evict_one(struct session *session)
                                 "(SELECT id FROM entry ORDER BY used_us LIMIT 1) RETURNING 1");
 }
 
-int64_t cache_trim(struct cache *cache, uint64_t target, struct error *err)
+static int evict_some(struct cache *cache, struct session *session, uint64_t target)
 {
-    for (int64_t total = 0;;) {
-        struct session *session = database_write(cache->database);
-        int evicted = 0;
-        if (cache_size(session) > target) {
-            history_write_uses(cache, session);
-            while (evicted < EVICTIONS_PER_TRANSACTION && cache_size(session) > target &&
-                   evict_one(session))
-                evicted++;
-            cache_sweep_attachments(cache, session);
-        }
-        if (!session_end(session, err))
-            return -1;
-        total += evicted;
-        if (evicted < EVICTIONS_PER_TRANSACTION)
-            return total;
-    }
+    int evicted = 0;
+    history_write_uses(cache, session);
+    while (evicted < EVICTIONS_PER_TRANSACTION && cache_size(session) > target &&
+           evict_one(session))
+        evicted++;
+    cache_sweep_attachments(cache, session);
+    return evicted;
 }
 
-void cache_evict(struct cache *cache)
+void cache_evict(struct cache *cache, uint64_t enough)
 {
-    int64_t evicted = cache_trim(cache, cache->entry_room, NULL);
-    backlog_count(cache->backlog, "evictions", MAX(evicted, 0));
+    uint64_t target = 0;
+    for (int evicted = EVICTIONS_PER_TRANSACTION; evicted == EVICTIONS_PER_TRANSACTION;) {
+        struct session *session = database_write(cache->database);
+        uint64_t size = cache_size(session);
+        if (target == 0)
+            target = MAX(cache->entry_room, size - MIN(size, enough));
+        evicted = size > target ? evict_some(cache, session, target) : 0;
+        if (!session_end(session, NULL))
+            return;
+        backlog_count(cache->backlog, "evictions", evicted);
+    }
 }
 
 json_t *session_report(struct session *session, json_t *report, struct error *err)
@@ -123,9 +125,23 @@ json_t *cache_verify(struct cache *cache, struct error *err)
     return session_report(database_read(cache->database), report, err);
 }
 
+/* Newest first: those lie at the end of the file, which then shrinks without moving other pages. */
 json_t *cache_clear(struct cache *cache, struct error *err)
 {
-    json_int_t removed = cache_trim(cache, 0, err);
+    json_int_t removed = 0;
+    for (int64_t below = INT64_MAX; below > 0;) {
+        struct session *session = database_write(cache->database);
+        int64_t first = SQL_INTEGER(
+            session, "SELECT id FROM entry WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET ?",
+            sql_integer(below), sql_integer(CLEARED_PER_TRANSACTION));
+        SQL_RUN(session, "DELETE FROM entry WHERE id >= ? AND id < ?", sql_integer(first),
+                sql_integer(below));
+        removed += SQL_INTEGER(session, "SELECT changes()");
+        cache_sweep_attachments(cache, session);
+        if (!session_end(session, err))
+            return NULL;
+        below = first;
+    }
     cache_rest(cache);
-    return removed < 0 ? NULL : json_pack("{sI}", "removed", removed);
+    return json_pack("{sI}", "removed", removed);
 }
