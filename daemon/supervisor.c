@@ -4,7 +4,7 @@
 
 #include "daemon/cache/history.h"
 #include "daemon/cache/memo.h"
-#include "daemon/loop.h"
+#include "daemon/loop/loop.h"
 #include "daemon/process.h"
 #include "daemon/server/server.h"
 #include "shared/clock.h"
@@ -195,7 +195,9 @@ static void start_pool(struct supervisor *supervisor)
 static bool start_server(struct supervisor *supervisor, struct error *err)
 {
     struct server_config config = {
-        .options = supervisor->options,
+        .auto_started = supervisor->options->auto_started,
+        .quiesce_after_us = supervisor->options->quiesce_after_us,
+        .exit_after_us = supervisor->options->exit_after_us,
         .cache = supervisor->cache,
         .remote = supervisor->remote,
         .pool = supervisor->pool,

@@ -1,7 +1,7 @@
 /* The work towards one result: rounds on the pool, the stages between them, and the store. */
 #include "daemon/job/internal.h"
 #include "daemon/job/stages.h"
-#include "daemon/loop.h"
+#include "daemon/loop/loop.h"
 #include "daemon/worker/serve.h"
 #include "proto/message.h"
 #include "shared/clock.h"
@@ -217,16 +217,26 @@ static void on_round_done(void *data, Pb__Outcome *outcome, uint64_t cost_us)
         land(flight);
 }
 
+static void produce(struct flight *flight)
+{
+    if (flight->founder->shortcut)
+        on_round_done(flight, TAKE(flight->founder->shortcut), 0);
+    else
+        run_round(flight);
+}
+
 static void bid(void *data)
 {
     claim_bid(((struct flight *)data)->claim);
 }
 
-/* A stage's job has had its turn already. */
+/* A shortcut is not worth a lease, and a stage's job has had its turn already. */
 static void on_lacking(void *data)
 {
     struct flight *flight = data;
-    if (flight->founder->parent)
+    if (flight->founder->shortcut)
+        produce(flight);
+    else if (flight->founder->parent)
         bid(flight);
     else
         flight->round = pool_reserve(flight->engine->pool, client_to_charge(flight), bid, flight);
@@ -236,7 +246,7 @@ static void on_verdict(void *data, Pb__Entry *entry)
 {
     struct flight *flight = data;
     if (!entry) {
-        run_round(flight);
+        produce(flight);
         return;
     }
     flight->outcome = outcome_of_entry(entry);
@@ -253,7 +263,7 @@ static void take_off(struct flight *flight)
     if (remote && founder->key && !founder->kind->host_only)
         flight->claim = claim_start(remote, founder->key, founder->job, &events, flight);
     else
-        run_round(flight);
+        produce(flight);
 }
 
 static void look_again(void *data)

@@ -1,8 +1,8 @@
 /* What submissions and flights know of each other. */
 #pragma once
 
-#include "daemon/errands.h"
 #include "daemon/job/engine.h"
+#include "daemon/job/errands.h"
 #include "daemon/worker/kind.h"
 
 struct engine {
@@ -29,9 +29,10 @@ struct submission {
 
     struct key *key;
     struct digest context_digest;
-    char *change;         /* why the cache's entries under the key did not hold */
-    uint64_t stores_seen; /* at its look-up */
-    bool picky;           /* a flight was no use to it, so it joins only those of its own context */
+    Pb__Outcome *shortcut; /* from its kind, for a flight that it founds */
+    char *change;          /* why the cache's entries under the key did not hold */
+    uint64_t stores_seen;  /* at its look-up */
+    bool picky; /* a flight was no use to it, so it joins only those of its own context */
 
     struct flight *flight; /* while it waits for one */
     GList waiting;

@@ -26,6 +26,7 @@ static void clear_submission(void *data)
     if (submission->key)
         key_free(submission->key);
     message_free(submission->job);
+    message_free(submission->shortcut);
     g_free(submission->change);
 }
 
@@ -110,10 +111,13 @@ static void look_up(void *data)
 
     Pb__Entry *hit =
         cache_lookup(submission->engine->cache, key, job->context, &submission->change);
-    if (hit)
+    if (hit) {
         lookup->found = outcome_of_entry(hit);
-    else
-        submission->context_digest = digest_context(job->context);
+        return;
+    }
+    submission->context_digest = digest_context(job->context);
+    if (submission->kind->shortcut)
+        submission->shortcut = submission->kind->shortcut(job);
 }
 
 static void after_lookup(void *data)

@@ -65,6 +65,8 @@ static Pb__Outcome *outcome_of_bytes(ProtobufCBinaryData bytes)
     Pb__Entry *entry = message_new(&pb__entry__descriptor);
     entry->product = message_new(&pb__product__descriptor);
     MESSAGE_SET(entry->product, module, bytes_copy(bytes.data, bytes.len));
+    if (bytes.len == 0)
+        entry->uncached_reason = g_strdup("the client compiles it for itself");
     return outcome_of_entry(entry);
 }
 
@@ -85,6 +87,12 @@ static Pb__Outcome *call_interpreter(const ProtobufCBinaryData *request)
     return outcome_of_failure(failure);
 }
 
+static Pb__Outcome *triton_shortcut(const Pb__Job *job)
+{
+    AUTO_MESSAGE Pb__PythonSpec *spec = spec_of(job, NULL);
+    return spec->server ? NULL : outcome_of_bytes(spec->value);
+}
+
 static Pb__Outcome *python_run(const Pb__Task *task, struct scratch *scratch)
 {
     (void)scratch;
@@ -92,11 +100,7 @@ static Pb__Outcome *python_run(const Pb__Task *task, struct scratch *scratch)
     AUTO_MESSAGE Pb__PythonSpec *spec = spec_of(task->job, &err);
     if (!spec)
         return outcome_of_error(&err);
-    Pb__Outcome *outcome =
-        spec->server ? call_interpreter(&spec->call) : outcome_of_bytes(spec->value);
-    if (outcome->entry && outcome->entry->product->module.len == 0)
-        outcome->entry->uncached_reason = g_strdup("the client compiles it for itself");
-    return outcome;
+    return call_interpreter(&spec->call);
 }
 
 const struct job_kind python_job = {
@@ -111,6 +115,7 @@ const struct job_kind triton_job = {
     .name = "triton",
     .reads_client_files = true,
     .key = triton_key,
+    .shortcut = triton_shortcut,
     .runtime = python_runtime,
     .run = python_run,
 };

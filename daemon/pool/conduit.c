@@ -3,7 +3,7 @@
 #include <glib.h>
 #include <poll.h>
 
-#include "daemon/loop.h"
+#include "daemon/loop/loop.h"
 #include "proto/message.h"
 #include "shared/io.h"
 

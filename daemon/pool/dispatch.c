@@ -1,7 +1,7 @@
 /* Which waiting rounds go to which worker, and when another worker is forked. */
 #include "daemon/pool/internal.h"
 #include "daemon/pool/nursery.h"
-#include "daemon/worker/outcome.h"
+#include "daemon/pool/outcome.h"
 #include "shared/clock.h"
 #include "shared/log.h"
 

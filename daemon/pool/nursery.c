@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "daemon/loop.h"
+#include "daemon/loop/loop.h"
 #include "daemon/pool/process_tree.h"
 #include "daemon/pool/zygote.h"
 #include "shared/clock.h"

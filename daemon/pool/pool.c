@@ -1,6 +1,6 @@
 #include "daemon/pool/pool.h"
 
-#include "daemon/loop.h"
+#include "daemon/loop/loop.h"
 #include "daemon/pool/internal.h"
 #include "daemon/pool/nursery.h"
 #include "daemon/pool/timer.h"

@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <uv.h>
 
-#include "daemon/worker/task.pb-c.h"
+#include "daemon/pool/task.pb-c.h"
 
 struct pool_config {
     unsigned workers; /* 0: as many as there are CPUs to use */

@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 
-#include "daemon/loop.h"
+#include "daemon/loop/loop.h"
 #include "shared/clock.h"
 
 struct timer {

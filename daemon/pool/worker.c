@@ -1,9 +1,9 @@
 /* One worker's life as the supervisor sees it, and the fate of the rounds that it holds. */
-#include "daemon/loop.h"
+#include "daemon/loop/loop.h"
 #include "daemon/pool/conduit.h"
 #include "daemon/pool/internal.h"
 #include "daemon/pool/nursery.h"
-#include "daemon/worker/outcome.h"
+#include "daemon/pool/outcome.h"
 #include "proto/message.h"
 #include "shared/clock.h"
 #include "shared/log.h"

@@ -23,7 +23,7 @@ void call_fail(struct call *call, const struct error *err)
     Pb__Reply reply = PB__REPLY__INIT;
     reply.failure = failure;
     if (err->code == ERR_VERSION)
-        MESSAGE_SET(&reply, auto_started, call->server->config.options->auto_started);
+        MESSAGE_SET(&reply, auto_started, call->server->config.auto_started);
     call_reply(call, &reply);
 }
 

@@ -6,7 +6,7 @@
 #include <nng/protocol/reqrep0/rep.h>
 #include <sched.h>
 
-#include "daemon/loop.h"
+#include "daemon/loop/loop.h"
 #include "proto/message.h"
 
 struct event {

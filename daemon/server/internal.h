@@ -1,7 +1,7 @@
 /* What the files of the server share. */
 #pragma once
 
-#include "daemon/errands.h"
+#include "daemon/job/errands.h"
 #include "daemon/server/endpoint.h"
 #include "daemon/server/server.h"
 

@@ -92,23 +92,23 @@ static void describe_daemon(void *data)
 {
     struct inquiry *inquiry = data;
     const struct server *server = inquiry->call->server;
-    const struct options *options = server->config.options;
+    const struct server_config *config = &server->config;
     json_t *status = json_pack(
         "{s:i, s:s, s:I, s:o?, s:s, s:s, s:b}",                                                //
         "pid", (int)getpid(),                                                                  //
         "version", COMPILED_VERSION,                                                           //
         "uptime_seconds", (json_int_t)((clock_now_us() - server->started_us) / US_PER_SECOND), //
         "socket", json_string(server->socket_path),                                            //
-        "quiesce_after", format_duration(options->quiesce_after_us).text,                      //
-        "exit_after", format_duration(options->exit_after_us).text,                            //
+        "quiesce_after", format_duration(config->quiesce_after_us).text,                       //
+        "exit_after", format_duration(config->exit_after_us).text,                             //
         "draining", server->draining);
-    pool_describe(server->config.pool, status);
-    if (server->config.remote)
-        json_object_set_new(status, "remote", remote_describe(server->config.remote));
+    pool_describe(config->pool, status);
+    if (config->remote)
+        json_object_set_new(status, "remote", remote_describe(config->remote));
     json_t *queue = json_object_get(status, "queue");
     json_object_set_new(queue, "jobs", json_integer((json_int_t)server->job_count));
     json_object_set_new(queue, "joined",
-                        json_integer((json_int_t)engine_count_joined(server->config.engine)));
+                        json_integer((json_int_t)engine_count_joined(config->engine)));
     json_object_set_new(queue, "clients",
                         json_integer((json_int_t)relay_connection_count(server->relay)));
     json_object_update_new(status, inquiry->report);

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "daemon/job/engine.h"
-#include "daemon/options.h"
 #include "daemon/server/listener.h"
 
 struct server_config {
-    const struct options *options;
+    /* What clients are told. */
+    bool auto_started;
+    uint64_t quiesce_after_us, exit_after_us;
+
     struct cache *cache;
     struct remote *remote; /* or null */
     struct pool *pool;

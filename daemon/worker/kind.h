@@ -1,12 +1,12 @@
-/* A kind of job. Adding one is a `struct job_kind` and a row in kinds.c.
+/* A kind of job. Adding one is a `struct job_kind` and a row in daemon/kinds.c.
  *
  * A job runs in rounds. Each ends with an entry, a failure, or the stages that the next round
- * needs; see task.proto. The evidence, cost and uncached reason of every stage that succeeded
+ * needs; see pool/task.proto. The evidence, cost and uncached reason of every stage that succeeded
  * pass to the job's own entry without the kind's help. */
 #pragma once
 
 #include "daemon/cache/key.h"
-#include "daemon/worker/outcome.h"
+#include "daemon/pool/outcome.h"
 #include "daemon/worker/scratch.h"
 
 struct job_kind {
@@ -25,6 +25,10 @@ struct job_kind {
      * any thread: it may block, but parses nothing beyond the spec. Null for a kind that is never
      * cached. */
     bool (*key)(const Pb__Job *job, struct key *key, struct error *err);
+
+    /* After a miss, on the thread that made the key: the outcome of a job that is too slight to
+     * queue for a worker, or null. May be null. */
+    Pb__Outcome *(*shortcut)(const Pb__Job *job);
 
     /* The allocated worker_runtime_name for the first round, or null for a plain worker. Runs on
      * the supervisor's loop. May be null. */

@@ -16,7 +16,6 @@ static struct {
     char *directory;
     uv_loop_t loop;
     uv_async_t replied;
-    struct options options;
     struct listener listener;
     struct server *server;
     nng_socket client;
@@ -71,7 +70,6 @@ static void start_server(const char *socket_path)
     };
     struct error err;
     struct server_config config = {
-        .options = &rig.options,
         .cache = cache_open(rig.directory, 1 << 24, &err),
         .pool = pool_new(&rig.loop, &pool),
         .shutdown_requested = ignore,

@@ -9,7 +9,7 @@
 #include "daemon/cache/evidence.h"
 #include "daemon/cache/history.h"
 #include "daemon/cache/remote/internal.h"
-#include "daemon/loop.h"
+#include "daemon/loop/loop.h"
 #include "shared/log.h"
 
 #define SHORTEST_POLL_US (10 * US_PER_MS)

@@ -4,7 +4,7 @@
 #include <hiredis/async.h>
 
 #include "daemon/cache/history.h"
-#include "daemon/loop.h"
+#include "daemon/loop/loop.h"
 #include "shared/clock.h"
 #include "shared/log.h"
 #include "shared/scope.h"

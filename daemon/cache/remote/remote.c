@@ -1,6 +1,6 @@
 #include "daemon/cache/history.h"
 #include "daemon/cache/remote/internal.h"
-#include "daemon/loop.h"
+#include "daemon/loop/loop.h"
 
 enum {
     MAX_UPLOAD_SIZE = 32 << 20

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "daemon/worker/task.pb-c.h"
+#include "daemon/pool/task.pb-c.h"
 
 /* Those of an entry or of a failure; empty if there are none. */
 const char *outcome_diagnostics(const Pb__Outcome *outcome);

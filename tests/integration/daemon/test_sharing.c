@@ -1,4 +1,5 @@
 /* Clients that want the same job, or the same workers. */
+#include "proto/python.pb-c.h"
 #include "tests/support/jobs.h"
 
 /* A client process of its own, so that it can be killed. */
@@ -45,6 +46,27 @@ static void sixteen_clients_cause_one_compile(void **state)
     }
     assert_int_equal(joined, CLIENTS - 1);
     assert_int_equal(sandbox_count_lines(box, "slow.runs"), 1);
+}
+
+static const char *source_of_triton_job(struct sandbox *box, const char *value)
+{
+    Pb__PythonSpec spec = PB__PYTHON_SPEC__INIT;
+    spec.key = "a kernel";
+    MESSAGE_SET(&spec, value, ((ProtobufCBinaryData){ strlen(value), (uint8_t *)value }));
+    AUTO_JOB compiled_job *job = client_submit(sandbox_client(box), "triton", NULL, &spec, NULL);
+    assert_true(compiled_job_wait(job, PATIENCE_MS, NULL));
+    return compiled_job_uncached_reason(job) ? "nowhere" : compiled_job_source(job);
+}
+
+static void a_job_with_a_shortcut_waits_for_no_worker(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, "--workers", "1", NULL);
+    submit_number(box, NULL, sandbox_compiler(box, "slow", UNTIL_GO), 1);
+    pid_on_line(box, "slow.runs", 0);
+    assert_string_equal(source_of_triton_job(box, ""), "nowhere");
+    assert_string_equal(source_of_triton_job(box, "cubin"), "compiled");
+    assert_string_equal(source_of_triton_job(box, ""), "cache");
 }
 
 static void latecomers_never_compile_again(void **state)
@@ -168,6 +190,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         sandbox_test(sixteen_clients_cause_one_compile),
+        sandbox_test(a_job_with_a_shortcut_waits_for_no_worker),
         sandbox_test(latecomers_never_compile_again),
         sandbox_test(the_work_outlives_its_first_client),
         sandbox_test(the_last_client_to_leave_stops_the_work),

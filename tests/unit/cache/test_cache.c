@@ -145,6 +145,19 @@ static void disk_use_stays_near_the_limit(void **state)
     assert_true(hits(cache, 950));
 }
 
+static void a_store_does_not_pay_for_a_lowered_limit(void **state)
+{
+    AUTO_CACHE struct cache *small = open_cache(*state, 2 * MEGABYTE);
+    store(small, 0, 1000);
+    AUTO_CACHE struct cache *large = open_cache(*state, 100 * MEGABYTE);
+    WAIT_UNTIL(counter(large, "stores") == 1); /* written after the upkeep that follows opening */
+    for (int i = 1; i <= 100; i++)
+        store(large, i, 100000);
+
+    store(small, 101, 100000);
+    assert_in_range(number_in(cache_stats(small, NULL), "entries"), 80, 99);
+}
+
 static void an_oversize_entry_evicts_nothing(void **state)
 {
     AUTO_CACHE struct cache *cache = open_cache(*state, MEGABYTE);
@@ -191,6 +204,7 @@ int main(void)
         sandbox_test(an_alias_finds_its_newest_entry),
         sandbox_test(an_attachment_comes_and_goes_with_its_entry),
         sandbox_test(disk_use_stays_near_the_limit),
+        sandbox_test(a_store_does_not_pay_for_a_lowered_limit),
         sandbox_test(an_oversize_entry_evicts_nothing),
         sandbox_test(a_hundred_thousand_entries_are_never_scanned),
     };

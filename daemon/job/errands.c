@@ -1,6 +1,6 @@
-#include "daemon/errands.h"
+#include "daemon/job/errands.h"
 
-#include "daemon/loop.h"
+#include "daemon/loop/loop.h"
 #include "daemon/pool/queue.h"
 
 /* Enough that libuv's four threads do not run dry between turns of the loop. */

@@ -1,4 +1,4 @@
-#include "daemon/loop.h"
+#include "daemon/loop/loop.h"
 
 #include <glib.h>
 

@@ -1,7 +1,7 @@
 /* The ways in which a round of a job ends. */
 #pragma once
 
-#include "daemon/worker/task.pb-c.h"
+#include "daemon/pool/task.pb-c.h"
 #include "shared/error.h"
 
 /* Each takes ownership of its message. */

@@ -1,4 +1,4 @@
-#include "daemon/errands.h"
+#include "daemon/job/errands.h"
 #include "tests/support/support.h"
 
 enum {

@@ -1,4 +1,4 @@
-#include "daemon/worker/outcome.h"
+#include "daemon/pool/outcome.h"
 
 #include <glib.h>
 
