@@ -199,6 +199,16 @@ static const struct size *is_as_large_as(const struct expr *access, int64_t byte
                    size_product(sizes, memory->shape, memory->rank));
 }
 
+static bool has_aligned_rows(const struct nest *nest, const struct expr *store)
+{
+    const struct index *index = store->index;
+    for (const struct index_term *term = index->terms; term < index->terms + index->count; term++)
+        if (term->atom->id != nest->vector_axis && size_is_constant(term->factor) &&
+            !is_multiple(term->factor, nest->lanes) && (nest->axes & term->atom->axes))
+            return false;
+    return true;
+}
+
 /* Whether to write past the caches: whole lines that are not there, and would not stay there. */
 static const struct size *should_stream(const struct nest *nest, const struct expr *store)
 {
@@ -206,7 +216,8 @@ static const struct size *should_stream(const struct nest *nest, const struct ex
     double run = size_estimate(nest_trip_count(nest, axis)) * (double)nest->lanes *
                  dtype_def(store->element)->size;
     if (store->kind != EXPR_STORE || store->last || nest->body->space.serial ||
-        axis != nest->order[nest->count - 1] || run < 2 * CACHE_LINE)
+        axis != nest->order[nest->count - 1] || run < 2 * CACHE_LINE ||
+        !has_aligned_rows(nest, store))
         return size_constant(nest->body->sizes, 0);
     return is_as_large_as(store, BEYOND_ALL_CACHES);
 }

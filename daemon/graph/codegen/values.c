@@ -93,11 +93,33 @@ static const char *plain_division(const struct expr *expr)
     return expr->op == SCALAR_DIV ? "$0 / $1" : "$0 % $1";
 }
 
+/* Between 8-byte lanes, a comparison's own mask selects without being narrowed to a truth value. */
+static const char *wide_mask_code(struct writer *writer, const struct expr *select)
+{
+    static const char *const tests[] = { [SCALAR_EQ] = "$0 == $1",
+                                         [SCALAR_NE] = "$0 != $1",
+                                         [SCALAR_LT] = "$0 < $1",
+                                         [SCALAR_LE] = "$0 <= $1" };
+    const struct expr *test = select->operands[0];
+    const struct role *role = role_of(writer, test);
+    if (test->kind != EXPR_SCALAR || !scalar_def(test->op)->gives_bool || !role->varies ||
+        role->cached || dtype_def(select->type)->size != 8 ||
+        dtype_def(test->operands[0]->type)->size != 8)
+        return NULL;
+    return fill_in(writer, tests[test->op],
+                   (const char *[]){ operand_code(writer, test->operands[0], true),
+                                     operand_code(writer, test->operands[1], true) });
+}
+
 static const char *scalar_code(struct writer *writer, const struct expr *expr, bool vector)
 {
     const char *operands[3] = { "", "", "" };
     for (size_t i = 0; i < expr->operand_count; i++)
         operands[i] = operand_code(writer, expr->operands[i], vector);
+    const char *mask = expr->op == SCALAR_SELECT ? wide_mask_code(writer, expr) : NULL;
+    if (mask)
+        return call(writer, "blend", expr->type, true,
+                    format(writer, "%s, %s, %s", mask, operands[1], operands[2]));
     const char *infix = plain_division(expr);
     if (expr->op == SCALAR_SELECT && !role_of(writer, expr->operands[0])->varies) {
         operands[0] = operand_code(writer, expr->operands[0], false);

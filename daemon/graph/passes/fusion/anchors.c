@@ -19,7 +19,7 @@ enum {
 struct usage {
     uint32_t users;
     double visits;           /* how often each element would be computed, broadcasts aside */
-    double cost_limit;       /* up to which its broadcasts may compute it again */
+    double reuse;            /* for how many elements in a row its broadcasts compute it once */
     const struct prim *copy; /* a reshape of it that is stored */
     bool claimed;            /* its memory already serves a store, or belongs to the caller */
     size_t cost;
@@ -109,7 +109,7 @@ static bool is_transparent(const struct prim *prim)
 }
 
 /* A value that is broadcast along a row is computed once for the whole row. */
-static double cost_limit_under(const struct prim *expand)
+static double row_length_under(const struct prim *expand)
 {
     const struct prim *value = expand->operands[0];
     double row = 1;
@@ -118,7 +118,7 @@ static double cost_limit_under(const struct prim *expand)
             break;
         row *= size_estimate(expand->shape[expand->rank - d]);
     }
-    return CHEAP_COST * fmax(row / SHORT_ROW, 1);
+    return row;
 }
 
 static bool has_unbacked_size(const struct prim *prim)
@@ -153,9 +153,9 @@ static void count_use(struct analysis *analysis, const struct prim *user,
     usage->visits += (transparent ? from->visits : 1) *
                      (samples ? fraction(analysis->program, user, operand) : 1);
     if (transparent)
-        usage->cost_limit = fmin(usage->cost_limit, from->cost_limit);
+        usage->reuse = fmin(usage->reuse, from->reuse);
     if (user->kind == PRIM_EXPAND)
-        usage->cost_limit = fmin(usage->cost_limit, cost_limit_under(user));
+        usage->reuse = fmin(usage->reuse, row_length_under(user));
     if (user->kind == PRIM_RESHAPE && analysis->facts[user->id].anchor && !has_unbacked_size(user))
         usage->copy = user;
 }
@@ -264,9 +264,6 @@ static void measure(struct analysis *analysis, const struct prim *prim)
         else if (prim->kind != PRIM_EXPAND)
             usage->bytes += bytes;
     }
-    /* Unless they may be affine, indices are better checked once than in every row they serve. */
-    if (prim->kind == PRIM_BOUND && (usage->bytes > 0 || usage->cost > WRAPPED_INDEX_COST))
-        usage->cost += CHEAP_COST;
 }
 
 static bool is_worth_keeping(const struct prim *prim, const struct usage *usage)
@@ -276,7 +273,10 @@ static bool is_worth_keeping(const struct prim *prim, const struct usage *usage)
         return true;
     if (is_transparent(prim) || prim_is_leaf(prim))
         return false;
-    return (double)usage->cost > usage->cost_limit ||
+    /* Unless they may be affine, indices are better checked once than for every row. */
+    if (prim->kind == PRIM_BOUND && usage->reuse <= 1)
+        return usage->bytes > 0 || usage->cost > WRAPPED_INDEX_COST;
+    return (double)usage->cost > CHEAP_COST * fmax(usage->reuse / SHORT_ROW, 1) ||
            (shared && (usage->cost > CHEAP_COST || usage->bytes > dtype_def(prim->dtype)->size));
 }
 
@@ -312,7 +312,7 @@ struct fact *find_anchors(const struct program *program)
     struct analysis analysis = { program, (struct prim *const *)program->prims->pdata, facts, usage,
                                  overwrites_new(program, facts) };
     for (size_t id = 0; id < count; id++)
-        usage[id].cost_limit = INFINITY;
+        usage[id].reuse = INFINITY;
     count_uses(&analysis);
     for (size_t id = 0; id < count; id++)
         share_memory(&analysis, analysis.prims[id]);

@@ -19,7 +19,7 @@ size_t expr_cost(const struct expr *expr);
 bool is_multiple(const struct size *size, size_t of);
 
 /* Sets the vector axis, the lanes, the tail, the tile axis, and what varies and is tiled. */
-void choose_vectors(struct nest *nest, size_t vector_bytes);
+void choose_vectors(struct nest *nest);
 
 /* Sets the stages, the passes, and what is cached. */
 void choose_passes(struct nest *nest);

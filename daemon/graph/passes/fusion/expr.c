@@ -96,6 +96,8 @@ static bool has_short_nans(const struct expr *expr)
 {
     if (expr->fits == DTYPE_BF16 || expr->kind == EXPR_CONSTANT || !dtype_is_float(expr->type))
         return true;
+    if (expr->kind == EXPR_CONVERT)
+        return !dtype_is_float(expr->operands[0]->type);
     bool computes = expr->kind == EXPR_SCALAR || expr->kind == EXPR_REDUCE;
     bool inherits = computes && scalar_def(expr->op)->keeps_nans;
     for (size_t i = 0; inherits && i < expr->operand_count; i++)
@@ -295,6 +297,8 @@ struct expr *expr_convert(struct body *body, struct expr *value, enum dtype type
         return value;
     if (type == DTYPE_BOOL)
         return expr_scalar(body, SCALAR_NE, value, expr_integer(body, value->type, 0), NULL);
+    if (is_converted_bool(value))
+        value = value->operands[0];
     if (value->type == DTYPE_BOOL)
         return expr_scalar(body, SCALAR_SELECT, value, expr_integer(body, type, 1),
                            expr_integer(body, type, 0));

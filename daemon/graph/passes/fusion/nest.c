@@ -9,6 +9,7 @@
 enum {
     ITEM_ELEMENTS = 2048,
     PARTIAL_ROWS = 128, /* in an item, all of which one part adds up in its own precision */
+    FEW_ROWS = 8,
     SCATTER_BLOCK = 256,
     NARROW_ROW = 256,
     TILE_HEIGHT = 16, /* along the tile axis */
@@ -131,6 +132,19 @@ static const struct expr *leading_access(const struct nest *nest)
     return leader;
 }
 
+/* Whether a step along the axis leads, in some access, between the lanes of a vector. */
+static bool is_interleaved(const struct nest *nest, size_t axis)
+{
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        const struct size *step =
+            expr_accesses_memory(expr) ? index_factor(expr->index, axis) : NULL;
+        if (step && fabs(size_estimate(step)) < (double)shuffled_stride(expr, nest->vector_axis))
+            return true;
+    }
+    return false;
+}
+
 /* Loops nest in the order of this, the greatest outermost. */
 static double depth_key(const struct nest *nest, const struct expr *leader, size_t axis)
 {
@@ -140,6 +154,8 @@ static double depth_key(const struct nest *nest, const struct expr *leader, size
         return -1;
     if (nest->body->space.serial || !leader)
         return 0;
+    if (is_interleaved(nest, axis))
+        return -0.5;
     const struct size *stride = index_factor(leader->index, axis);
     return stride ? fabs(size_estimate(stride)) : INFINITY;
 }
@@ -165,22 +181,12 @@ static void set_block(struct nest *nest, size_t axis, int64_t block)
     nest->blocks[axis] = size_is_constant(extent) && extent->value <= block ? WHOLE_AXIS : block;
 }
 
-static bool has_interleaved_access(const struct nest *nest)
-{
-    const struct expr *expr;
-    FOR_EACH_LIVE (expr, nest) {
-        if (expr_accesses_memory(expr) && shuffled_stride(expr, nest->vector_axis))
-            return true;
-    }
-    return false;
-}
-
 /* Whole vectors; and few enough, where other lanes lie between theirs, that the item can take those
  * too while they are in the cache. */
 static int64_t vector_block(const struct nest *nest, int64_t room)
 {
     int64_t lanes = (int64_t)nest->lanes;
-    if (has_interleaved_access(nest))
+    if (nest->outer_count > 1 && is_interleaved(nest, nest->order[nest->outer_count - 2]))
         room = MIN(room, ITEM_ELEMENTS / LONGEST_SHUFFLED_STRIDE);
     return MAX(room / lanes, 1) * lanes;
 }
@@ -194,6 +200,10 @@ static void fill_item(struct nest *nest, int64_t room)
             return;
         set_block(nest, axis, axis == nest->vector_axis ? vector_block(nest, room) : room);
         room /= nest->blocks[axis] == WHOLE_AXIS ? nest->extents[axis]->value : nest->blocks[axis];
+        /* A row of unknown length may be short; and a partial reduction takes several at once. */
+        if (axis == nest->vector_axis && !nest->reduced &&
+            (nest->parts || !size_is_constant(nest->extents[axis])))
+            room = MAX(room, FEW_ROWS);
         if (nest->parts)
             room = MIN(room, PARTIAL_ROWS);
     }
@@ -211,7 +221,7 @@ static void shape_tiles(struct nest *nest)
     bool squarer = !nest->reduced && size_estimate(point_count(nest)) > POINTS_BEYOND_CACHES;
     bool uncut = !squarer && nest->extents[nest->vector_axis]->high <= WIDEST_UNCUT_TILE;
     set_block(nest, nest->tile_axis, squarer ? 2 * TILE_HEIGHT : TILE_HEIGHT);
-    if (!nest->reduced)
+    if (!is_in(nest->reduced, nest->vector_axis))
         set_block(nest, nest->vector_axis, uncut ? WIDEST_UNCUT_TILE : TILE_WIDTH);
 }
 
@@ -234,21 +244,38 @@ static void choose_blocks(struct nest *nest)
     }
 }
 
-/* Down a narrow item's columns, partial reductions run in registers rather than in memory. */
+/* Whether an item may be taken a column at a time, rather than a row. */
+static bool may_walk_columns(const struct nest *nest, size_t rows)
+{
+    int64_t width = nest->extents[nest->vector_axis]->high;
+    if (nest->reduced)
+        return is_in(nest->reduced, rows) && width <= (int64_t)nest->lanes;
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (expr->kind == EXPR_STORE && width > NARROW_ROW)
+            return false;
+    }
+    return true;
+}
+
+/* Down a column, partial reductions run in registers rather than in memory. */
 static void walk_down_columns(struct nest *nest)
 {
-    if (!nest->parts || nest->reduced || nest->count < 2 || nest->vector_axis == NO_AXIS ||
-        nest->tile_axis != NO_AXIS || nest->extents[nest->vector_axis]->high > NARROW_ROW)
+    if (!nest->parts || nest->count < 2 || nest->order[nest->count - 1] != nest->vector_axis ||
+        nest->tile_axis != NO_AXIS)
         return;
     size_t rows = nest->order[nest->count - 2];
     const struct expr *expr;
     FOR_EACH_LIVE (expr, nest) {
-        if (expr->kind == EXPR_PARTIAL && (is_in(index_axes(expr->index), rows) ||
-                                           !is_in(index_axes(expr->index), nest->vector_axis)))
+        axis_set kept =
+            expr->kind == EXPR_PARTIAL ? index_axes(expr->index) : axis_bit(nest->vector_axis);
+        if (is_in(kept, rows) || !is_in(kept, nest->vector_axis))
             return;
     }
-    nest->order[nest->count - 2] = nest->vector_axis;
-    nest->order[nest->count - 1] = rows;
+    if (may_walk_columns(nest, rows)) {
+        nest->order[nest->count - 2] = nest->vector_axis;
+        nest->order[nest->count - 1] = rows;
+    }
 }
 
 static size_t cost_of_a_step(const struct nest *nest)
@@ -285,13 +312,13 @@ static bool wants_strands(const struct nest *nest, size_t strands)
 
 /* A main loop of whole vectors needs no masks. But each copy of the body is more work for the C
  * compiler, so a small kernel or a long body has only one. */
-static size_t choose_strands(const struct nest *nest, size_t vector_bytes)
+static size_t choose_strands(const struct nest *nest)
 {
     if (nest->lanes == 1 || cost_of_a_step(nest) > LONGEST_COPIED_BODY ||
         size_estimate(nest_work(nest)) < WORK_WORTH_COPIES ||
         nest->extents[nest->vector_axis]->high < (int64_t)nest->lanes)
         return !nest->has_tail;
-    size_t strands = vector_bytes == 64 ? 4 : 2;
+    size_t strands = nest->vector_bytes == 64 ? 4 : 2;
     return wants_strands(nest, strands) ? strands : 1;
 }
 
@@ -299,6 +326,7 @@ struct nest *nest_build(const struct body *body, size_t vector_bytes)
 {
     struct nest *nest = ARENA_NEW(body->arena, struct nest, 1);
     nest->body = body;
+    nest->vector_bytes = vector_bytes;
     nest->roles = ARENA_NEW(body->arena, struct role, body->exprs->len);
     nest->axes = space_axes(&body->space);
     for (size_t axis = 0; axis < body->space.count; axis++)
@@ -308,14 +336,14 @@ struct nest *nest_build(const struct body *body, size_t vector_bytes)
     while (merge_two_axes(nest))
         continue;
     nest->reduced = body->space.reduced & nest->axes;
-    choose_vectors(nest, vector_bytes);
+    choose_vectors(nest);
     append_axes(nest, nest->axes & ~nest->reduced);
     nest->outer_count = nest->count;
     append_axes(nest, nest->reduced);
     choose_blocks(nest);
     walk_down_columns(nest);
     choose_passes(nest);
-    nest->strands = choose_strands(nest, vector_bytes);
+    nest->strands = choose_strands(nest);
     return nest;
 }
 

@@ -37,6 +37,7 @@ struct nest {
     size_t order[MAX_AXES]; /* outermost first; those of a row come last */
     size_t outer_count, count;
 
+    size_t vector_bytes; /* of the target */
     size_t lanes;
     size_t vector_axis;
     size_t tile_axis;

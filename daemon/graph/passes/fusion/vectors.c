@@ -9,7 +9,7 @@ enum {
     SMALLEST_TILE = 8,
     FOLD_COST = 10, /* of combining the lanes of a vector */
     CACHE_LINE = 64,
-    MASKED_LANES = 16, /* only a target with as many can store some lanes of a vector */
+    MASKED_BYTES = 64, /* only a target with vectors this long can store some of their lanes */
 };
 
 static bool has_unit_stride(const struct expr *access, size_t axis)
@@ -33,13 +33,20 @@ static bool is_long(const struct nest *nest, size_t axis)
     return size_estimate(nest->extents[axis]) >= SMALLEST_TILE;
 }
 
+/* Whether an access has elements along a reduced axis that a tile would not hold. */
+static bool spans_other_rows(const struct nest *nest, const struct expr *access, size_t vector)
+{
+    axis_set others = nest->reduced & ~axis_bit(vector);
+    return others && (others != nest->reduced || (access->axes & others));
+}
+
 /* The axis along which an access that is strided along `vector` can be transposed in tiles. */
 static size_t tile_axis_of(const struct nest *nest, const struct expr *access, size_t vector)
 {
     bool plain = access->kind == EXPR_STORE || (access->kind == EXPR_LOAD && !access->operands[0]);
     if (!plain || !index_is_affine(access->index) || !index_factor(access->index, vector) ||
         has_unit_stride(access, vector) || !is_long(nest, vector) || nest->body->space.serial ||
-        (nest->reduced && nest->reduced != axis_bit(vector)))
+        spans_other_rows(nest, access, vector))
         return NO_AXIS;
     for (size_t axis = 0; axis < MAX_AXES; axis++)
         if ((nest->axes & axis_bit(axis)) && has_unit_stride(access, axis) && is_long(nest, axis))
@@ -56,7 +63,7 @@ static double scattered_cost(const struct nest *nest, const struct expr *access,
     double vectors = (double)shuffled_stride(access, axis);
     if (vectors > 0 && access->kind == EXPR_LOAD)
         return vectors;
-    if (vectors > 0 && lanes == MASKED_LANES)
+    if (vectors > 0 && nest->vector_bytes == MASKED_BYTES)
         return 2 * vectors;
     const struct size *stride = index_factor(access->index, axis);
     bool far =
@@ -64,14 +71,19 @@ static double scattered_cost(const struct nest *nest, const struct expr *access,
     return far ? 2 * lanes : lanes;
 }
 
+static double row_length(const struct nest *nest)
+{
+    const struct space *space = &nest->body->space;
+    return fmax(size_estimate(space_extent(space, nest->body->sizes, space->reduced)), 1);
+}
+
 static double vector_cost(const struct nest *nest, const struct expr *expr, size_t axis,
                           double lanes)
 {
-    if (expr->kind == EXPR_REDUCE && (nest->reduced & axis_bit(axis))) {
-        double row = size_estimate(
-            space_extent(&nest->body->space, nest->body->sizes, nest->body->space.reduced));
-        return 1 + FOLD_COST / ceil(row / lanes);
-    }
+    if (expr->kind == EXPR_REDUCE && (nest->reduced & axis_bit(axis)))
+        return 1 + FOLD_COST / ceil(row_length(nest) / lanes);
+    if (!(expr->axes & axis_bit(axis)))
+        return (double)expr_cost(expr) / 2; /* it is a scalar, and perhaps outside the loop */
     if (!expr_accesses_memory(expr))
         return (double)expr_cost(expr);
     if (expr_is_statement(expr) && index_is_irregular(expr->index, axis))
@@ -86,25 +98,42 @@ static double vector_cost(const struct nest *nest, const struct expr *expr, size
 
 static double cost_per_element(const struct nest *nest, size_t axis, double lanes)
 {
+    double extent = axis == NO_AXIS ? 1 : fmax(size_estimate(nest->extents[axis]), 1);
+    double steps = ceil(extent / lanes) / extent;
+    double rows = (nest->reduced & axis_bit(axis) ? 1 : steps) / row_length(nest);
     double cost = 0;
     const struct expr *expr;
     FOR_EACH_LIVE (expr, nest) {
-        cost += axis == NO_AXIS ? (double)expr_cost(expr) : vector_cost(nest, expr, axis, lanes);
+        bool in_row = expr->kind == EXPR_REDUCE || (expr->axes & nest->reduced);
+        cost += (in_row ? steps : rows) *
+                (axis == NO_AXIS ? (double)expr_cost(expr) : vector_cost(nest, expr, axis, lanes));
     }
-    if (axis == NO_AXIS)
-        return cost;
-    double extent = fmax(size_estimate(nest->extents[axis]), 1);
-    return cost * ceil(extent / lanes) / extent;
+    return cost;
 }
 
-static size_t cheapest_axis(const struct nest *nest, size_t lanes)
+static bool is_wide(const struct expr *expr)
+{
+    return expr->kind != EXPR_AXIS && dtype_def(expr->type)->size == 8;
+}
+
+static size_t likely_lanes(const struct nest *nest, size_t axis)
+{
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (is_wide(expr) && (expr->axes & axis_bit(axis)))
+            return nest->vector_bytes / 8;
+    }
+    return nest->vector_bytes / 4;
+}
+
+static size_t cheapest_axis(const struct nest *nest)
 {
     size_t best = NO_AXIS;
     double least = cost_per_element(nest, NO_AXIS, 1);
     for (size_t axis = MAX_AXES; axis-- > 0;) {
         if (!(nest->axes & ~nest->body->space.serial & axis_bit(axis)))
             continue;
-        double cost = cost_per_element(nest, axis, (double)lanes);
+        double cost = cost_per_element(nest, axis, (double)likely_lanes(nest, axis));
         if (cost < least) {
             least = cost;
             best = axis;
@@ -149,13 +178,13 @@ static bool needs_wide_lanes(const struct nest *nest, const struct expr *expr)
 {
     if (expr->kind == EXPR_NEGATIVE)
         return !has_unit_stride(expr, nest->vector_axis);
-    return expr->kind != EXPR_AXIS && dtype_def(expr->type)->size == 8;
+    return is_wide(expr);
 }
 
-void choose_vectors(struct nest *nest, size_t vector_bytes)
+void choose_vectors(struct nest *nest)
 {
-    size_t lanes = vector_bytes / 4;
-    nest->vector_axis = cheapest_axis(nest, lanes);
+    size_t lanes = nest->vector_bytes / 4;
+    nest->vector_axis = cheapest_axis(nest);
     nest->tile_axis = NO_AXIS;
     nest->lanes = 1;
     if (nest->vector_axis == NO_AXIS)

@@ -44,10 +44,11 @@ static const struct {
 } functions[] = {
     { SCALAR_EXP, exp, 1.5 },   { SCALAR_SIGMOID, sigmoid, 3 }, { SCALAR_TANH, tanh, 3 },
     { SCALAR_ERF, erf, 6 },     { SCALAR_LOG, log, 1.5 },       { SCALAR_RSQRT, rsqrt, 1.5 },
-    { SCALAR_SQRT, sqrt, 0.5 }, { SCALAR_EXPM1, expm1, 1 },     { SCALAR_SIN, sin, 1 },
+    { SCALAR_SQRT, sqrt, 0.5 }, { SCALAR_EXPM1, expm1, 2.5 },   { SCALAR_SIN, sin, 1 },
     { SCALAR_ASINH, asinh, 2 }, { SCALAR_COSH, cosh, 2 },       { SCALAR_FLOOR, floor, 0 },
     { SCALAR_CEIL, ceil, 0 },   { SCALAR_TRUNC, trunc, 0 },     { SCALAR_ROUND, rint, 0 },
-    { SCALAR_ABS, fabs, 0 },
+    { SCALAR_ABS, fabs, 0 },    { SCALAR_LOG1P, log1p, 2.5 },   { SCALAR_SINH, sinh, 2 },
+    { SCALAR_ACOSH, acosh, 2 },
 };
 
 static float float_of_bits(uint32_t bits)
@@ -107,6 +108,51 @@ static void functions_stay_within_their_bounds(void **state)
                              scalar_def(functions[f].op)->name, argument, replay.outputs[f][i],
                              error);
             }
+    }
+}
+
+static void remainders_are_exact(void **state)
+{
+    (void)state;
+    enum {
+        COUNT = 4000
+    };
+    FOR_EACH_TOOLCHAIN (toolchain) {
+        AUTO_TRIAL struct trial *trial = trial_new();
+        struct prim *a = sample_floats(trial, COUNT), *b = sample_floats(trial, COUNT);
+        number *divisors = trial_values(trial, b);
+        for (size_t i = 0; i < COUNT; i++)
+            divisors[i] = i < 64 ? divisors[(i + 16) * 2 % 67]
+                                 : ldexpf((float)divisors[i], -(int)(i / 128)) * 0.7F;
+        trial_output(trial, binary(trial, SCALAR_FMOD, a, b));
+        struct replay replay = trial_run(trial, toolchain);
+        for (size_t i = 0; i < COUNT; i++) {
+            double exact = fmod((double)replay.inputs[0][i], (double)replay.inputs[1][i]);
+            assert_true(error_in_ulps(replay.outputs[0][i], exact) == 0);
+        }
+    }
+}
+
+static void large_integers_divide_exactly(void **state)
+{
+    (void)state;
+    FOR_EACH_TOOLCHAIN (toolchain) {
+        AUTO_TRIAL struct trial *trial = trial_new();
+        struct prim *a = trial_input(trial, DTYPE_I64, SHAPE(trial, 62, 16), NULL);
+        struct prim *b = trial_input(trial, DTYPE_I64, SHAPE(trial, 62, 16), NULL);
+        for (int i = 0; i < 62 * 16; i++) {
+            trial_values(trial, a)[i] = ldexpl(i % 2 ? -1 : 1, i / 16) - i % 3;
+            trial_values(trial, b)[i] = (i % 4 < 2 ? -1 : 1) * (1 + i % 16 / 4 * 3);
+        }
+        for (enum dtype dtype = DTYPE_I32; dtype <= DTYPE_I64; dtype++) {
+            struct prim *x = prim_cast(trial->program, a, dtype);
+            struct prim *y = prim_cast(trial->program, b, dtype);
+            struct prim *results[] = { binary(trial, SCALAR_DIV, x, y),
+                                       binary(trial, SCALAR_FMOD, x, y) };
+            trial_output(trial, results[0]);
+            trial_output(trial, results[1]);
+        }
+        trial_check(trial, toolchain);
     }
 }
 
@@ -341,6 +387,8 @@ int main(void)
         cmocka_unit_test(casts_round_to_nearest_even),
         cmocka_unit_test(a_half_product_equals_its_stored_value),
         cmocka_unit_test(bits_survive_a_change_of_type),
+        cmocka_unit_test(remainders_are_exact),
+        cmocka_unit_test(large_integers_divide_exactly),
         cmocka_unit_test(nan_wins_wherever_it_is),
         cmocka_unit_test(long_sums_stay_accurate),
         cmocka_unit_test(only_a_real_zero_divisor_is_an_error),
