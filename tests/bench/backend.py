@@ -108,7 +108,9 @@ def race(cache, case, onednn=True):
 
 def row(figure, title, times, peer="Inductor", **settings):
     ours, theirs = times
-    return record(f"{figure}: {title}", via="Python", ours=ours, peer=peer, theirs=theirs, **settings)
+    return record(
+        f"{figure}: {title}", via="Python", ours=ours, peer=peer, theirs=theirs, **settings
+    )
 
 
 def measure_standard(cache, case):
@@ -120,7 +122,9 @@ def measure_standard(cache, case):
     ]
     return (
         row("First call", title, first, detail=True),
-        row("First call", title, (first[0], traced), "limit: aot_eager", target=1 / 1.4, detail=True),
+        row(
+            "First call", title, (first[0], traced), "limit: aot_eager", target=1 / 1.4, detail=True
+        ),
         row("Warm start", title, warm, target=1, detail=True),
         row("Steady state", title, steady, target=0.95, detail=True),
     )
@@ -144,7 +148,12 @@ def main(cases):
             for case in cases
         }
         standard = [measure_standard(caches[case], case) for case in cases if case in STANDARD]
-        figures = ("First call", 3), ("First call", 1 / 1.4), ("Warm start", 1), ("Steady state", 1.2)
+        figures = (
+            ("First call", 3),
+            ("First call", 1 / 1.4),
+            ("Warm start", 1),
+            ("Steady state", 1.2),
+        )
         for (figure, target), rows in zip(figures, zip(*standard, strict=True), strict=False):
             record_mean(f"{figure}: {len(rows)} standard models", rows, target=target)
         if "gpt2" in cases:

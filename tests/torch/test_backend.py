@@ -90,6 +90,25 @@ def test_changed_slices_of_one_storage_may_move():
     assert cache.sum((0, 2)).tolist() == [12, 24]
 
 
+def test_a_gradient_that_is_lazily_negated_or_zeroed():
+    run = compile_strictly(lambda x: x * 2)
+    for lazy in (torch._neg_view(torch.ones(3)), torch._efficientzerotensor(3)):
+        x = leaf(3)
+        run(x).backward(lazy)
+        torch.testing.assert_close(x.grad, lazy.clone() * 2)
+
+
+def test_complex_inputs_leave_only_their_ops_to_pytorch():
+    def function(x, angles):
+        return torch.view_as_real(torch.view_as_complex(x.sin()) * angles).tanh()
+
+    run, angles = compile_strictly(function, strict=False), torch.randn(4, dtype=torch.cfloat)
+    check(function, leaf(3, 4, 2), angles, run=run)
+    assert all(reason.startswith("no code is generated") for reason in compiled.fallbacks())
+    x = torch.randn(3, 4, 2)
+    torch.testing.assert_close(run(x, angles.conj()), function(x, angles.conj()))
+
+
 def test_a_retained_graph_runs_backward_again():
     x = leaf(5)
     for _ in ("traced", "cached"):
@@ -309,10 +328,18 @@ def test_host_ops_run_without_python():
     def function(x, weight, image):
         y = torch.addmm(x, x, weight, beta=0.5, alpha=2).sort(-1, descending=True).values
         pooled = f.max_pool2d(f.conv2d(image, image), 1)
-        return y.topk(2).indices, pooled, torch.rand(3, dtype=torch.float64), y[None] @ y[None]
+        unpacked = torch.ops.quantized.embedding_bag_byte_unpack(packed)  # a custom op in C++
+        return (
+            unpacked,
+            y.topk(2).indices,
+            pooled,
+            torch.rand(3, dtype=torch.float64),
+            y[None] @ y[None],
+        )
 
     inputs = torch.randn(4, 4), torch.randn(4, 4), torch.randn(2, 2, 3, 3)
-    run, called = compile_strictly(function), []
+    packed = torch.ops.quantized.embedding_bag_byte_prepack(torch.randn(2, 4))
+    run, called = compile_strictly(function, strict=False), []
     check(function, *inputs, run=run)
     sys.setprofile(lambda frame, event, _: called.append(frame.f_code.co_filename))
     run(*inputs)

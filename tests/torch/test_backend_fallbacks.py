@@ -55,7 +55,7 @@ def branches(x):
 
 
 def conjugates(x):
-    return (torch.fft.fft(x).conj() * 1j).imag + 1
+    return torch.fft.fft(x).conj().imag + 1
 
 
 def cyclic(x):

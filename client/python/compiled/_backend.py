@@ -77,6 +77,7 @@ class _Compiler:
             _torch.donate_no_buffers()
         visible = self._user_outputs if name == "forward" else None
         _rewrites.read_storages_in_python(module.graph)
+        _rewrites.conjugate_at_once(module.graph)
         channels_last = set()
         if not self._options.only:
             channels_last = _layouts.choose(module.graph, self._saved_channels_last, visible)

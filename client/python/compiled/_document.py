@@ -49,6 +49,7 @@ class Document:
     outputs: list[int] = dataclasses.field(default_factory=list)
     visible_results: int = 0  # how many of the first results the user may get
     unshifted: list[int] = dataclasses.field(default_factory=list)  # must start their storage
+    perhaps_lazy: list[int] = dataclasses.field(default_factory=list)  # which no guard rules out
     saved_views: list[tuple[int, int]] = dataclasses.field(default_factory=list)  # and their bases
     annotations: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # each set, once
     fallbacks: list[str] = dataclasses.field(default_factory=list)
@@ -180,8 +181,8 @@ class _Writer:
         return len(self.arguments) + len(self.document.constants) - 1
 
     def add_input(self, node: Node, value: object) -> None:
-        if isinstance(value, torch.Tensor) and value.is_complex():
-            raise UnsupportedError("the graph has a complex input")  # perhaps lazily conjugated
+        if isinstance(value, torch.Tensor) and (value.is_complex() or _torch.is_tangent(node)):
+            self.document.perhaps_lazy.append(self.positions[node])
         kind = _type(value, node in self.channels_last)
         self.placeholders.append({"name": node.name, "op": "placeholder", "type": kind})
         self.document.inputs.append(self.positions[node])

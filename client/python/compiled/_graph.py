@@ -93,6 +93,9 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
         document, program = self._document, self._program
         values += document.constants
         try:
+            for position in document.perhaps_lazy:
+                if _torch.is_lazy(values[position]):
+                    values[position] = self._resolve(values[position])
             if program is None or document.unshifted and self._is_shifted(values):
                 self._run_eagerly(values)
             elif _profile.recordings:
@@ -111,6 +114,12 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
         outputs = self._outputs(values)
         values.clear()
         return outputs
+
+    def _resolve(self, lazy: Any) -> Any:
+        """A copy will do for a gradient, but the graph may change or return any other input."""
+        if self._name != "backward":
+            raise Error(Code.USAGE, "an input is lazily conjugated or negated")
+        return lazy.clone()
 
     def _is_shifted(self, values: list[Any]) -> bool:
         if shifted := any(values[each].storage_offset() for each in self._document.unshifted):

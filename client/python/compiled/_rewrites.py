@@ -77,3 +77,12 @@ def read_storages_in_python(graph: Graph) -> None:
         bases = [each for each in inputs if _torch.storage_of(each) == _torch.storage_of(view)]
         if bases and all(guard_or_false(_end(view) > _end(base)) for base in bases):
             node.target = as_strided_past_an_input
+
+
+def conjugate_at_once(graph: Graph) -> None:
+    """Where the lazy result is only read, as in the gradient of a complex product."""
+    for node in graph.find_nodes(op="call_function", target=_torch.LAZY_CONJUGATE):
+        if all(_torch.is_op(user.target) and not user.target.is_view for user in node.users):
+            value = node.meta["val"]
+            node.target = torch.ops.aten.conj_physical.default
+            node.meta["val"] = value.new_empty_strided(value.shape, value.stride())

@@ -469,6 +469,12 @@ def rng_wrappers() -> tuple[Any, Any]:
     return rng_prims.run_and_save_rng_state, rng_prims.run_with_rng_state
 
 
+def is_tangent(node: Any) -> bool:
+    from torch._functorch import partitioners
+
+    return bool(partitioners._is_tangent(node))
+
+
 def output_code_base() -> Any:
     from torch._inductor.output_code import OutputCode
 
@@ -490,6 +496,8 @@ def cache_bypass(reason: str) -> Exception:
 # The backend: ops and tensors
 
 _OWN_NAMESPACES = ("aten", "prims", "mkldnn", "_c10d_functional", "_c10d_functional_autograd")
+
+LAZY_CONJUGATE = torch.ops.aten._conj.default
 
 _TYPE_CODES = {
     "TensorType": "T",
@@ -592,9 +600,11 @@ def flaw_of(tensor: Any) -> str | None:
     """Why a tensor's elements are not simply what lies in its memory."""
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         return "a sparse, nested or quantized tensor"
-    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
-        return "a tensor that is lazily conjugated, negated or zeroed"
-    return None
+    return "a tensor that is lazily conjugated, negated or zeroed" if is_lazy(tensor) else None
+
+
+def is_lazy(tensor: Any) -> bool:
+    return bool(tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
 
 
 def storage_of(value: Any) -> int | None:
