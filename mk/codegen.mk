@@ -3,7 +3,7 @@
 CODEGEN_TESTS := $(addprefix $(BUILD)/tests/unit/graph/codegen/,test_loops test_numerics \
     test_random_kernels)
 
-.PHONY: check-neon check-clang-kernels bench-regions bench-compile
+.PHONY: check-neon check-clang-kernels bench-regions
 
 check-neon: $(CODEGEN_TESTS)
 	@tools/packages emulate
@@ -18,10 +18,7 @@ $(BUILD)/tests/bench/regions_client.so: $(BUILD)/obj/tests/bench/regions_client.
 	@mkdir -p $(@D)
 	$(LINK) -shared -o $@ $< -L$(BUILD)/lib -Wl,-rpath,$(abspath $(BUILD)/lib) -lcompiled
 
-BENCHMARKS += bench-regions bench-compile
+BENCHMARKS += bench-regions
 
 bench-regions: all $(BUILD)/tests/bench/regions_client.so
 	@$(BENCH_PYTHON) tests/bench/regions.py
-
-bench-compile: all
-	@$(BENCH_PYTHON) tests/bench/compile.py

@@ -1,8 +1,8 @@
-# The readers and the passes on FX graphs.
+# Reading, transforming and compiling graphs.
 
-.PHONY: bench-read-graphs
+.PHONY: bench-compile
 
-BENCHMARKS += bench-read-graphs
+BENCHMARKS += bench-compile
 
-bench-read-graphs: $(BUILD)/tests/bench/read_graphs
-	@$<
+bench-compile: all $(BUILD)/tests/bench/build_graph
+	@$(BENCH_PYTHON) tests/bench/compile.py

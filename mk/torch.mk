@@ -4,7 +4,7 @@ TORCH_TEST_ENV = PYTHONPATH=$(abspath $(BUILD))/python:$(CURDIR)/tests/bench \
     COMPILED_TEST_BUILD=$(abspath $(BUILD)) COMPILED_TEST_SWEEP=$(or $(SWEEP),1)
 PYTEST_COMMAND = $(TORCH_TEST_ENV) $(PYTHON_ENV)/bin/python -m pytest -q -p no:cacheprovider
 
-.PHONY: test-torch op-manual bench-addmm
+.PHONY: test-torch op-manual
 
 $(PYTHON_ENV)/.installed: tests/requirements.txt
 	@tools/packages python venv
@@ -19,8 +19,3 @@ test-torch: all $(PYTHON_ENV)/.installed $(BUILD)/tests/torch/list_ops
 # Rewrites the list in docs/ops.md from the op table.
 op-manual: $(BUILD)/tests/torch/list_ops
 	@$(TORCH_TEST_ENV) python3 tests/torch/op_table.py
-
-BENCHMARKS += bench-addmm
-
-bench-addmm: all $(BUILD)/tests/bench/run_client
-	@$(BENCH_PYTHON) tests/bench/addmm.py

@@ -1,106 +1,64 @@
-"""The time to compile graphs: a Llama training step beside Inductor, and how it grows with size.
+"""Compiling graphs
 
-Usage: compile.py [llama] [growth]. Both compilers have built a small graph before they are timed,
-so neither pays for its start, its probes or a precompiled header. No kernel is in a cache.
+The step is the Core ATen forward and backward of a four-layer Llama. Both compilers have built a
+small graph first, and have none of its kernels; Inductor's time leaves out its tracing. The large
+graph is ten copies of the step, with its stack traces. Ours are whole commands, while the Python
+peers have their graph or text in memory already. The joint graph is of 250 layers that write
+through views.
+
+Growth compares 50,000 nodes with ten times the cost of 5,000, for six shapes such as deep views,
+many annotations and thousands of inputs and symbols. Memory is the workers' peak, without the C
+compiler's.
 """
 
 import json
 import os
 import re
+import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from harness import Report, ctl, format_seconds, private_daemon, seconds
+import torch
+from figures import record, record_mean
+from functorch.compile import make_boxed_func
+from graph_shapes import SHAPES, annotated_chain
+from harness import BUILD, ctl, private_daemon, samples, seconds
+from llama import train_one_step
+from torch._decomp import core_aten_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import aot_export_module
+from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 
-MATRIX = "f32[64, 256]"
-ROW = "f32[64, 1]"
-
-
-class Text:
-    """A graph as print_readable() would write it."""
-
-    def __init__(self):
-        self.lines = []
-
-    def call(self, type_name, target, *arguments):
-        name = f"n{len(self.lines)}"
-        listed = ", ".join(map(str, arguments))
-        self.lines.append(f'        {name}: "{type_name}" = torch.ops.aten.{target}({listed})')
-        return name
-
-    def finish(self, outputs):
-        head = f'    def forward(self, x: "{MATRIX}", w: "f32[256, 256]"):'
-        tail = f"        return ({', '.join(outputs)},)"
-        return "\n".join(["class Model(torch.nn.Module):", head, *self.lines, tail, ""])
+aten = torch.ops.aten
+REPEATS = 5
 
 
-def layers(nodes, scale=lambda layer: 0.5):
-    """Pre-norm residual blocks, each of which also gives an output."""
-    text, x, outputs = Text(), "x", []
-    while len(text.lines) < nodes:
-        mean = text.call(ROW, "mean.dim", text.call(MATRIX, "mul.Tensor", x, x), [-1], True)
-        rstd = text.call(ROW, "rsqrt.default", text.call(ROW, "add.Tensor", mean, 1e-6))
-        y = text.call(MATRIX, "mm.default", text.call(MATRIX, "mul.Tensor", x, rstd), "w")
-        y = text.call(MATRIX, "_softmax.default", text.call(MATRIX, "silu.default", y), -1, False)
-        y = text.call(MATRIX, "mul.Tensor", y, scale(len(outputs)))
-        x = text.call(MATRIX, "add.Tensor", x, y)
-        outputs.append(rstd)
-    return text.finish([x, *outputs])
-
-
-def varied_layers(nodes):
-    """Every twentieth block needs a kernel of its own."""
-    return layers(nodes, lambda layer: 1 / (3 + layer // 20))
-
-
-def chain(nodes):
-    """Pointwise ops alone, so that all of them could be fused."""
-    text, x = Text(), "x"
-    while len(text.lines) < nodes:
-        x = text.call(MATRIX, "abs.default", text.call(MATRIX, "mul.Tensor", x, x))
-    return text.finish([x])
-
-
-def submit(directory, text):
-    path = directory / "graph.txt"
+def saved(directory, text):
+    path = directory / f"graph{len(list(directory.iterdir()))}.txt"
     path.write_text(text)
-    return seconds(lambda: ctl("submit", path))
+    return path
 
 
-def peak_worker_bytes():
-    pids = [worker["pid"] for worker in json.loads(ctl("status", "--json"))["workers"]]
-    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in pids]
-    return 1024 * max(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses)
+def timed(*arguments):
+    """One command, without the time that Python would take to read its output."""
+    command = [BUILD / "bin/compilectl", *arguments]
+    return seconds(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
 
 
-def growth():
-    print(f"{'':<16}{'5,000 nodes':>20}{'50,000 nodes':>20}{'growth':>16}")
-    for family in layers, varied_layers, chain:
-        figures = []
-        for nodes in 5_000, 50_000:
-            with private_daemon() as directory:
-                submit(directory, chain(2))
-                figures.append((submit(directory, family(nodes)), peak_worker_bytes()))
-        cells = [f"{format_seconds(time):>12}{memory / 2**20:>5.0f} MB" for time, memory in figures]
-        ratios = [f"{large / small:>7.1f}x" for small, large in zip(*figures, strict=True)]
-        print(f"{family.__name__:<16}{''.join(cells + ratios)}", flush=True)
+def repeated(*arguments):
+    return [timed(*arguments) for _ in range(REPEATS)]
+
+
+def printed(module):
+    return module.print_readable(print_output=False, include_stride=True)
 
 
 def llama_graphs():
-    """The forward and the backward graph in Core ATen, each with its inputs."""
-    from functorch.compile import make_boxed_func
-    from llama import train_one_step
-    from torch._decomp import core_aten_decompositions
-    from torch._dynamo.backends.common import aot_autograd
-
+    """The forward and the backward graph, each with its inputs."""
     graphs = []
 
     def keep(graph, _):
-        text = graph.print_readable(print_output=False, include_stride=True)
-        return make_boxed_func(
-            lambda *inputs: graphs.append((graph, inputs, text)) or graph(*inputs)
-        )
+        return make_boxed_func(lambda *inputs: graphs.append((graph, inputs)) or graph(*inputs))
 
     backend = aot_autograd(fw_compiler=keep, decompositions=core_aten_decompositions())
     train_one_step(backend, attn_implementation="eager")
@@ -110,39 +68,176 @@ def llama_graphs():
 
 def inductor_seconds(graph, inputs):
     """Leaves out the tracing that Inductor begins with."""
-    from torch._inductor.compile_fx import compile_fx, compile_fx_inner
-
     times = []
 
-    def timed(*arguments, **options):
+    def inner(*arguments, **options):
         results = []
         times.append(seconds(lambda: results.append(compile_fx_inner(*arguments, **options))))
         return results[0]
 
-    compile_fx(graph, [x.detach() for x in inputs], inner_compile=timed)
+    compile_fx(graph, [x.detach() for x in inputs], inner_compile=inner)
     return sum(times)
 
 
-def llama():
-    with tempfile.TemporaryDirectory() as cache, private_daemon() as directory:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
-        import torch
+def compile_step(directory, graphs):
+    torch.compile(lambda x: x.abs() * 2)(torch.ones(64))
+    ours = sum(timed("submit", saved(directory, printed(graph))) for graph, _ in graphs)
+    theirs = sum(inductor_seconds(*each) for each in graphs)
+    record("Llama step", via="CLI", ours=[ours], peer="Inductor", theirs=[theirs], target=10)
 
+
+def ten_copies(modules):
+    graph, outputs, attributes = torch.fx.Graph(), [], {}
+    for module in modules * 10:
+        outputs += graph.graph_copy(module.graph, {})
+        attributes |= {
+            n.target: getattr(module, n.target) for n in module.graph.find_nodes(op="get_attr")
+        }
+    graph.output(outputs)
+    for placeholder in graph.find_nodes(op="placeholder"):
+        placeholder.target = placeholder.name
+    return torch.fx.GraphModule(attributes, graph)
+
+
+def document_of(module, path):
+    """With whole stack traces, each once, as the backend sends them."""
+    document, first = json.loads(ctl("graph", path, "--json")), {}
+    traces = {node.name: node.stack_trace for node in module.graph.nodes}
+    for number, node in enumerate(document["nodes"]):
+        trace = node["stack_trace"] = traces.get(node["name"])
+        node["annotations"] = {"module": f"LABEL.{number // 10}"}
+        if trace and first.setdefault(trace, node["name"]) != node["name"]:
+            node["stack_trace_of"] = first[node.pop("stack_trace")]
+    return json.dumps(document)
+
+
+def large_graph(directory, module):
+    size = f"{round(len(module.graph.nodes), -3):,} nodes"
+
+    def row(case, ours, peer, action, repeats=REPEATS):
+        record(f"{case}, {size}", via="CLI", ours=ours, peer=peer, theirs=samples(action, repeats))
+
+    text = saved(directory, printed(module))
+    row(
+        "Read, check and print",
+        repeated("graph", text),
+        "FX, only printing",
+        lambda: printed(module),
+        3,
+    )
+    document = document_of(module, text)
+    path = saved(directory, document)
+    whole = ctl("graph", path, "--json")
+    expanded = json.loads(whole)
+    row(
+        "The same as JSON",
+        repeated("graph", path, "--json"),
+        "json, not checking",
+        lambda: (json.loads(document), json.dumps(expanded)),
+    )
+
+    timed("submit", path)
+    relabelled = [saved(directory, document.replace("LABEL", str(i))) for i in range(REPEATS)]
+    row(
+        "New labels",
+        [timed("submit", each) for each in relabelled],
+        "limit: json.loads",
+        lambda: json.loads(document),
+    )
+    row("Hit", repeated("submit", path), "limit: json.loads", lambda: json.loads(document))
+    row(
+        "Explain and report",
+        [timed("explain", path) + timed("report", path) for _ in range(REPEATS)],
+        "limit: two hits",
+        lambda: (timed("submit", path), timed("submit", path)),
+    )
+
+
+class Writes(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.ones(8))
+
+    def forward(self, x):
+        for _ in range(250):
+            x = x.sin() + self.gain
+            x[:, :4].mul_(0.5)
+        return (x.sum(),)
+
+
+def joint(directory):
+    module, x = Writes(), torch.ones(4, 8)
+    path = saved(directory, str(torch.export.export(module, (x,))))
+    theirs = seconds(lambda: aot_export_module(module, (x,), trace_joint=True, output_loss_index=0))
+    ours = repeated("graph", path, "--joint")
+    record(
+        "Functionalize and differentiate", via="CLI", ours=ours, peer="AOTAutograd", theirs=[theirs]
+    )
+
+
+def build_in_fx(calls):
+    graph = torch.fx.Graph()
+    x = graph.placeholder("x")
+    for layer in range(calls // 2):
+        half = graph.call_function(aten.mul.Tensor, (x, 0.5))
+        x = graph.call_function(aten.add.Tensor, (x, half))
+        half.meta["custom"] = x.meta["custom"] = {"layer": layer}
+    graph.output(x)
+
+
+def builder(calls=50_000):
+    ours = subprocess.check_output([BUILD / "tests/bench/build_graph", str(calls)]).split()
+    record(
+        f"Build {calls:,} nodes",
+        via="C",
+        ours=list(map(float, ours)),
+        peer="FX",
+        theirs=samples(lambda: build_in_fx(calls), 3),
+    )
+
+
+def peak_worker_bytes():
+    pids = [worker["pid"] for worker in json.loads(ctl("status", "--json"))["workers"]]
+    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in pids]
+    return 1024 * max(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses)
+
+
+def cost(text):
+    with private_daemon() as directory:
+        timed("submit", saved(directory, annotated_chain(2)))
+        return {"s": timed("submit", saved(directory, text)), "B": peak_worker_bytes()}
+
+
+def growth():
+    costs = {shape.__name__: (cost(shape(5_000)), cost(shape(50_000))) for shape in SHAPES}
+    for case, unit in ("Compile 50,000 nodes", "s"), ("Memory for that", "B"):
+        rows = [
+            record(
+                f"{case}: {name.replace('_', ' ')}",
+                via="CLI",
+                ours=[large[unit]],
+                peer="limit: 10 x 5,000 nodes",
+                theirs=[10 * small[unit]],
+                unit=unit,
+                detail=True,
+            )
+            for name, (small, large) in costs.items()
+        ]
+        record_mean(f"{case}, {len(rows)} shapes", rows, target=1)
+
+
+def model():
+    with private_daemon() as directory:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(directory / "inductor")
+        timed("submit", saved(directory, annotated_chain(2)))
         graphs = llama_graphs()
-        torch.compile(lambda x: x.abs() * 2)(torch.ones(64))
-        submit(directory, chain(2))
-        ours = [submit(directory, text) for _, _, text in graphs]
-        theirs = [inductor_seconds(graph, inputs) for graph, inputs, _ in graphs]
-
-    report = Report("Inductor")
-    for name, (graph, _, _), *times in zip(
-        ["forward", "backward"], graphs, ours, theirs, strict=True
-    ):
-        report.times(f"Llama {name}, {len(graph.graph.nodes)} nodes", *times)
-    report.times("both", sum(ours), sum(theirs), 10)
+        large = ten_copies([graph for graph, _ in graphs])
+        compile_step(directory, graphs)
+        large_graph(directory, large)
+        joint(directory)
 
 
 if __name__ == "__main__":
-    for part in llama, growth:
+    for part in model, growth, builder:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

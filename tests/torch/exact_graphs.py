@@ -14,8 +14,32 @@ TYPES = [torch.float32] * 3 + [torch.float64, torch.float16]
 TYPES += [torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool]
 SPECIAL = [-0.0, math.inf, -math.inf, math.nan]
 
-UNARY = "neg abs sign relu floor square isnan isinf logical_not bitwise_not clone".split()
-BINARY = "add sub mul maximum minimum fmax eq lt ge logical_xor bitwise_and".split()
+UNARY = [
+    "neg",
+    "abs",
+    "sign",
+    "relu",
+    "floor",
+    "square",
+    "isnan",
+    "isinf",
+    "logical_not",
+    "bitwise_not",
+    "clone",
+]
+BINARY = [
+    "add",
+    "sub",
+    "mul",
+    "maximum",
+    "minimum",
+    "fmax",
+    "eq",
+    "lt",
+    "ge",
+    "logical_xor",
+    "bitwise_and",
+]
 
 
 def pointwise(rng, _x, _y):

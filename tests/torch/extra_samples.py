@@ -31,6 +31,13 @@ def calls():
     for training in (True, False):
         statistics = (gain + 1, spread, training, 0.1, 1e-5)
         yield aten._native_batch_norm_legit_functional.default, (last, gain, -gain, *statistics)
+    for v, dim in ((wide, 0), (wide, 3), (gain, 0), (wide.bfloat16(), 0)):
+        g = torch.norm_except_dim(v, 2, dim) + 1
+        norms = aten._weight_norm_interface(v, g, dim)[1]
+        yield aten._weight_norm.default, (v, g, dim)
+        yield aten._weight_norm_interface.default, (v, g, dim)
+        yield aten._weight_norm_interface_backward.default, (v.sin(), v, g, norms, dim)
+    yield aten._weight_norm.default, (x, torch.tensor(2.0), -1)
     xs, ys = [x, wide], [y.t().contiguous().t(), last.abs()]
     for name in ("abs", "neg", "sign", "sqrt", "rsqrt", "reciprocal", "zero"):
         yield getattr(aten, f"_foreach_{name}").default, ([spread, last.abs()],)

@@ -117,7 +117,9 @@ def test_each_element_is_one_of_eagers(family, dtype):
 def test_gradients_at_kinks_and_ties():
     values = torch.tensor([0, 0.5, 1, 3, 6, -0.5, -1, -3], dtype=torch.float64)
     found = [
-        cases.Case(f"{name}.", op, [x.clone() for x in torch.meshgrid(*[values] * count, indexing="ij")])
+        cases.Case(
+            f"{name}.", op, [x.clone() for x in torch.meshgrid(*[values] * count, indexing="ij")]
+        )
         for name, op, count in pointwise_ops()
         if "backward" not in name
     ]

@@ -47,6 +47,10 @@ const struct op_def host_ops[] = {
       "upsample_nearest2d(...); upsample_nearest2d_backward(...); upsample_bicubic2d(...); "
       "upsample_bicubic2d_backward(...)",
       .host = "pooling and resampling" },
+    { "upsample_nearest1d(...); upsample_nearest1d_backward(...); upsample_nearest3d(...); "
+      "upsample_nearest3d_backward(...); upsample_linear1d(...); upsample_linear1d_backward(...); "
+      "upsample_trilinear3d(...); upsample_trilinear3d_backward(...)",
+      .host = "pooling and resampling" },
     { "_grouped_mm(...); _int_mm(...)", .host = "matrix products" },
     { "histc(...); bincount(...); bucketize.Tensor(...); searchsorted.Tensor(...); "
       "repeat_interleave.Tensor(...)",
@@ -54,6 +58,9 @@ const struct op_def host_ops[] = {
     { "_scaled_dot_product_flash_attention_for_cpu_backward(...)", .host = "attention" },
     { "_scaled_dot_product_flash_attention_for_cpu(...); scaled_dot_product_attention(...)",
       .host = "attention", .effectful = true },
+    { "_native_multi_head_attention(...); _transformer_encoder_layer_fwd(...)",
+      .host = "attention" },
+    { "mkldnn_rnn_layer(...); mkldnn_rnn_layer_backward(...)", .host = "recurrent layers" },
     { "_fft_r2c(...); _fft_c2r(...); _fft_c2c(...)", .host = "FFT" },
     { UNARY("digamma"), .host = "special functions",
       .types = "empty_like(self, dtype=common_type([self, 1.0]))" },

@@ -104,6 +104,20 @@ const struct op_def norm_ops[] = {
                           "soften(sum_to(g * unit, normalized_shape), weight.dtype) "
                           "if output_mask[1] and weight else None]" },
 
+    { "_weight_norm_interface(Tensor v, Tensor g, int dim=0)",
+      .formula =
+          "x = widen(v); gain = along(widen(g), x, dim); norm = sqrt(sum_to(x * x, gain.shape));"
+          "[soften(x * (gain / norm), v.dtype), view(norm, g.shape)]" },
+    { "_weight_norm_interface_backward(Tensor grad_w, Tensor saved_v, Tensor saved_g, "
+      "Tensor saved_norms, int dim)",
+      .formula = "x = widen(saved_v); g = widen(grad_w); norm = along(widen(saved_norms), x, dim);"
+                 "slope = sum_to(g * x, norm.shape) / norm; gain = along(widen(saved_g), x, dim);"
+                 "[soften(gain / norm * (g - x * (slope / norm)), saved_v.dtype), "
+                 "soften(view(slope, saved_g.shape), saved_g.dtype)]" },
+    { "_weight_norm(Tensor v, Tensor g, int dim=0)", .layout = LAYOUT_OWN,
+      .formula = "v * (g / linalg_vector_norm(v)) if dim == -1 else _weight_norm_interface(v, g, "
+                 "dim)[0]" },
+
     { "native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, "
       "SymInt HxW, int group, float eps)",
       .layout = LAYOUT_SUGGESTED,
