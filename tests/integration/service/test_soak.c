@@ -20,6 +20,8 @@ enum {
     JOBS_PER_SOURCE = 400,
     JOBS_PER_FAILURE = 200,
     JOBS_PER_BLOW = 150,
+
+    /* glibc's caches for each thread fill over time, and pin pages of the heap at its largest. */
     GROWTH_ALLOWANCE_KB = 4096,
 };
 
