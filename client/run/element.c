@@ -79,15 +79,17 @@ struct conversion {
 };
 
 /* A dense row goes in runs of a constant length, which the compiler vectorises. */
-#define DEFINE_LOOP(name, to_type, to_step, from_type, from_step, convert)                        \
-    static void name(void *restrict to, const void *restrict from, int64_t step, int64_t count)   \
-    {                                                                                             \
-        int64_t i = 0;                                                                            \
-        for (; step == 1 && i + RUN <= count; i += RUN)                                           \
-            for (int j = 0; j < RUN; j++)                                                         \
-                ((to_type *)to)[i + j] = convert(((const from_type *)from)[i + j]);               \
-        for (; i < count; i++)                                                                    \
-            ((to_type *)to)[i * (to_step)] = convert(((const from_type *)from)[i * (from_step)]); \
+#define DEFINE_LOOP(name, to_type, to_step, from_type, from_step, convert)                      \
+    static void name(void *restrict to, const void *restrict from, int64_t step, int64_t count) \
+    {                                                                                           \
+        typedef to_type __attribute__((aligned(1))) target;                                     \
+        typedef from_type __attribute__((aligned(1))) source;                                   \
+        int64_t i = 0;                                                                          \
+        for (; step == 1 && i + RUN <= count; i += RUN)                                         \
+            for (int j = 0; j < RUN; j++)                                                       \
+                ((target *)to)[i + j] = convert(((const source *)from)[i + j]);                 \
+        for (; i < count; i++)                                                                  \
+            ((target *)to)[i * (to_step)] = convert(((const source *)from)[i * (from_step)]);   \
     }
 
 #define DEFINE_CONVERSION(dtype, type, wide_dtype, wide_type, widen, narrow) \

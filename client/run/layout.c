@@ -48,20 +48,6 @@ static bool check_type(const DLTensor *tensor, const struct dtype_def *dtype, in
     return true;
 }
 
-static bool check_data(const DLTensor *tensor, const struct layout *layout, struct error *err)
-{
-    if (layout_is_empty(layout))
-        return true;
-    if (!tensor->data)
-        return error_set(err, ERR_INPUT, "it has no data");
-
-    /* A complex number is aligned as its parts are. */
-    unsigned alignment = layout->dtype->size >> (tensor->dtype.code == kDLComplex);
-    if ((uintptr_t)tensor_first_element(tensor) & (alignment - 1))
-        return error_set(err, ERR_INPUT, "its data is not aligned to %u bytes", alignment);
-    return true;
-}
-
 bool layout_of_tensor(struct layout *layout, const DLTensor *tensor, const struct dtype_def *dtype,
                       int rank, struct error *err)
 {
@@ -81,7 +67,7 @@ bool layout_of_tensor(struct layout *layout, const DLTensor *tensor, const struc
         return error_set(err, ERR_INPUT, "its shape %s or strides %s are negative or too large",
                          dimensions_text(layout->sizes, rank).text,
                          dimensions_text(layout->strides, rank).text);
-    return check_data(tensor, layout, err);
+    return tensor->data || layout_is_empty(layout) || error_set(err, ERR_INPUT, "it has no data");
 }
 
 DLTensor layout_to_tensor(struct layout *layout, void *data, uint64_t byte_offset)

@@ -126,7 +126,8 @@ static bool prefers_columns(struct matrix m)
 
 static bool suits_blas(struct matrix m, enum dtype dtype)
 {
-    return m.dtype == dtype && (row_major_lead(m) || prefers_columns(m));
+    bool aligned = (uintptr_t)m.data % dtype_def(m.dtype)->size == 0;
+    return m.dtype == dtype && aligned && (row_major_lead(m) || prefers_columns(m));
 }
 
 static struct blas_matrix for_blas(struct matrix m)

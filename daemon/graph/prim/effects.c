@@ -37,14 +37,19 @@ static struct port receive(struct program *program, const struct type *type, enu
                           .value = program_append(program, &draft) };
 }
 
+static int compare_nodes(const void *node, const void *port)
+{
+    uint32_t a = ((const struct node *)node)->index, b = ((const struct port *)port)->node;
+    return (a > b) - (a < b);
+}
+
 static struct prim *find_input(const struct program *program, const struct node *node)
 {
-    for (size_t i = 0; node && i < program->inputs->len; i++) {
-        const struct port *port = &g_array_index(program->inputs, struct port, i);
-        if (port->node == node->index)
-            return port->value;
-    }
-    return NULL;
+    const GArray *inputs = program->inputs;
+    const struct port *port = node && inputs->len > 0 ? bsearch(node, inputs->data, inputs->len,
+                                                                sizeof *port, compare_nodes)
+                                                      : NULL;
+    return port ? port->value : NULL;
 }
 
 /* An input that aliases another has the first input of that memory as its operand. */

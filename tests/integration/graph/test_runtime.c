@@ -79,10 +79,9 @@ static void test_wrong_inputs_are_errors(void **state)
 {
     compiled_program *program = sandbox_program(*state, scaled_rows);
     compiled_value good = TENSOR(DTYPE_F32, six, 2, 3);
-    compiled_value strided = good, on_gpu = good, misaligned = good, without_data = good;
+    compiled_value strided = good, on_gpu = good, without_data = good;
     strided.tensor.strides = (int64_t[]){ 1, 2 };
     on_gpu.tensor.device.device_type = kDLCUDA;
-    misaligned.tensor.byte_offset = 1;
     without_data.tensor.data = NULL;
     const struct {
         compiled_value x;
@@ -96,7 +95,6 @@ static void test_wrong_inputs_are_errors(void **state)
         { TENSOR(DTYPE_F32, six, INT64_MAX, 3), "negative or too large" },
         { strided, "its strides are [1, 2], but the graph has [3, 1]" },
         { on_gpu, "not on the CPU" },
-        { misaligned, "not aligned" },
         { without_data, "no data" },
         { INTEGER(1), "not a tensor" },
     };
@@ -108,6 +106,29 @@ static void test_wrong_inputs_are_errors(void **state)
     compiled_error error;
     assert_false(compiled_run(program, NULL, &good, 1, NULL, 0, &error));
     assert_contains(error.message, "3 inputs and 4 outputs");
+}
+
+/* As the weights in a mapped file do. */
+static void test_inputs_may_lie_at_any_address(void **state)
+{
+    enum {
+        SIZE = 40,
+        COUNT = SIZE * SIZE
+    };
+    compiled_program *program = sandbox_program(
+        *state, GRAPH("x: \"f32[40, 40]\"",
+                      ATEN("mm", "mm.default(x, x)") ATEN("sums", "cumsum.default(x, 1)")
+                          ATEN("add", "add_.Tensor(x, 1)") LINE("return (mm, sums)")));
+    char *memory = sandbox_own(*state, g_malloc(1 + COUNT * sizeof(float)), g_free);
+    for (size_t i = 0; i < COUNT; i++)
+        memcpy(memory + 1 + i * sizeof(float), &(float){ 2 }, sizeof(float));
+    compiled_value x = TENSOR(DTYPE_F32, memory + 1, SIZE, SIZE);
+    const compiled_value *outputs = sandbox_outputs(*state, program, NULL, &x);
+    for (int i = 0; i < COUNT; i++) {
+        assert_true(tensor_at(&outputs[0].tensor, i) == 4 * SIZE);
+        assert_true(tensor_at(&outputs[1].tensor, i) == 2 * (i % SIZE + 1));
+        assert_true(tensor_at(&x.tensor, i) == 3);
+    }
 }
 
 static void test_other_strides_can_be_copied(void **state)
@@ -364,6 +385,7 @@ int main(void)
         cmocka_unit_test(test_ports_are_described),
         cmocka_unit_test(test_one_program_serves_every_shape),
         cmocka_unit_test(test_wrong_inputs_are_errors),
+        cmocka_unit_test(test_inputs_may_lie_at_any_address),
         cmocka_unit_test(test_other_strides_can_be_copied),
         cmocka_unit_test(test_overlap_matters_only_when_written),
         cmocka_unit_test(test_faults_name_their_source),

@@ -200,9 +200,8 @@ static void fill_item(struct nest *nest, int64_t room)
             return;
         set_block(nest, axis, axis == nest->vector_axis ? vector_block(nest, room) : room);
         room /= nest->blocks[axis] == WHOLE_AXIS ? nest->extents[axis]->value : nest->blocks[axis];
-        /* A row of unknown length may be short; and a partial reduction takes several at once. */
-        if (axis == nest->vector_axis && !nest->reduced &&
-            (nest->parts || !size_is_constant(nest->extents[axis])))
+        /* A row of unknown length may be too short to be an item. */
+        if (axis == nest->vector_axis && !nest->reduced && !size_is_constant(nest->extents[axis]))
             room = MAX(room, FEW_ROWS);
         if (nest->parts)
             room = MIN(room, PARTIAL_ROWS);
@@ -250,9 +249,13 @@ static bool may_walk_columns(const struct nest *nest, size_t rows)
     int64_t width = nest->extents[nest->vector_axis]->high;
     if (nest->reduced)
         return is_in(nest->reduced, rows) && width <= (int64_t)nest->lanes;
+    if (size_is_constant(nest->extents[nest->vector_axis]))
+        return width <= NARROW_ROW;
+
+    /* The rows may be narrow. If they are not, only stores mind the order. */
     const struct expr *expr;
     FOR_EACH_LIVE (expr, nest) {
-        if (expr->kind == EXPR_STORE && width > NARROW_ROW)
+        if (expr->kind == EXPR_STORE)
             return false;
     }
     return true;

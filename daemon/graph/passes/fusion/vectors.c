@@ -195,7 +195,7 @@ void choose_vectors(struct nest *nest)
     FOR_EACH_LIVE (expr, nest) {
         struct role *role = &nest->roles[expr->id];
         role->varies = varies(nest, expr, lanes);
-        wide |= role->varies && needs_wide_lanes(nest, expr);
+        wide |= (role->varies || expr->kind == EXPR_REDUCE) && needs_wide_lanes(nest, expr);
 
         size_t axis = tile_axis_of(nest, expr, nest->vector_axis);
         if (nest->tile_axis == NO_AXIS)

@@ -85,12 +85,22 @@ static void narrow_columns_are_summed_in_registers(void **state)
     CHECK_EVERYWHERE(trial, "count) + running_");
 }
 
+static void a_reduction_of_a_constant_has_the_lanes_of_its_type(void **state)
+{
+    (void)state;
+    AUTO_TRIAL struct trial *trial = trial_new();
+    struct prim *x = prim_real(trial->program, DTYPE_F64, SHAPE(trial, 35), 2);
+    trial_output(trial, prim_reduce(trial->program, x, COMBINE_MIN, 1));
+    CHECK_EVERYWHERE(trial, "fold_min_f64x8(");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(short_rows_are_shuffled),
         cmocka_unit_test(strands_read_tiles_and_leave_a_rest),
         cmocka_unit_test(narrow_columns_are_summed_in_registers),
+        cmocka_unit_test(a_reduction_of_a_constant_has_the_lanes_of_its_type),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
