@@ -17,21 +17,26 @@ json_t *account_annotations(const struct artifact *artifact, uint32_t node)
     return annotations ? annotations : json_object();
 }
 
+json_t *account_trace(const Pb__Trace *trace)
+{
+    json_t *source = trace->file ? json_pack("{s:s, s:I, s:s?}", "file", trace->file, "line",
+                                             (json_int_t)trace->line, "code", trace->code)
+                                 : NULL;
+    return json_pack("{s:s, s:o*}", "stack_trace", trace->text, "source", source);
+}
+
 json_t *account_node(const struct artifact *artifact, uint32_t node)
 {
     const Pb__Origin *origin = artifact->message->nodes[node];
-    const Pb__Trace *source = artifact_source(artifact, node);
     json_t *account =
-        json_pack("{s:s, s:s, s:s, s:s, s:o, s:o?}", "name", origin->name, "op", origin->op,
+        json_pack("{s:s, s:s, s:s, s:s, s:o, s:n, s:o?}", "name", origin->name, "op", origin->op,
                   "target", origin->target, "statement", origin->statement, "annotations",
-                  account_annotations(artifact, node), "seq_nr",
+                  account_annotations(artifact, node), "stack_trace", "seq_nr",
                   origin->has_seq_nr ? json_integer(origin->seq_nr) : NULL);
     if (origin->backward)
         json_object_set_new(account, "backward", json_true());
-    if (source)
-        json_object_set_new(account, "source",
-                            json_pack("{s:s, s:I, s:s?}", "file", source->file, "line",
-                                      (json_int_t)source->line, "code", source->code));
+    if (origin->has_trace)
+        json_object_update_new(account, account_trace(artifact->message->traces[origin->trace]));
     return account;
 }
 

@@ -13,7 +13,10 @@ json_t *account_hashes(const struct artifact *artifact);
 /* An object, which may be empty. */
 json_t *account_annotations(const struct artifact *artifact, uint32_t node);
 
-/* Its name, op, target, statement and annotations, and the last frame of its trace. */
+/* The whole `stack_trace`, and its last frame as `source`. */
+json_t *account_trace(const Pb__Trace *trace);
+
+/* Its name, op, target, statement and annotations, and what is known of its source. */
 json_t *account_node(const struct artifact *artifact, uint32_t node);
 
 /* Its number, kind, name and region, and for a kernel the file and lines; but not its nodes. */

@@ -74,19 +74,12 @@ static bool is_about_step(const struct query *query, size_t step)
     return g_str_equal(query->subject, query->artifact->steps[step].name);
 }
 
-static json_t *node_with_trace(const struct artifact *artifact, uint32_t index)
-{
-    json_t *node = account_node(artifact, index);
-    json_object_set_new(node, "stack_trace", json_pack("s?", artifact->nodes[index].stack_trace));
-    return node;
-}
-
 static json_t *node_with_code(const struct query *query, size_t index, size_t position)
 {
     const Pb__Plan *plan = query->artifact->plan;
     const Pb__Step *step = plan->steps[index];
     AUTO_JSON json_t *numbers = account_lines(query->artifact, index, position);
-    json_t *node = node_with_trace(query->artifact, step->origins[position]), *lines = json_array();
+    json_t *node = account_node(query->artifact, step->origins[position]), *lines = json_array();
     for (size_t i = 0; i < json_array_size(numbers); i++) {
         json_t *number = json_array_get(numbers, i);
         json_t *unit = json_array_get(query->units, plan->kernels[step->call->kernel]->unit);
@@ -133,7 +126,7 @@ static json_t *answer(const struct query *query)
         add_step(query, i, wanted, shown, steps);
     for (size_t i = 0; i < node_count; i++) {
         if (wanted[i] && !shown[i])
-            json_array_append_new(without_code, node_with_trace(artifact, i));
+            json_array_append_new(without_code, account_node(artifact, i));
     }
     json_t *result = account_hashes(artifact);
     json_object_set_new(result, "steps", steps);
@@ -235,7 +228,7 @@ static json_t *overview(const struct artifact *artifact)
         const Pb__Step *step = artifact->plan->steps[i];
         json_t *account = account_step(artifact, i), *nodes = json_array();
         for (size_t k = 0; k < step->n_origins; k++)
-            json_array_append_new(nodes, node_with_trace(artifact, step->origins[k]));
+            json_array_append_new(nodes, account_node(artifact, step->origins[k]));
         json_object_set_new(account, "nodes", nodes);
         json_array_append_new(steps, account);
     }

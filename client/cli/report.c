@@ -86,31 +86,40 @@ static json_t *step_with_origins(const struct artifact *artifact, size_t index)
     return account;
 }
 
-/* Traces are long and nodes share them, so a node has only an index into `traces`. */
-static json_t *node_with_trace_index(const struct artifact *artifact, size_t index)
+/* Nodes share traces and annotations, so each has only indexes into those lists. */
+static json_t *list_nodes(const Pb__Artifact *message)
 {
-    const Pb__Origin *origin = artifact->message->nodes[index];
-    json_t *account = account_node(artifact, index);
-    if (origin->has_trace)
-        json_object_set_new(account, "trace", json_integer(origin->trace));
-    return account;
+    json_t *nodes = json_array();
+    for (size_t i = 0; i < message->n_nodes; i++) {
+        const Pb__Origin *node = message->nodes[i];
+        json_array_append_new(
+            nodes, json_pack("{s:s, s:s, s:s, s:o*, s:o*, s:o*}", "name", node->name, "target",
+                             node->target, "statement", node->statement, "backward",
+                             node->backward ? json_true() : NULL, "trace",
+                             node->has_trace ? json_integer(node->trace) : NULL, "annotations",
+                             node->has_annotations ? json_integer(node->annotations) : NULL));
+    }
+    return nodes;
 }
 
 static json_t *report_data(const struct artifact *artifact, const char *title)
 {
-    json_t *nodes = json_array(), *traces = json_array(), *steps = json_array();
-    for (size_t i = 0; i < artifact->message->n_traces; i++)
-        json_array_append_new(traces, json_string(artifact->message->traces[i]->text));
-    for (size_t i = 0; i < artifact->message->n_nodes; i++)
-        json_array_append_new(nodes, node_with_trace_index(artifact, i));
+    const Pb__Artifact *message = artifact->message;
+    json_t *traces = json_array(), *annotations = json_array(), *steps = json_array();
+    for (size_t i = 0; i < message->n_traces; i++)
+        json_array_append_new(traces, account_trace(message->traces[i]));
+    for (size_t i = 0; i < message->n_annotations; i++)
+        json_array_append_new(annotations, json_pack("o?", json_loads(message->annotations[i],
+                                                                      JSON_ALLOW_NUL, NULL)));
     for (size_t i = 0; i < artifact->plan->n_steps; i++)
         json_array_append_new(steps, step_with_origins(artifact, i));
     g_autofree char *valid_title = g_utf8_make_valid(title, -1);
     json_t *data = account_hashes(artifact);
     json_object_set_new(data, "title", json_string(valid_title));
-    json_object_set_new(data, "sources", sources(artifact->message));
-    json_object_set_new(data, "nodes", nodes);
+    json_object_set_new(data, "sources", sources(message));
+    json_object_set_new(data, "nodes", list_nodes(message));
     json_object_set_new(data, "traces", traces);
+    json_object_set_new(data, "annotations", annotations);
     json_object_set_new(data, "steps", steps);
     json_object_set_new(data, "units", account_units(artifact));
     return data;

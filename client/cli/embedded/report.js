@@ -4,7 +4,13 @@
 
 const element = (id) => document.getElementById(id);
 const data = JSON.parse(element("data").textContent);
-const nodes = data.nodes.map((node) => ({ ...node, rows: [], steps: [] }));
+const nodes = data.nodes.map((node) => ({
+  ...node,
+  ...data.traces[node.trace],
+  annotations: data.annotations[node.annotations] ?? {},
+  rows: [],
+  steps: [],
+}));
 const nodesOfRow = new Map();
 const MOST_DETAILS = 50;
 const ROWS_IN_BLOCK = 200;
@@ -76,7 +82,7 @@ function describe(node) {
   const lines = [`${node.name}: ${node.target}${node.backward ? " (backward)" : ""}`];
   if (node.steps.length > 0) lines[0] += ` in ${[...new Set(node.steps)].join(", ")}`;
   if (Object.keys(node.annotations).length > 0) lines.push(`  ${JSON.stringify(node.annotations)}`);
-  if ("trace" in node) lines.push(data.traces[node.trace].trimEnd());
+  if (node.stack_trace) lines.push(node.stack_trace.trimEnd());
   return lines.join("\n");
 }
 
