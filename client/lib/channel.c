@@ -8,8 +8,8 @@
 
 #include "client/lib/dial.h"
 #include "client/lib/frame.h"
-#include "client/lib/threads.h"
 #include "proto/protocol.h"
+#include "shared/threads.h"
 
 enum {
     INBOX_SIZE = 64 << 10,

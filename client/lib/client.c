@@ -4,8 +4,8 @@
 #include <sys/eventfd.h>
 
 #include "client/lib/dispatch.h"
-#include "client/lib/threads.h"
 #include "proto/protocol.h"
+#include "shared/threads.h"
 #include "shared/units.h"
 
 static_assert(sizeof(compiled_error) == sizeof(struct error) &&

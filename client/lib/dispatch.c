@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "client/lib/threads.h"
 #include "proto/protocol.h"
+#include "shared/threads.h"
 
 enum {
     /* Bounds what a job that kills its daemon can do. */

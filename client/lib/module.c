@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 
 #include "client/lib/client.h"
-#include "client/lib/threads.h"
 #include "shared/digest.h"
 #include "shared/io.h"
 #include "shared/paths.h"
+#include "shared/threads.h"
 
 struct image {
     struct digest digest;

@@ -1,8 +1,6 @@
 #include "daemon/cache/backlog.h"
 
-#include <pthread.h>
-
-#include "shared/clock.h"
+#include "shared/threads.h"
 
 #define WRITE_DELAY_US (250 * US_PER_MS)
 
@@ -44,17 +42,10 @@ static void arrears_clear(struct arrears *arrears, GDestroyNotify free_job)
 /* False once the thread is to end. */
 static bool wait_until_due(struct backlog *backlog)
 {
-    pthread_mutex_lock(&backlog->mutex);
-    while (backlog->running && clock_now_us() < backlog->due_us) {
-        struct timespec due = clock_timespec(backlog->due_us);
-        if (backlog->due_us == NEVER)
-            pthread_cond_wait(&backlog->changed, &backlog->mutex);
-        else
-            pthread_cond_timedwait(&backlog->changed, &backlog->mutex, &due);
-    }
-    bool running = backlog->running;
-    pthread_mutex_unlock(&backlog->mutex);
-    return running;
+    LOCKED(&backlog->mutex);
+    while (backlog->running && clock_now_us() < backlog->due_us)
+        wait_before(&backlog->changed, &backlog->mutex, backlog->due_us);
+    return backlog->running;
 }
 
 static void *run_thread(void *argument)
@@ -72,24 +63,20 @@ struct backlog *backlog_new(struct backlog_owner owner)
     struct backlog *backlog = g_new(struct backlog, 1);
     *backlog = (struct backlog){
         .owner = owner,
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
         .arrears = arrears_new(),
         .uses = uses_new(),
         .due_us = NEVER,
     };
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&backlog->changed, &monotonic);
-    pthread_mutex_init(&backlog->mutex, NULL);
     return backlog;
 }
 
 /* Without the thread, the backlog is still written for a report and before the daemon rests. */
 void backlog_start(struct backlog *backlog)
 {
-    pthread_mutex_lock(&backlog->mutex);
+    LOCKED(&backlog->mutex);
     backlog->running = pthread_create(&backlog->thread, NULL, run_thread, backlog) == 0;
-    pthread_mutex_unlock(&backlog->mutex);
 }
 
 void backlog_stop(struct backlog *backlog)
@@ -113,9 +100,8 @@ void backlog_free(struct backlog *backlog)
     g_free(backlog);
 }
 
-static void begin_addition(struct backlog *backlog)
+static void make_due(struct backlog *backlog)
 {
-    pthread_mutex_lock(&backlog->mutex);
     if (backlog->due_us == NEVER) {
         backlog->due_us = clock_now_us() + WRITE_DELAY_US;
         pthread_cond_signal(&backlog->changed);
@@ -136,14 +122,15 @@ void backlog_count(struct backlog *backlog, const char *counter, int64_t amount)
 {
     if (amount == 0)
         return;
-    begin_addition(backlog);
+    LOCKED(&backlog->mutex);
+    make_due(backlog);
     add_count((void *)counter, &amount, backlog->arrears.counts);
-    pthread_mutex_unlock(&backlog->mutex);
 }
 
 void backlog_use(struct backlog *backlog, int64_t entry_id)
 {
-    begin_addition(backlog);
+    LOCKED(&backlog->mutex);
+    make_due(backlog);
     struct entry_use *use = g_hash_table_lookup(backlog->uses, &entry_id);
     if (!use) {
         use = g_new0(struct entry_use, 1);
@@ -152,7 +139,6 @@ void backlog_use(struct backlog *backlog, int64_t entry_id)
     }
     use->hits++;
     use->used_us = g_get_real_time();
-    pthread_mutex_unlock(&backlog->mutex);
 }
 
 static void drop_one_job(struct backlog *backlog)
@@ -166,36 +152,33 @@ static void drop_one_job(struct backlog *backlog)
 
 void backlog_add_job(struct backlog *backlog, void *job, bool important)
 {
-    begin_addition(backlog);
+    LOCKED(&backlog->mutex);
+    make_due(backlog);
     GQueue *jobs = &backlog->arrears.jobs;
     g_queue_push_tail(jobs, job);
     if (!important)
         g_queue_push_tail(&backlog->unimportant, jobs->tail);
     if (jobs->length > MAX_JOBS || backlog->unimportant.length > MAX_UNIMPORTANT_JOBS)
         drop_one_job(backlog);
-    pthread_mutex_unlock(&backlog->mutex);
 }
 
 bool backlog_is_empty(struct backlog *backlog)
 {
-    pthread_mutex_lock(&backlog->mutex);
-    bool empty = backlog->due_us == NEVER && g_hash_table_size(backlog->arrears.counts) == 0;
-    pthread_mutex_unlock(&backlog->mutex);
-    return empty;
+    LOCKED(&backlog->mutex);
+    return backlog->due_us == NEVER && g_hash_table_size(backlog->arrears.counts) == 0;
 }
 
 GHashTable *backlog_take_uses(struct backlog *backlog)
 {
-    pthread_mutex_lock(&backlog->mutex);
+    LOCKED(&backlog->mutex);
     GHashTable *taken = backlog->uses;
     backlog->uses = uses_new();
-    pthread_mutex_unlock(&backlog->mutex);
     return taken;
 }
 
 struct arrears backlog_take(struct backlog *backlog)
 {
-    pthread_mutex_lock(&backlog->mutex);
+    LOCKED(&backlog->mutex);
     struct arrears taken = backlog->arrears;
     backlog->arrears = arrears_new();
     g_queue_clear(&backlog->unimportant);
@@ -204,23 +187,20 @@ struct arrears backlog_take(struct backlog *backlog)
     if (backlog->due_us != NEVER)
         pthread_cond_signal(&backlog->changed);
     backlog->due_us = NEVER;
-    pthread_mutex_unlock(&backlog->mutex);
     return taken;
 }
 
 void backlog_settle(struct backlog *backlog, struct arrears *arrears, bool written)
 {
     if (!written) {
-        pthread_mutex_lock(&backlog->mutex);
+        LOCKED(&backlog->mutex);
         g_hash_table_foreach(arrears->counts, add_count, backlog->arrears.counts);
-        pthread_mutex_unlock(&backlog->mutex);
     }
     arrears_clear(arrears, backlog->owner.free_job);
 }
 
 void backlog_visit_counts(struct backlog *backlog, GHFunc visit, void *data)
 {
-    pthread_mutex_lock(&backlog->mutex);
+    LOCKED(&backlog->mutex);
     g_hash_table_foreach(backlog->arrears.counts, visit, data);
-    pthread_mutex_unlock(&backlog->mutex);
 }

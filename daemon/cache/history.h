@@ -21,7 +21,7 @@ void history_record(struct cache *cache, const struct job_record *record);
 void history_count(struct cache *cache, const char *counter);
 
 /* These block, as the functions of cache.h do. */
-json_t *history_counters(struct cache *cache, struct error *err);
+json_t *history_counters(struct cache *cache);
 json_t *history_recent(struct cache *cache, struct error *err);
 
 /* What made a job miss. `subject` is a label, a key's prefix, or null for the last miss. */

@@ -74,9 +74,7 @@ json_t *session_report(struct session *session, json_t *report, struct error *er
 
 json_t *cache_stats(struct cache *cache, struct error *err)
 {
-    json_t *counters = history_counters(cache, err);
-    if (!counters)
-        return NULL;
+    json_t *counters = history_counters(cache);
     g_autofree char *directory = g_utf8_make_valid(cache->directory, -1);
     json_int_t disk_use = directory_summarize(cache->directory).disk_use;
     struct session *session = database_read(cache->database);

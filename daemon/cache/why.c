@@ -19,9 +19,8 @@ static void add_count(void *name, void *amount, void *counters)
 }
 
 /* Never fails: without a database there are still the counts that could not be written. */
-json_t *history_counters(struct cache *cache, struct error *err)
+json_t *history_counters(struct cache *cache)
 {
-    (void)err;
     static const char *const always_shown[] = {
         "hits",          "misses", "joined",        "uncached",  "errors",
         "time_saved_us", "stores", "failed_stores", "evictions", "damaged",

@@ -1,11 +1,9 @@
 #include "daemon/pool/timer.h"
 
 #include <glib.h>
-#include <pthread.h>
-#include <stdbool.h>
 
 #include "daemon/loop/loop.h"
-#include "shared/clock.h"
+#include "shared/threads.h"
 
 struct timer {
     uv_async_t alarm;
@@ -20,30 +18,19 @@ struct timer {
     bool stopping;
 };
 
-static void sleep_until_deadline(struct timer *timer)
-{
-    timer->asleep_until_us = timer->deadline_us;
-    if (timer->deadline_us == NEVER) {
-        pthread_cond_wait(&timer->changed, &timer->lock);
-    } else {
-        struct timespec until = clock_timespec(timer->deadline_us);
-        pthread_cond_timedwait(&timer->changed, &timer->lock, &until);
-    }
-}
-
 static void *run_timer(void *data)
 {
     struct timer *timer = data;
     pthread_setname_np(pthread_self(), "quiesce-timer");
-    pthread_mutex_lock(&timer->lock);
+    LOCKED(&timer->lock);
     while (!timer->stopping) {
         if (clock_now_us() >= timer->deadline_us) {
             timer->deadline_us = NEVER;
             uv_async_send(&timer->alarm);
         }
-        sleep_until_deadline(timer);
+        timer->asleep_until_us = timer->deadline_us;
+        wait_before(&timer->changed, &timer->lock, timer->deadline_us);
     }
-    pthread_mutex_unlock(&timer->lock);
     return NULL;
 }
 
@@ -61,13 +48,9 @@ struct timer *timer_start(uv_loop_t *loop, void (*expired)(void *data), void *da
         .expired = expired,
         .data = data,
         .lock = PTHREAD_MUTEX_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
         .deadline_us = NEVER,
     };
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&timer->changed, &monotonic);
-
     uv_async_init(loop, &timer->alarm, on_alarm);
     if (pthread_create(&timer->thread, NULL, run_timer, timer) != 0)
         g_error("cannot start the quiesce timer's thread");
@@ -76,11 +59,10 @@ struct timer *timer_start(uv_loop_t *loop, void (*expired)(void *data), void *da
 
 void timer_set(struct timer *timer, uint64_t deadline_us)
 {
-    pthread_mutex_lock(&timer->lock);
+    LOCKED(&timer->lock);
     timer->deadline_us = deadline_us;
     if (deadline_us < timer->asleep_until_us)
         pthread_cond_signal(&timer->changed);
-    pthread_mutex_unlock(&timer->lock);
 }
 
 void timer_stop(struct timer *timer)

@@ -74,18 +74,14 @@ void handle_find(struct call *call)
 }
 
 /* A cache in trouble must not hide the rest of the status. */
-static json_t *report_or_error(json_t *report, const struct error *err)
-{
-    return report ? report : json_pack("{s:s}", "error", err->message);
-}
-
 static void describe_cache(void *data)
 {
     struct inquiry *inquiry = data;
-    struct error *err = &inquiry->err;
-    json_t *cache = report_or_error(cache_stats(inquiry->cache, err), err);
-    json_t *counters = report_or_error(history_counters(inquiry->cache, err), err);
-    inquiry->report = json_pack("{s:o?, s:o?}", "cache", cache, "counters", counters);
+    json_t *cache = cache_stats(inquiry->cache, &inquiry->err);
+    if (!cache)
+        cache = json_pack("{s:s}", "error", inquiry->err.message);
+    inquiry->report =
+        json_pack("{s:o?, s:o}", "cache", cache, "counters", history_counters(inquiry->cache));
 }
 
 static void describe_daemon(void *data)

@@ -48,7 +48,7 @@ static inline json_int_t number_in(json_t *report, const char *name)
 
 static inline json_int_t counter(struct cache *cache, const char *name)
 {
-    return number_in(history_counters(cache, NULL), name);
+    return number_in(history_counters(cache), name);
 }
 
 static inline struct key *numbered_key(int number)
