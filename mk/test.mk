@@ -15,7 +15,8 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(BUILD)/obj/everything.a
 .PHONY: test check
 
 test: packages
-	@$(MAKE) --no-print-directory $(EVERY_CORE) check
+	@echo "Building..."
+	@$(MAKE) --no-print-directory -s $(EVERY_CORE) check
 
 # The tests without the package step. ONLY='word...' keeps the programs whose path holds a word.
 SELECTED_TESTS = $(foreach t,$(TEST_PROGRAMS),\
