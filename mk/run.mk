@@ -18,5 +18,5 @@ $(BUILD)/tests/integration/graph/test_writes: | $(BUILD)/examples/build_graph
 
 BENCHMARKS += bench-run
 
-bench-run: all $(BUILD)/tests/bench/run_client
+bench-run: all $(BUILD)/tests/bench/regions_client.so
 	@$(BENCH_PYTHON) tests/bench/run.py

@@ -1,82 +1,88 @@
-"""Whole calls of a graph from C, beside Inductor's compiled function called directly."""
+"""Running a graph
+
+A whole `compiled_run`, with its checks and the release of its outputs, beside the same function in
+eager PyTorch. They take turns in one process, for nine rounds. For the small graph the peer's time is
+mostly Python's and the dispatcher's. Our large products go to oneDNN; PyTorch gives bf16 to oneDNN
+too, but f32 to MKL, which is slow on AMD processors.
+
+`compilectl run` takes a 256 MB safetensors file through a compiled layer norm to another file, five
+times. Its peer is `cp` of that file; both stay in the page cache.
+"""
 
 import subprocess
-from collections.abc import Callable
-from pathlib import Path
 
-import torch
-import torch._inductor
-from harness import BUILD, Report, ctl, median_seconds, private_daemon, seconds
+from contenders import Ours, race, repeated, torch, trace
+from figures import record, record_mean
+from harness import ctl, private_daemon, samples
+from region_cases import BF16, randn
 from safetensors.torch import save_file
-from torch.fx.experimental.proxy_tensor import make_fx
-
-ROUND_SECONDS = 0.02
-
-
-def scale(x):
-    return (x * 2 + 1,)
 
 
 def product(a, b):
     return (a @ b,)
 
 
-def batched(a, b):
-    return (torch.bmm(a, b),)
+def linear(x, weight, bias):
+    return (torch.addmm(bias, x, weight.t()),)
 
 
-def layers(x, w):
+def layers(x, weight):
     for _ in range(8):
-        x = torch.relu(x @ w)
+        x = torch.relu(x @ weight)
     return (x,)
 
 
-def matrices(rows, width, dtype=torch.float32):
-    return [torch.randn(rows, width).to(dtype), (torch.randn(width, width) / width**0.5).to(dtype)]
+def normalise(x):
+    return (torch.nn.functional.layer_norm(x, x.shape[-1:]),)
 
 
-CASES = [
-    ("one kernel, 16 elements", scale, [torch.randn(16)]),
-    ("one kernel, 16M elements", scale, [torch.randn(1 << 24)]),
-    ("8 layers of 4 x 16", layers, matrices(4, 16)),
-    ("8 layers of 512 x 512", layers, matrices(512, 512)),
-    ("256 products of 64 x 64", batched, [torch.randn(256, 64, 64), torch.randn(256, 64, 64)]),
-    ("f32 product, 1024 square", product, matrices(1024, 1024)),
-    ("bf16 product, 1024 square", product, matrices(1024, 1024, torch.bfloat16)),
-]
+def measure(name, function, inputs, directory, detail=True):
+    ours = Ours(trace(function, inputs), inputs, directory)
+    ours.check(function)
+    ours, theirs = race(ours, repeated(function, inputs))
+    return record(name, via="C", ours=ours, peer="Eager PyTorch", theirs=theirs, detail=detail)
 
 
-def ours(graph: torch.fx.GraphModule, inputs: list[torch.Tensor], directory: Path) -> float:
-    text, artifact, tensors = (directory / name for name in ("graph.txt", "artifact", "inputs"))
+def measure_products(dtype, type_name, directory):
+    cases = {
+        "1024 square": (product, [(1024, 1024), (1024, 1024)]),
+        "509 x 1009 x 1531": (linear, [(509, 1009), (1531, 1009), (1531,)]),
+        "8 rows": (linear, [(8, 2048), (2048, 2048), (2048,)]),
+        "256 of 64 square": (product, [(256, 64, 64), (256, 64, 64)]),
+    }
+    rows = []
+    for name, (function, shapes) in cases.items():
+        inputs = [randn(*shape, dtype=dtype) for shape in shapes]
+        rows.append(measure(f"{type_name} product, {name}", function, inputs, directory))
+    record_mean(f"{len(rows)} {type_name} matrix products", rows)
+
+
+def measure_command(directory):
+    x = randn(16384, 4096)
+    graph = trace(normalise, [x])
+    text, inputs, outputs = (directory / name for name in ("large.txt", "inputs", "outputs"))
     text.write_text(graph.print_readable(print_output=False))
-    names = [node.name for node in graph.graph.find_nodes(op="placeholder")]
-    save_file(dict(zip(names, inputs, strict=True)), tensors)
-    ctl("submit", text, "-o", artifact)
-    return float(subprocess.check_output([BUILD / "tests/bench/run_client", artifact, tensors]))
+    save_file({graph.graph.find_nodes(op="placeholder")[0].name: x}, inputs)
+    ctl("submit", text)
+
+    def afresh(action):
+        outputs.unlink(missing_ok=True)
+        return samples(action, 1)[0]
+
+    ours = [afresh(lambda: ctl("run", text, "-i", inputs, "-o", outputs)) for _ in range(5)]
+    copy = ["cp", "--reflink=never", inputs, outputs]
+    theirs = [afresh(lambda: subprocess.run(copy, check=True)) for _ in range(5)]
+    record("A 256 MB file through a graph", via="CLI", ours=ours, peer="limit: cp", theirs=theirs)
 
 
-def per_call(call: Callable[[], object]) -> float:
-    call()
-    count = max(1, int(ROUND_SECONDS / seconds(call)))
-
-    def many() -> None:
-        for _ in range(count):
-            call()
-
-    return median_seconds(many, 9) / count
-
-
-def theirs(graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> float:
-    function = torch._inductor.compile(graph, inputs)
-    return per_call(lambda: function(*inputs))
-
-
-def main() -> None:
-    report = Report("Inductor")
+def main():
+    torch.manual_seed(0)
     with private_daemon() as directory:
-        for name, function, inputs in CASES:
-            graph = make_fx(function)(*inputs)
-            report.times(name, ours(graph, inputs, directory), theirs(graph, inputs))
+        small = [randn(4, 16), randn(16, 16) / 4]
+        measure("8 layers of 4 x 16", layers, small, directory, detail=False)
+        measure_products(torch.float32, "f32", directory)
+        measure_products(BF16, "bf16", directory)
+        measure_command(directory)
 
 
 if __name__ == "__main__":

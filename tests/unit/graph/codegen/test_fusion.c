@@ -268,7 +268,7 @@ static void an_assignment_to_a_slice_touches_nothing_else(void **state)
 
 static void a_cache_is_changed_and_read_where_it_lies(void **state)
 {
-    const Pb__Plan *plan = compile(state, "cache: " M ", row: \"f32[2048]\", q: \"f32[1, 512]\"",
+    const Pb__Plan *plan = compile(state, "cache: " M ", row: \"f32[2048]\", q: \"f32[8, 512]\"",
                                    ASSIGN("a", 1) "y = " ATEN "mm.default(q, cache)\n" ASSIGN(
                                        "b", 2) "z = " ATEN "mm.default(q, cache)\n"
                                                "return (y, z)");
