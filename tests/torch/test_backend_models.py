@@ -10,10 +10,10 @@ from beside_eager import backpropagate, compile_strictly
 pytestmark = pytest.mark.usefixtures("fresh_backend")
 
 
-def step(model, inputs, run=None):
+def step(model, inputs, run):
     """The outputs, gradients and buffers after a training step, by name."""
     torch.manual_seed(0)
-    result = (run or model)(**inputs)
+    result = run(**inputs)
     outputs = {"logits": result} if isinstance(result, torch.Tensor) else dict(result)
     backpropagate(outputs.values())
     gradients = {name: each.grad for name, each in model.named_parameters()}
@@ -37,7 +37,7 @@ def test_training_step(make):
     model, inputs = make()
     twin = copy.deepcopy(model)
     ours = step(twin, inputs, compile_strictly(twin))
-    assert_as_good_as_eager(ours, step(model, inputs))
+    assert_as_good_as_eager(ours, step(model, inputs, model))
 
 
 @pytest.mark.parametrize("make", [architectures.llama, architectures.resnet])
