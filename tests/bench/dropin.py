@@ -1,4 +1,12 @@
-"""COMPILED_INDUCTOR=1 beside Inductor alone. Arguments choose among the models and `triton`."""
+"""Inductor drop-in
+
+`COMPILED_INDUCTOR=1` beside Inductor alone: one run each in a new process, with bit-identical
+results, on small models from transformers. A first call includes PyTorch's tracing. Both sides have
+their probes and precompiled header unless the row says otherwise; with Inductor's directory empty,
+our cache is warm. We build no line tables; Inductor does. Means are of GPT-2, Llama training and
+ResNet-18. Four ranks get the same Triton kernels that Inductor generates for an H100, and wait for
+their pools to start; no GPU runs them. The C library is called through ctypes.
+"""
 
 import hashlib
 import json
@@ -7,68 +15,29 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-from harness import Report, ctl, private_daemon
+import dropin_models
+import kernel_client
+from figures import record, record_mean
+from harness import ctl, private_daemon, samples, seconds
 
-MODELS = ("gpt2", "llama", "resnet")
+WITH_TARGETS = ("gpt2", "llama", "resnet")
+DEFAULT = (*WITH_TARGETS, "deep", "t5", "triton", "client")
 RANKS = 4
-
-
-def make_model(name):
-    """The model, its input, and whether it is trained."""
-    import torch
-    import transformers as hf
-
-    torch.manual_seed(0)
-    tokens = torch.randint(1000, (2, 64))
-    if name == "gpt2":
-        config = hf.GPT2Config(n_layer=4, n_embd=256, n_head=4, use_cache=False)
-        return hf.GPT2Model(config).eval(), tokens, False
-    if name == "llama":
-        config = hf.LlamaConfig(
-            num_hidden_layers=4,
-            hidden_size=256,
-            intermediate_size=688,
-            num_attention_heads=4,
-            vocab_size=1000,
-            use_cache=False,
-        )
-        return hf.LlamaModel(config), tokens, True
-    config = hf.ResNetConfig(depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], layer_type="basic")
-    return hf.ResNetModel(config).eval(), torch.randn(2, 3, 64, 64), False
-
-
-def prime():
-    """Leaves the probes and the precompiled header in the caches, and no model's kernel."""
-    import torch
-
-    torch.compile(lambda x: ((x.sin() @ x).cos() @ x).tanh())(torch.ones(9, 9))
+CALLS = 2000
 
 
 def first_call(name):
-    import torch
     from torch._inductor import async_compile, cpu_vec_isa
 
-    waits = []
+    results, waits = [], []
     wait = async_compile.AsyncCompile.wait
-
-    def timed_wait(*arguments):
-        began = time.perf_counter()
-        wait(*arguments)
-        waits.append(time.perf_counter() - began)
-
-    async_compile.AsyncCompile.wait = timed_wait
-    model, example, trains = make_model(name)
-    began = time.perf_counter()
-    with torch.set_grad_enabled(trains):
-        results = [torch.compile(model)(example).last_hidden_state]
-        if trains:
-            results[0].square().mean().backward()
-    whole = time.perf_counter() - began
+    async_compile.AsyncCompile.wait = lambda *both: waits.append(seconds(partial(wait, *both)))
+    call = dropin_models.prepare(name)
+    whole = seconds(lambda: results.extend(call()))
     assert cpu_vec_isa.pick_vec_isa(), "Inductor is not vectorising"
-    if trains:  # an embedding's gradient is summed in no fixed order
-        results += [each.grad for each in model.layers.parameters()]
     digest = hashlib.sha256(b"".join(each.detach().numpy().tobytes() for each in results))
     return {"whole": whole, "wait": sum(waits), "results": digest.hexdigest()}
 
@@ -98,22 +67,25 @@ def generate_kernels():
     ]
 
 
-def rank(path, index, warm):
+def rank(path, index):
     """Says when it is ready, and compiles at the word to start."""
     import absent_gpu
     from torch._inductor import async_compile, codecache
     from torch._inductor.runtime import triton_compat
 
     codecache.torch_key(), triton_compat.triton_key()  # generating the kernels would have
-    pool = async_compile.AsyncCompile
-    if warm == "warm":
-        pool.process_pool().submit(int).result()
-        pool.wait_pool_ready()
     print(flush=True)
     input()
-    pool.wait_pool_ready()
+    async_compile.AsyncCompile.wait_pool_ready()
     absent_gpu.compile_on_rank(json.loads(Path(path).read_text()), int(index))
     print(flush=True)
+
+
+def call_the_pool():
+    from torch._inductor import async_compile
+
+    pool = async_compile.AsyncCompile.process_pool()
+    return samples(lambda: pool.submit(int).result(), CALLS)
 
 
 def start(action, *arguments, directory, ours):
@@ -132,27 +104,41 @@ def run(action, *arguments, **settings):
     return json.loads(output.splitlines()[-1])
 
 
-def compare_models(report, names):
-    with private_daemon() as root:
-
-        def empty():
-            return tempfile.mkdtemp(dir=root)
-
-        primed = {True: empty(), False: empty()}
-        for ours, directory in primed.items():
-            run(prime, directory=directory, ours=ours)
-        for name in names:
-            ours, theirs = (run(first_call, name, directory=primed[o], ours=o) for o in primed)
-            report.times(f"{name}: wait for C++ kernels", ours["wait"], theirs["wait"], 4)
-            report.times(f"{name}: first call", ours["whole"], theirs["whole"], 1.5)
-            again, cold = (run(first_call, name, directory=empty(), ours=o) for o in primed)
-            report.times(f"{name}: Inductor's directory empty", again["whole"], cold["whole"], 4)
-            assert ours["results"] == again["results"] == theirs["results"], "the results differ"
+def compare(title, measure, calls, **settings):
+    ours, theirs = calls
+    assert ours["results"] == theirs["results"], "the results differ"
+    figures = {"ours": [ours[measure]], "theirs": [theirs[measure]]}
+    return record(title, via="Python", peer="Inductor", **figures, **settings)
 
 
-def time_ranks(root, kernels, warm, ours):
+def compare_models(root, names):
+    def empty():
+        return [tempfile.mkdtemp(dir=root) for _ in range(2)]
+
+    def first_calls(name, directories):
+        sides = zip(directories, (True, False), strict=True)
+        return [run(first_call, name, directory=each, ours=ours) for each, ours in sides]
+
+    primed, waits, wholes = empty(), [], []
+    compare("First call, DistilBERT, nothing cached", "whole", first_calls("distilbert", primed))
+    for name in names:
+        title, calls = dropin_models.CASES[name].title, first_calls(name, primed)
+        if name not in WITH_TARGETS:
+            compare(f"First call, {title}", "whole", calls)
+            continue
+        waits.append(compare(f"Wait for C++, {title}", "wait", calls, target=4, detail=True))
+        wholes.append(compare(f"First call, {title}", "whole", calls, target=1.5, detail=True))
+        if name != "resnet":  # which would show nothing new, for half a minute
+            calls = first_calls(name, empty())
+            compare(f"Inductor's directory empty, {title}", "whole", calls, target=4)
+    if waits:
+        record_mean("Wait for C++ kernels, mean", waits, target=4)
+        record_mean("First call, mean", wholes, target=1.5)
+
+
+def time_ranks(root, kernels, ours):
     directory = tempfile.mkdtemp(dir=root)
-    ranks = [start(rank, kernels, i, warm, directory=directory, ours=ours) for i in range(RANKS)]
+    ranks = [start(rank, kernels, i, directory=directory, ours=ours) for i in range(RANKS)]
     for each in ranks:
         each.stdout.readline()
     began = time.perf_counter()
@@ -160,36 +146,62 @@ def time_ranks(root, kernels, warm, ours):
         print(file=each.stdin, flush=True)
     for each in ranks:
         each.stdout.readline()
-    seconds = time.perf_counter() - began
+    taken = time.perf_counter() - began
     for each in ranks:
         each.communicate()
         assert each.returncode == 0
-    return seconds
+    return [taken]
 
 
-def compare_ranks(report):
-    with tempfile.TemporaryDirectory() as shared:
-        path = Path(shared, "kernels.json")
-        kernels = run(generate_kernels, directory=shared, ours=False)
-        path.write_text(json.dumps(kernels))
-        for warm in ("cold", "warm"):
-            with private_daemon() as root:
-                ours, theirs = (time_ranks(root, path, warm, each) for each in (True, False))
-                compiles = json.loads(ctl("status", "--json"))["counters"]["misses"]
-            report.times(f"{RANKS} ranks, {len(kernels)} kernels, {warm} pools", ours, theirs, 3)
-            assert compiles == len(kernels), f"{compiles} compiles"
+def compare_ranks(root):
+    path = root / "kernels.json"
+    kernels = run(generate_kernels, directory=root, ours=False)
+    path.write_text(json.dumps(kernels))
+    ours, theirs = (time_ranks(root, path, each) for each in (True, False))
+    title = f"{RANKS} ranks, {len(kernels)} Triton kernels"
+    record(title, via="Python", ours=ours, peer="four SubprocPools", theirs=theirs, target=3)
+    assert json.loads(ctl("status", "--json"))["counters"]["stores"] == len(kernels) + 1  # a digest
+
+
+def compare_clients(root):
+    import compiled
+    from compiled import _client, _native
+
+    def in_turns(title, ours, theirs):
+        turns = [(seconds(ours), seconds(theirs)) for _ in range(CALLS)]
+        ours, theirs = zip(*turns, strict=True)
+        record(title, via="Python", ours=ours, peer="limit: the C library", theirs=theirs)
+
+    library = kernel_client.Client()
+    in_turns("Ping", compiled.ping, partial(library.library.compiled_ping, library.handle, None))
+
+    source = "int kernel() { return 1; }"
+    kernels = [kernel_client.kernel_of("g++", "k.cpp", [], source)]
+    library.build(kernels)
+    arguments = _client.shared(), "k.cpp", "k.cpp", source, b"g++", (), None
+    in_turns(
+        "Hit",
+        lambda: _client.wait(_native.submit_cxx(*arguments)),
+        lambda: library.build(kernels, b"cache"),
+    )
+
+    ours, theirs = (run(call_the_pool, directory=root, ours=each) for each in (True, False))
+    record("Empty call to the pool", via="Python", ours=ours, peer="SubprocPool", theirs=theirs)
 
 
 def main(chosen):
-    report = Report("Inductor")
-    if models := [name for name in MODELS if name in chosen]:
-        compare_models(report, models)
-    if "triton" in chosen:
-        compare_ranks(report)
+    """Chosen among the names in `dropin_models.CASES`, "triton" and "client"."""
+    if models := [name for name in chosen if name in dropin_models.CASES]:
+        with private_daemon() as root:
+            compare_models(root, models)
+    for name, comparison in (("triton", compare_ranks), ("client", compare_clients)):
+        if name in chosen:
+            with private_daemon() as root:
+                comparison(root)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--child"]:
         print(json.dumps(globals()[sys.argv[2]](*sys.argv[3:])))
     else:
-        main(sys.argv[1:] or (*MODELS, "triton"))
+        main(sys.argv[1:] or DEFAULT)

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import absent_gpu
 import compiled
@@ -19,8 +20,9 @@ import triton
 import triton.language as tl
 from compiled import triton_cache
 from harness import ctl, private_daemon
-from torch._inductor import async_compile, config
+from torch._inductor import async_compile, compile_fx, config
 from torch._inductor.compile_worker.subproc_pool import SubprocException
+from torch._subclasses.fake_tensor import FakeTensorMode
 from triton import knobs
 from triton.backends.nvidia.compiler import get_ptxas
 from triton.runtime.cache import FileCacheManager
@@ -206,12 +208,12 @@ def test_hosts_share_through_redis(assemblies, kernels, fleet):
     assert results[0] == results[1]
 
 
-def await_exit(pid):
+def await_condition(holds):
     for _ in range(1200):
-        if not Path(f"/proc/{pid}").exists():
+        if holds():
             return
         time.sleep(0.05)
-    raise AssertionError(f"process {pid} is still there")
+    raise AssertionError("it never came to hold")
 
 
 def kill_a_worker_and_quiesce():
@@ -220,11 +222,29 @@ def kill_a_worker_and_quiesce():
     assert pool().submit(os.getppid).result() == server
 
     ctl("quiesce")
-    await_exit(server)
+    await_condition(lambda: not Path(f"/proc/{server}").exists())
 
 
 def test_fork_server_survives_a_worker_and_quiesces(assemblies):
     fresh_process.run(kill_a_worker_and_quiesce)
+
+
+def give_inductor_a_gpu_graph():
+    config.compile_threads = 2
+    with FakeTensorMode():
+        inputs = [torch.empty(3, device="cuda")]
+    with (
+        mock.patch.object(compile_fx, "_maybe_wrap_and_compile_fx_main"),
+        mock.patch.object(async_compile.AsyncCompile, "wakeup"),
+    ):
+        compile_fx.compile_fx(torch.fx.symbolic_trace(lambda x: x), inputs)
+    await_condition(lambda: compiled.status()["workers"])
+    return compiled.status()["workers"][0]["runtime"]
+
+
+def test_gpu_graph_starts_the_fork_server():
+    with private_daemon():
+        assert sys.executable in fresh_process.run(give_inductor_a_gpu_graph)
 
 
 def call_after_the_daemon_has_gone():

@@ -6,10 +6,8 @@ Where the daemon cannot do one, each function returns None or False, and Inducto
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import os
-import shutil
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -50,22 +48,17 @@ _ARGUMENTS = {
 }
 
 
-@functools.cache
-def _with_batch_flags(command: _torch.Command) -> _torch.Command:
-    # A batch may leave no symbol undefined, and PyTorch's checks throw through this library.
-    flags = [*command, "-lc10"]
-
-    # The default linker takes 0.3 s over libtorch's symbols, and gold a third of that.
-    compiler = shutil.which(command[0])
-    has_gold = compiler and Path(compiler).with_name("ld.gold").exists()
-    if has_gold and not any(flag.startswith(("-fuse-ld", "-flto", "-Wl,")) for flag in flags):
-        flags.append("-fuse-ld=gold")
-    return tuple(flags)
+def _with_kernel_libraries(command: _torch.Command) -> _torch.Command:
+    """A batch may leave no symbol undefined, and PyTorch's checks throw through libc10. No kernel
+    calls the two that are left out, which only slow the link."""
+    return (*(flag for flag in command if flag not in ("-ltorch", "-ltorch_python")), "-lc10")
 
 
 def _submit(label: str, source: str, command: _torch.Command, entry: str | None) -> _native.Job:
     # Named by content, so that Inductor's cache directory stays out of the key.
     name = hashlib.sha256(source.encode()).hexdigest()[:16] + ".cpp"
+    if "COMPILED_DEBUG_DIR" not in os.environ:  # line tables add a tenth to a build
+        command = tuple(word for word in command if word not in ("-g1", "-gline-tables-only"))
     compiler, *flags = map(os.fsencode, (*command, *_EXTRA_FLAGS))
     return _native.submit_cxx(_client.shared(), label, name, source, compiler, tuple(flags), entry)
 
@@ -76,7 +69,7 @@ class _Kernel(NamedTuple):
     command: _torch.Command
 
     def submit(self, label: str) -> _native.Job:
-        return _submit(label, self.source, _with_batch_flags(self.command), _ENTRY)
+        return _submit(label, self.source, _with_kernel_libraries(self.command), _ENTRY)
 
 
 def _describe(types: Sequence[str], source: str) -> _Kernel | None:

@@ -87,9 +87,18 @@ def hook_inductor(
     def compile_fx(
         own: Callable[[], Any], model_: object, example_inputs_: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        if not kwargs.get("config_patches"):  # with which it calls itself again
-            _load_digests(digest_of)
-            _prepare_for(example_inputs_, expect_probes)
+        """Has the daemon start on what the graph will need, while Inductor is still tracing it."""
+        from torch._inductor.async_compile import AsyncCompile
+
+        if kwargs.get("config_patches"):
+            return own()  # which applies them, and calls itself again
+        _load_digests(digest_of)
+        devices = {each.device.type for each in example_inputs_ if isinstance(each, torch.Tensor)}
+        is_for_triton = devices & {"cuda", "xpu"} and _has_triton()
+        if devices == {"cpu"}:
+            expect_probes(_slow_probes())
+        elif is_for_triton and AsyncCompile.use_process_pool() and os.getpid() in pools:
+            pools[os.getpid()].warm()
         return own()
 
     def generate(own: Callable[[], Any], *args: object, **kwargs: object) -> Any:
@@ -127,20 +136,6 @@ def _load_digests(digest_of: Callable[[ModuleType, Callable[[], bytes]], bytes])
     torch_key.set(digest)
     if triton_cache := sys.modules.get("triton.runtime.cache"):
         triton_compat.triton_key = triton_cache.triton_key  # which may have been replaced since
-
-
-def _prepare_for(
-    inputs: Sequence[object], expect_probes: Callable[[Sequence[tuple[str, Command]]], None]
-) -> None:
-    """Has the daemon start on what a graph will need, while Inductor is still tracing it."""
-    from torch._inductor import async_compile
-
-    devices = {each.device.type for each in inputs if isinstance(each, torch.Tensor)}
-    compiler = async_compile.AsyncCompile
-    if devices == {"cpu"}:
-        expect_probes(_slow_probes())
-    elif devices & {"cuda", "xpu"} and _has_triton() and compiler.use_process_pool():
-        compiler.process_pool().warm()
 
 
 def _cpp_pybinding(
