@@ -14,8 +14,6 @@
 /* The coarsest clock of a file system in common use. */
 #define SETTLING_NS (2 * NS_PER_SECOND)
 
-#define LARGE_FILE_SIZE (256 << 10)
-
 static uint64_t nanoseconds(struct timespec time)
 {
     return (uint64_t)time.tv_sec * NS_PER_SECOND + (uint64_t)time.tv_nsec;

@@ -8,6 +8,9 @@
 
 #include "shared/digest.h"
 
+/* The digests of larger files are remembered apart, where small ones cannot crowd them out. */
+#define LARGE_FILE_SIZE (256 << 10)
+
 struct stamp {
     uint64_t device, inode, size, modified_ns, changed_ns;
 };

@@ -1,11 +1,16 @@
 #include "daemon/kernel/kernel.h"
 
+#include <fcntl.h>
+
+#include "daemon/cache/context.h"
+#include "daemon/cache/fingerprint.h"
 #include "daemon/kernel/cc/build.h"
 #include "daemon/kernel/cc/cc.h"
 #include "daemon/kernel/cc/flags.h"
 #include "daemon/kernel/common/spec.h"
 #include "daemon/kernel/cuda/cuda.h"
 #include "proto/message.h"
+#include "proto/protocol.h"
 
 static Pb__KernelSpec *spec_of(const Pb__Job *job, struct error *err)
 {
@@ -15,22 +20,37 @@ static Pb__KernelSpec *spec_of(const Pb__Job *job, struct error *err)
     return spec;
 }
 
+/* A large file goes by its digest, which is remembered. `compilectl why` quotes a small one. */
+static bool add_file_to_key(const Pb__KernelSpec *spec, const Pb__Context *context, struct key *key,
+                            struct error *err)
+{
+    g_autofree char *path = context_path(context, spec->path);
+    struct stat status;
+    struct digest digest;
+    if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > LARGE_FILE_SIZE &&
+        (size_t)status.st_size <= PROTOCOL_MAX_REQUEST_SIZE &&
+        fingerprint_file(AT_FDCWD, path, &status, &digest)) {
+        key_add_string(key, "digest of the source", digest_text(&digest).text);
+        return true;
+    }
+    size_t size;
+    AUTO_FREE char *text = spec_read_file(spec, context, &size, err);
+    if (text)
+        key_add(key, "source", text, size);
+    return text;
+}
+
 static bool add_source_to_key(const Pb__KernelSpec *spec, const Pb__Context *context,
                               struct key *key, struct error *err)
 {
     if (spec->path)
         key_add_string(key, spec->has_source ? "name" : "file", spec->path);
-    if (spec->has_source) {
+    if (spec->has_source)
         key_add(key, "source", spec->source.data, spec->source.len);
-    } else if (spec->path) {
-        size_t size;
-        AUTO_FREE char *text = spec_read_file(spec, context, &size, err);
-        if (!text)
-            return false;
-        key_add(key, "source", text, size);
-    } else if (spec->n_objects == 0) {
+    else if (spec->path)
+        return add_file_to_key(spec, context, key, err);
+    else if (spec->n_objects == 0)
         return error_set(err, ERR_INPUT, "a kernel needs source text or a file");
-    }
     return true;
 }
 

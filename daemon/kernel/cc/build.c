@@ -137,6 +137,7 @@ char *scratch_subdirectory(struct scratch *scratch, struct error *err)
 struct command {
     struct flag_summary flags;
     bool links;
+    bool may_skip_collect2, skips_collect2, reached_linker;
     char *directory;
     char *output;
     GPtrArray *arguments;
@@ -160,6 +161,23 @@ static void add_words(struct command *command, const char *const *words)
         g_ptr_array_add(command->arguments, g_strdup(*words));
 }
 
+/* On ELF, collect2 only searches for tools and starts ld, which takes a tenth of a small build. gcc
+ * runs ld itself where there is no collect2, or where its specs say so. */
+static void skip_collect2(struct command *command, const struct build *build)
+{
+    static const char specs[] = "*linker:\nld\n\n";
+    const struct flag_summary *flags = &command->flags;
+    if (!command->links || build->text || !flags->allows_prelude || flags->steers_linker ||
+        context_variable(build->context, "COMPILER_PATH") ||
+        context_variable(build->context, "GCC_EXEC_PREFIX"))
+        return;
+    g_autofree char *path = g_build_filename(command->directory, "linker", NULL);
+    AUTO_CLOSE int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    command->skips_collect2 = io_write_all(file, specs, strlen(specs));
+    if (command->skips_collect2)
+        g_ptr_array_add(command->arguments, g_strconcat("-specs=", path, NULL));
+}
+
 static void add_defaults(struct command *command, const struct build *build, const char *compiler)
 {
     add_words(command, WORDS(compiler, "-fPIC"));
@@ -171,6 +189,8 @@ static void add_defaults(struct command *command, const struct build *build, con
         add_words(command, WORDS("-fno-canonical-system-headers"));
     if (driver == DRIVER_GCC && command->flags.allows_prelude)
         add_words(command, WORDS("-pipe"));
+    if (driver == DRIVER_GCC && command->may_skip_collect2)
+        skip_collect2(command, build);
 
     /* Evidence compares contents; clang would refuse a header that was merely touched. */
     if (driver == DRIVER_CLANG && build->header_output)
@@ -346,6 +366,7 @@ static bool command_run(struct command *command, struct build *build, int *statu
     if (!trace_run(&plan, status, err))
         return false;
     watch_finish(watch);
+    command->reached_linker = watch_reached_linker(watch);
     build->text_size = watch_text_size(watch);
     return !watch_found(watch) ||
            error_set(err, ERR_INPUT, "a header uses %s, so its source must be built whole",
@@ -437,13 +458,15 @@ static void examine_product(const struct command *command, const struct build *b
     }
 }
 
-Pb__Outcome *build_run(struct build *build)
+/* Null if the link failed without collect2, which would have had its say. */
+static Pb__Outcome *run_once(struct build *build, bool may_skip_collect2)
 {
     struct error err;
     struct flag_summary flags = flags_summarize(build->spec);
     CLEANUP(command_release)
     struct command command = {
         .flags = flags,
+        .may_skip_collect2 = may_skip_collect2,
         .links = flags.links && !build->stop,
         .arguments = g_ptr_array_new_with_free_func(g_free),
         .environment = g_ptr_array_new_with_free_func(g_free),
@@ -453,6 +476,8 @@ Pb__Outcome *build_run(struct build *build)
     int status;
     if (!command_prepare(&command, build, &err) || !command_run(&command, build, &status, &err))
         return outcome_of_error(&err);
+    if (status != 0 && command.skips_collect2 && command.reached_linker)
+        return NULL;
 
     AUTO_MESSAGE Pb__Product *product = message_new(&pb__product__descriptor);
     product->diagnostics = read_diagnostics(command.messages, build);
@@ -467,4 +492,10 @@ Pb__Outcome *build_run(struct build *build)
     entry->product = TAKE(product);
     witness_finish(build->witness, entry);
     return outcome_of_entry(entry);
+}
+
+Pb__Outcome *build_run(struct build *build)
+{
+    Pb__Outcome *outcome = run_once(build, true);
+    return outcome ? outcome : run_once(build, false);
 }

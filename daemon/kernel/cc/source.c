@@ -146,7 +146,9 @@ struct source *source_split(const Pb__KernelSpec *spec, const Pb__Context *conte
 
     const char *slash = spec->has_source ? NULL : strrchr(spec->path, '/');
     g_autofree char *directory = slash ? g_strndup(spec->path, slash - spec->path + 1) : NULL;
-    const char *here = build_driver(spec, context) == DRIVER_CLANG ? "./" : "";
+    bool is_dotted =
+        !slash && strchr(source->body->str, '"') && build_driver(spec, context) == DRIVER_CLANG;
+    const char *here = is_dotted ? "./" : "";
     struct quoting quoting = { directory ? directory : here, slash, witness };
     if (!source->tokens || !split(source, &quoting))
         return NULL;

@@ -35,6 +35,7 @@ struct watch {
     bool arguments_computed; /* the driver got one that neither the job nor a script spells out */
     const char *whim;        /* what a wrapper consulted that differs on every run */
     bool ran_stranger;
+    bool reached_linker;
     const char *const *sought;
     const char *found;
     uint64_t text_size;
@@ -87,6 +88,11 @@ void watch_exempt(struct watch *watch, const char *directory)
 uint64_t watch_text_size(const struct watch *watch)
 {
     return watch->text_size;
+}
+
+bool watch_reached_linker(const struct watch *watch)
+{
+    return watch->reached_linker;
 }
 
 void watch_seek(struct watch *watch, const char *const *words)
@@ -186,8 +192,19 @@ static bool records_directory(const struct watch *watch, const char *argument)
              g_strv_contains((const char *const *)watch->arguments, FLAG_HIDING_DIRECTORY));
 }
 
+static bool is_exempt(const struct watch *watch, const char *path)
+{
+    for (size_t i = 0; i < watch->exempt->len; i++) {
+        if (g_str_has_prefix(path, watch->exempt->pdata[i]))
+            return true;
+    }
+    return false;
+}
+
 static void note_argument(struct watch *watch, const char *argument)
 {
+    if (g_str_has_prefix(argument, "-specs=") && is_exempt(watch, strchr(argument, '=') + 1))
+        return;
     if (g_str_has_suffix(argument, "=native") || strstr(argument, "=native+"))
         witness_processor(watch->witness);
     else if (STARTS_WITH_ONE_OF(argument, "--coverage", "-fprofile-", "-fcoverage-mapping") ||
@@ -307,13 +324,8 @@ static bool is_time_zone(const struct watch *watch, const char *path)
 /* Returns false for a path that says nothing lasting about the result. */
 static bool is_input(struct watch *watch, const char *path, enum role role)
 {
-    if (!*path || strcmp(path, context_directory(watch->context)) == 0)
+    if (!*path || strcmp(path, context_directory(watch->context)) == 0 || is_exempt(watch, path))
         return false;
-    for (size_t i = 0; i < watch->exempt->len; i++) {
-        const char *directory = watch->exempt->pdata[i];
-        if (g_str_has_prefix(path, directory))
-            return false;
-    }
     if (strcmp(path, "/proc/cpuinfo") == 0)
         witness_processor(watch->witness);
     if (role != ROLE_TOOL && IS_ONE_OF(path, "/dev/urandom", "/dev/random"))
@@ -410,6 +422,7 @@ static void note_path(struct watch *watch, const struct trace_event *event, enum
         break;
     case TRACE_RUN:
         witness_run(watch->witness, event->path);
+        watch->reached_linker |= g_str_has_suffix(event->path, "/ld");
 
         /* It goes on to name its parts by absolute paths. */
         if (*event->path != '/' && driver_of(watch->context, event->path) != DRIVER_OTHER)

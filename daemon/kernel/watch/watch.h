@@ -40,6 +40,9 @@ void watch_finish(struct watch *watch);
 /* The size of the sources and headers that were read. */
 uint64_t watch_text_size(const struct watch *watch);
 
+/* Whether any process tried to run ld. */
+bool watch_reached_linker(const struct watch *watch);
+
 enum driver {
     DRIVER_OTHER,
     DRIVER_GCC,

@@ -149,6 +149,19 @@ static void make_library(struct sandbox *box, const char *directory, int value)
                  0);
 }
 
+static void a_large_source_is_keyed_by_its_contents(void **state)
+{
+    struct sandbox *box = *state;
+    const char *format = "/*%300000s*/ int value(void) { return %d; }\n";
+    compiled_kernel kernel = { .path = "k.c" };
+    for (int value = 1; value <= 2; value++) {
+        sandbox_write(box, "k.c", sandbox_printf(box, format, "", value));
+        assert_miss(box, kernel, value);
+    }
+    sandbox_write(box, "k.c", sandbox_printf(box, format, "", 1));
+    assert_hit(box, kernel, 1);
+}
+
 static void link_inputs_are_inputs(void **state)
 {
     struct sandbox *box = *state;
@@ -325,6 +338,7 @@ int main(void)
         gcc_test(settled_files_and_directories_are_checked_too),
         gcc_test(the_order_of_flags_counts),
         compiler_test(nested_response_files_are_inputs),
+        gcc_test(a_large_source_is_keyed_by_its_contents),
         compiler_test(link_inputs_are_inputs),
         compiler_test(what_the_assembler_reads_is_an_input),
         compiler_test(time_macros_are_never_cached),

@@ -239,6 +239,24 @@ static void a_wrapper_that_resolves_native_differently_is_a_miss(void **state)
     assert_miss(box, kernel, 4);
 }
 
+static void a_module_and_a_failed_link_are_just_as_the_compiler_makes_them(void **state)
+{
+    struct sandbox *box = *state;
+    int value;
+    sandbox_write(box, "k.c", "int value(void) { return 1; }\n");
+    assert_exits(
+        sandbox_ctl(box, "submit", "k.c", "-o", "ours.so", "--compiler", "gcc", "--", "-O2", NULL),
+        0);
+    assert_exits(
+        sandbox_run(box, "sh", "-c", "gcc -fPIC -shared k.c -O2 -o k.so && cmp k.so ours.so", NULL),
+        0);
+
+    compiled_kernel kernel = { .path = "k.c", .flags = WORDS("-labsent") };
+    compiled_job *job = kernel_submit(box, kernel);
+    assert_false(compiled_job_wait(job, PATIENCE_MS, NULL));
+    assert_string_equal(kernel_diagnostics(job), kernel_build_directly(box, kernel, &value)->err);
+}
+
 /* Builds in this process, and asks whether another processor could take the entry. */
 static bool suits_another_processor(struct sandbox *box, const char *compiler, const char *flag)
 {
@@ -287,6 +305,7 @@ static void native_code_is_for_its_processor_only(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        gcc_test(a_module_and_a_failed_link_are_just_as_the_compiler_makes_them),
         gcc_test(each_client_has_its_own_compiler_and_headers),
         gcc_test(the_daemons_own_directory_does_not_matter),
         compiler_test(irrelevant_variables_keep_the_key),
