@@ -155,6 +155,16 @@ static bool copy_result(struct host_call *hc, size_t result, const struct layout
     return true;
 }
 
+/* A graph does not show whether a custom op writes or views its arguments, and is compiled as if it
+ * did neither. */
+static bool is_checked(const struct host_call *hc)
+{
+    const char *target = hc->call.step->name;
+    return !hc->frame->host->trusts_ops && strncmp(target, "aten.", strlen("aten.")) != 0 &&
+           strncmp(target, "_c10d_functional.", strlen("_c10d_functional.")) != 0 &&
+           strncmp(target, "prims.", strlen("prims.")) != 0;
+}
+
 /* The plan takes a result to be memory of its own. One that views an argument can stay there only
  * while neither is written, and must keep the argument alive. */
 static bool take_tensor(struct host_call *hc, size_t result, struct error *err)
@@ -174,6 +184,10 @@ static bool take_tensor(struct host_call *hc, size_t result, struct error *err)
     struct alias_search search = { frame, (uintptr_t)first, NO_INDEX };
     step_visit_tensors(frame->plan->steps[hc->step], find_alias, &search);
     bool aliased = search.buffer != NO_INDEX;
+    if (aliased && search.buffer != tensor->buffer && is_checked(hc))
+        return error_set(err, ERR_INPUT,
+                         "it is a view of an argument, which the graph does not show, so writes "
+                         "would not reach both; return a copy");
     bool lasts = aliased ? !written_later(hc, search.buffer) && !written_later(hc, tensor->buffer)
                          : value->release != NULL;
     struct slot *slot = &frame->slots[tensor->buffer];
@@ -250,7 +264,6 @@ static bool call_back(struct host_call *hc, struct error *err)
     return host->call(host->context, &hc->call, public_error(err)) || host_failed(err, "callback");
 }
 
-/* A graph does not show whether a custom op writes, and is compiled as if it did not. */
 static bool call_back_checked(struct host_call *hc, struct error *err)
 {
     size_t size = visit_arguments(hc, (struct snapshot){ .action = MEASURE }).size;
@@ -268,12 +281,6 @@ static bool call_back_checked(struct host_call *hc, struct error *err)
                      "auto_functionalized");
 }
 
-static bool is_custom_op(const char *target)
-{
-    return strncmp(target, "aten.", strlen("aten.")) != 0 &&
-           strncmp(target, "_c10d_functional.", strlen("_c10d_functional.")) != 0;
-}
-
 static bool dispatch(struct host_call *hc, struct error *err)
 {
     const compiled_host *host = hc->frame->host;
@@ -283,8 +290,7 @@ static bool dispatch(struct host_call *hc, struct error *err)
     if (!host->call)
         return error_set(err, ERR_INPUT,
                          "it is a host op, and no callback is registered to run it");
-    bool checked = !host->trusts_ops && is_custom_op(hc->call.step->name);
-    return checked ? call_back_checked(hc, err) : call_back(hc, err);
+    return is_checked(hc) ? call_back_checked(hc, err) : call_back(hc, err);
 }
 
 bool frame_call_host(struct frame *frame, size_t step, struct error *err)

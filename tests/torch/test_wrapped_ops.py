@@ -61,6 +61,18 @@ def test_a_write_that_the_graph_does_not_show_is_an_error(exported):
         compile_text(str(exported))(torch.arange(3.0))
 
 
+def test_a_view_that_the_graph_does_not_show_is_an_error():
+    text = """def forward(self, x: "f32[3]"):
+        same: "f32[3]" = torch.ops.viewing.same.default(x)
+        add_ = torch.ops.aten.add_.Tensor(same, 1)
+        return (add_,)"""
+    with torch.library._scoped_library("viewing", "DEF") as library:
+        library.define("same(Tensor(a) x) -> Tensor(a)")
+        library.impl("same", torch.detach, "CPU")
+        with pytest.raises(Failure, match="it is a view of an argument"):
+            compile_text(text)(torch.arange(3.0))
+
+
 @torch.compiler.nested_compile_region
 def layer(x):
     return x.sin() * torch.tensor([1.0, 2.0, 3.0])

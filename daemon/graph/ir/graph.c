@@ -215,6 +215,16 @@ void node_visit_operands(const struct node *node, node_visitor *visit, void *con
     visit_args(node->args, node->arg_count, visit, context);
 }
 
+static void mark_operand(struct node *operand, void *marks)
+{
+    ((bool *)marks)[operand->index] = true;
+}
+
+void node_mark_operands(const struct node *node, bool *marks)
+{
+    node_visit_operands(node, mark_operand, marks);
+}
+
 bool node_blame(const struct node *node, struct error *err)
 {
     if (node->meta.line == 0)

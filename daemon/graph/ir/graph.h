@@ -184,6 +184,9 @@ const struct arg *node_arg(const struct node *node, size_t position, const char 
 typedef void node_visitor(struct node *operand, void *context);
 void node_visit_operands(const struct node *node, node_visitor *visit, void *context);
 
+/* Sets `marks[index]` for each node that this one uses. */
+void node_mark_operands(const struct node *node, bool *marks);
+
 /* Puts the node's line, column and name before the message. Returns false. */
 bool node_blame(const struct node *node, struct error *err);
 

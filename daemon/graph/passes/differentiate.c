@@ -457,7 +457,7 @@ static struct graph *tidy(struct joint *joint)
         const struct node *node = draft->nodes[i];
         live[i] = live[i] || fact_of(joint, node)->kept || has_effect(node);
         if (live[i])
-            mark_operands(node, live);
+            node_mark_operands(node, live);
     }
 
     struct graph *graph = graph_derive(joint->source);

@@ -328,11 +328,6 @@ static bool rewrite_all(struct pass *pass, const struct graph *source)
     return rewrite(pass, output);
 }
 
-static void mark_used(struct node *operand, void *used)
-{
-    ((bool *)used)[operand->index] = true;
-}
-
 static struct graph *without_scaffolds(const struct graph *graph, GHashTable *scaffolds)
 {
     g_autofree bool *used = g_new0(bool, graph->count);
@@ -344,9 +339,9 @@ static struct graph *without_scaffolds(const struct graph *graph, GHashTable *sc
         needless[i] =
             scaffold == SCAFFOLD_LAYOUT && type_same_layout(node->type, node->args[1].node->type);
         if (used[i] && needless[i])
-            mark_used(node->args[1].node, used);
+            used[node->args[1].node->index] = true;
         else if (used[i])
-            node_visit_operands(node, mark_used, used);
+            node_mark_operands(node, used);
     }
 
     struct graph *result = graph_derive(graph);

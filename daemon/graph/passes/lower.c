@@ -76,7 +76,7 @@ bool graph_lower(const struct graph *graph, struct program *program, struct erro
     lowering_init(&lw, graph, program, err);
     const struct node *output = graph_output(graph);
     bool *is_output = ARENA_NEW(lw.arena, bool, graph->count);
-    mark_operands(output, is_output);
+    node_mark_operands(output, is_output);
 
     for (size_t i = 0; i < output->index; i++) {
         if (!lowering_step(&lw, graph->nodes[i], is_output[i] ? lower_and_store : lower_node))

@@ -6,16 +6,6 @@
 #include "daemon/graph/ops/host.h"
 #include "daemon/graph/ops/table/table.h"
 
-static void mark_operand(struct node *operand, void *marks)
-{
-    ((bool *)marks)[operand->index] = true;
-}
-
-void mark_operands(const struct node *node, bool *marks)
-{
-    node_visit_operands(node, mark_operand, marks);
-}
-
 static bool *find_kernel_feeders(struct arena *arena, const struct graph *graph)
 {
     bool *feeds = ARENA_NEW(arena, bool, graph->count);
@@ -26,7 +16,7 @@ static bool *find_kernel_feeders(struct arena *arena, const struct graph *graph)
             continue;
         bool passes_on = op->view || node_calls(node, "operator.getitem");
         if (passes_on ? feeds[i] : !node->left_to_host)
-            mark_operands(node, feeds);
+            node_mark_operands(node, feeds);
     }
     return feeds;
 }

@@ -25,6 +25,3 @@ void lower_node(struct lowering *lw);
 
 /* Whether the node is the write to an input that functionalization leaves at the end. */
 bool is_write_back(const struct node *node);
-
-/* Sets `marks[index]` for each node that this one uses. */
-void mark_operands(const struct node *node, bool *marks);

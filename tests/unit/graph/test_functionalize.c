@@ -157,9 +157,32 @@ static void writes_that_cannot_be_followed_are_refused(void **state)
     }
 }
 
+static void narrow_and_movedim_are_undone_without_indexing(void **state)
+{
+    static const char text[] =
+        GRAPH("x: \"f32[2, 3, 8]\"",
+              ATEN("moved", "movedim.int(x, 2, 0)") ATEN("part", "narrow.default(moved, 0, -3, 2)")
+                  ATEN("add_", "add_.Tensor(part, 1)") LINE("return ()"));
+    const char *printed = sandbox_printed(*state, PREPARED(*state, text, .functionalize = true));
+    assert_contains(printed, "slice_scatter.default(moved, add, 0, 5, 7)");
+    assert_contains(printed, "movedim.int(slice_scatter, 0, 2)");
+}
+
+static void inputs_that_lie_apart_in_one_buffer_do_not_see_each_others_writes(void **state)
+{
+    static const char text[] = GRAPH(
+        "a: \"f32[4]\", b: \"f32[4]\", c: \"f32[4]\"",
+        LINE("assume_alias(b, a, 4)") LINE("assume_alias(c, b, 3)") ATEN("neg_", "neg_.default(b)")
+            ATEN("sum_1", "add.Tensor(a, c)") LINE("return (sum_1,)"));
+    const char *printed = sandbox_printed(*state, PREPARED(*state, text, .functionalize = true));
+    assert_contains(printed, "add.Tensor(a, as_strided)");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(narrow_and_movedim_are_undone_without_indexing),
+        cmocka_unit_test(inputs_that_lie_apart_in_one_buffer_do_not_see_each_others_writes),
         cmocka_unit_test(a_regenerated_view_has_the_metadata_of_the_original),
         cmocka_unit_test(its_backward_shares_that_metadata),
         cmocka_unit_test(a_changed_input_is_written_back_last),
