@@ -58,7 +58,7 @@ static bool parse_layout(json_t *entry, struct layout *layout, size_t *size, str
     return layout_span(layout, size) || error_set(err, ERR_INPUT, "its shape is impossible");
 }
 
-/* `*unclaimed` keeps tensors that overlap from taking more memory than the file has bytes. */
+/* `*unclaimed` keeps tensors that overlap from adding up to more than the file holds. */
 static struct stored_tensor *parse_tensor(json_t *entry, GBytes *data, size_t *unclaimed,
                                           struct error *err)
 {
@@ -77,12 +77,9 @@ static struct stored_tensor *parse_tensor(json_t *entry, GBytes *data, size_t *u
         return NULL;
     }
     *unclaimed -= size;
-    const char *first = (const char *)g_bytes_get_data(data, NULL) + begin;
     struct stored_tensor *stored = g_new(struct stored_tensor, 1);
     stored->layout = layout;
-    stored->elements = (uintptr_t)first % layout.dtype->size == 0
-                           ? g_bytes_new_from_bytes(data, begin, size)
-                           : g_bytes_new(first, size);
+    stored->elements = g_bytes_new_from_bytes(data, begin, size);
     stored->tensor =
         layout_to_tensor(&stored->layout, (void *)g_bytes_get_data(stored->elements, NULL), 0);
     return stored;

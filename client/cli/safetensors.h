@@ -15,7 +15,7 @@ struct named_tensor {
 GHashTable *safetensors_table_new(void);
 
 /* Adds the tensors to the table, replacing any of the same name. They keep `file` alive and lie in
- * it, or in a copy where it does not align them. Writing to one never changes a file on disk. */
+ * it, perhaps unaligned. Writing to one never changes a file on disk. */
 bool safetensors_parse(GBytes *file, GHashTable *table, struct error *err);
 bool safetensors_read(const char *path, GHashTable *table, struct error *err);
 

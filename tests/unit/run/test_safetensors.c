@@ -57,20 +57,6 @@ static void test_damage_is_named(void **state)
     assert_contains(err.message, "not a safetensors file");
 }
 
-static void test_unaligned_data_is_aligned(void **state)
-{
-    (void)state;
-    static const char header[] = "{" ENTRY("x", "F32", "[1]", "[1,5]") "}";
-    char file[256] = { sizeof header - 1 };
-    memcpy((char *)mempcpy(file + 8, header, strlen(header)) + 1, &(float){ 1.5F }, sizeof(float));
-    g_autoptr(GBytes) bytes = g_bytes_new(file, sizeof file);
-    g_autoptr(GHashTable) table = safetensors_table_new();
-    assert_true(safetensors_parse(bytes, table, NULL));
-    const DLTensor *x = g_hash_table_lookup(table, "x");
-    assert_int_equal((uintptr_t)x->data % sizeof(float), 0);
-    assert_elements_are(x, (double[]){ 1.5 }, 1);
-}
-
 static void test_changing_a_tensor_leaves_its_file_alone(void **state)
 {
     const char *path = sandbox_path(*state, "file");
@@ -86,7 +72,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         sandbox_test(test_any_strides_round_trip),
         cmocka_unit_test(test_damage_is_named),
-        cmocka_unit_test(test_unaligned_data_is_aligned),
         sandbox_test(test_changing_a_tensor_leaves_its_file_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
