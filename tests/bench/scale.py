@@ -114,7 +114,9 @@ def crowd() -> None:
     record("256 clients, time for each hit", via="C", ours=each, peer="one client", theirs=alone)
     perfect = [CLIENTS * time for time in each]
     tail = [quantiles([wait for waits in run for wait in waits], n=100)[-1] for run in runs]
-    record("256 clients, 99th percentile", via="C", ours=tail, peer="a perfect queue", theirs=perfect)
+    record(
+        "256 clients, 99th percentile", via="C", ours=tail, peer="a perfect queue", theirs=perfect
+    )
     slowest = [max(sum(waits) / len(waits) for waits in run) for run in runs]
     compare("mean wait of the least served client", slowest, "a perfect queue", perfect)
     record(

@@ -8,6 +8,7 @@
 #include "daemon/server/server.h"
 #include "proto/message.h"
 #include "shared/clock.h"
+#include "shared/log.h"
 #include "shared/paths.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
