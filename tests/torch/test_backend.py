@@ -31,6 +31,18 @@ def test_outputs_have_eagers_strides_and_aliasing():
     check(function, leaf(4, 3), image)
 
 
+def test_weights_may_lie_at_any_address():
+    """As they do when a safetensors file is mapped."""
+    weight = torch.frombuffer(bytearray(4 * 40 * 33 + 1), dtype=torch.float32, offset=1)
+    weight = weight.view(40, 33).normal_()
+
+    def function(x, weight):
+        return (x @ weight + weight[1]).tanh()
+
+    x = torch.randn(3, 40)
+    torch.testing.assert_close(compile_strictly(function)(x, weight), function(x, weight))
+
+
 def test_outputs_are_ordinary_tensors():
     output = compile_strictly(lambda x: x + 1)(torch.zeros(4))
     assert output.resize_(1000)[:4].tolist() == [1] * 4

@@ -124,19 +124,27 @@ static void free_aten(PyObject *capsule)
     free(aten);
 }
 
+/* In the dynamic linker's order, so that a preloaded allocator's `new` meets its own `delete`. */
+static void *find_symbol(void *library, const char *name)
+{
+    void *global = dlsym(RTLD_DEFAULT, name);
+    return global ? global : dlsym(library, name);
+}
+
 static bool find_functions(struct aten *aten, const char *path)
 {
     void *library = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
     if (!library)
         return PyErr_Format(PyExc_ImportError, "%s is not loaded", path);
     for (size_t i = 0; i < COUNT_OF(functions); i++) {
-        void *function = dlsym(library, functions[i].symbol);
+        void *function = find_symbol(library, functions[i].symbol);
         if (!function)
             return PyErr_Format(PyExc_ImportError, "this PyTorch lacks %s", functions[i].symbol);
         memcpy((char *)aten + functions[i].offset, &function, sizeof function);
     }
-    aten->last_error = dlsym(library, "torch_exception_get_what_without_backtrace");
-    aten->onednn_matmul = dlsym(library, "_ZN2at6native13mkldnn_matmulERKNS_6TensorES3_S3_ff");
+    aten->last_error = find_symbol(library, "torch_exception_get_what_without_backtrace");
+    aten->onednn_matmul =
+        find_symbol(library, "_ZN2at6native13mkldnn_matmulERKNS_6TensorES3_S3_ff");
     return true;
 }
 
