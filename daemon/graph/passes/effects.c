@@ -50,6 +50,10 @@ static const char *const output_keywords[] = {
     "out",         "out0",    "output",     "result", "sign",    "solution", "values", NULL,
 };
 
+/* Eager gives a view or an error, whether or not the strides that we assume allow one. */
+static const char *const sure_views[] = { "aten.view.default", "aten.view.dtype",
+                                          "aten.view_as.default", NULL };
+
 /* Ops of aten and prims that may return a view, should they have no row. */
 static const char *const host_views[] = {
     "_autocast_to_full_precision",
@@ -211,13 +215,12 @@ enum view_kind node_views(const struct node *node)
 {
     if (node->kind != NODE_CALL || !node->type || !target_is_op(node->target))
         return VIEW_NEVER;
-    if (node->aliases || node_calls(node, "aten.view.dtype"))
+    if (node->aliases || g_strv_contains(sure_views, node->target))
         return VIEW_SURELY;
 
     const struct op *op = op_find(node->target);
     if (op && op->view && !dtype_is_generated(node->args[0].node->type->dtype)) {
-        bool may_copy =
-            op->def->write_back == WRITE_BACK_RESHAPE && !node_calls(node, "aten.view.default");
+        bool may_copy = op->def->write_back == WRITE_BACK_RESHAPE;
         bool converts =
             node->type->kind == TYPE_TENSOR && node->type->dtype != node->args[0].node->type->dtype;
         return converts ? VIEW_NEVER : may_copy ? VIEW_PERHAPS : VIEW_SURELY;

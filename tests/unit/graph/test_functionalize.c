@@ -178,9 +178,19 @@ static void inputs_that_lie_apart_in_one_buffer_do_not_see_each_others_writes(vo
     assert_contains(printed, "add.Tensor(a, as_strided)");
 }
 
+static void a_write_through_view_reaches_a_base_whose_strides_are_not_stated(void **state)
+{
+    static const char text[] =
+        GRAPH("x: \"f32[2, 3]\"", ATEN("t", "t.default(x)") ATEN("flat", "view.default(t, [6])")
+                                      ATEN("neg_", "neg_.default(flat)") LINE("return ()"));
+    const char *printed = sandbox_printed(*state, PREPARED(*state, text, .functionalize = true));
+    assert_contains(printed, "copy_.default(x, ");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_write_through_view_reaches_a_base_whose_strides_are_not_stated),
         cmocka_unit_test(narrow_and_movedim_are_undone_without_indexing),
         cmocka_unit_test(inputs_that_lie_apart_in_one_buffer_do_not_see_each_others_writes),
         cmocka_unit_test(a_regenerated_view_has_the_metadata_of_the_original),
