@@ -4,9 +4,9 @@
 
 #include "daemon/cache/context.h"
 #include "daemon/cache/fingerprint.h"
-#include "daemon/kernel/cc/build.h"
 #include "daemon/kernel/cc/cc.h"
 #include "daemon/kernel/cc/flags.h"
+#include "daemon/kernel/cc/toolchain.h"
 #include "daemon/kernel/common/spec.h"
 #include "daemon/kernel/cuda/cuda.h"
 #include "proto/message.h"
@@ -81,7 +81,7 @@ static bool kernel_key(const Pb__Job *job, struct key *key, struct error *err)
         return false;
     return spec->language == PB__KERNEL_SPEC__LANGUAGE__CUDA
                ? cuda_add_toolchain(spec, job->context, key, err)
-               : build_add_toolchain(spec, job->context, key, err);
+               : toolchain_add_to_key(spec, job->context, key, err);
 }
 
 static Pb__Outcome *kernel_run(const Pb__Task *task, struct scratch *scratch)

@@ -12,6 +12,19 @@ const char *scratch_directory(struct scratch *scratch, struct error *err)
     return scratch->made ? scratch->path : NULL;
 }
 
+char *scratch_subdirectory(struct scratch *scratch, struct error *err)
+{
+    const char *parent = scratch_directory(scratch, err);
+    if (!parent)
+        return NULL;
+    g_autofree char *path = g_build_filename(parent, "XXXXXX", NULL);
+    if (!g_mkdtemp(path)) {
+        error_set_errno(err, "cannot make a directory in %s", parent);
+        return NULL;
+    }
+    return g_steal_pointer(&path);
+}
+
 char *scratch_keep(const struct scratch *scratch, const char *directory, struct error *err)
 {
     g_autofree char *kept = g_strconcat(scratch->path, "-kept-XXXXXX", NULL);

@@ -1,6 +1,7 @@
 #include "daemon/worker/serve.h"
 
 #include <malloc.h>
+#include <poll.h>
 
 #include "daemon/cache/memo.h"
 #include "daemon/pool/conduit.h"
@@ -15,9 +16,12 @@
 /* Leaves room for what a reply adds to a product. */
 #define MAX_OUTCOME_SIZE (PROTOCOL_MAX_REPLY_SIZE - 4096)
 
-/* A shorter order cannot have grown the heap by much. */
 enum {
-    TRIM_AFTER_MS = 50
+    /* A shorter order cannot have grown the heap by much. */
+    TRIM_AFTER_MS = 50,
+
+    /* An order that follows sooner would only fault the same pages in again. */
+    TRIM_DELAY_MS = 100,
 };
 
 char *worker_runtime_name(const char *kind, const char *runtime)
@@ -86,11 +90,15 @@ static bool answer(int conduit, Pb__Order *taken)
 
 void worker_serve(int conduit)
 {
+    bool has_grown = false;
     for (Pb__Order *order; (order = conduit_read(conduit, &pb__order__descriptor));) {
         uint64_t began_us = clock_now_us();
         if (!answer(conduit, order))
             return;
-        if (clock_now_us() - began_us > TRIM_AFTER_MS * US_PER_MS)
+        has_grown |= clock_now_us() - began_us > TRIM_AFTER_MS * US_PER_MS;
+        if (has_grown && poll(&(struct pollfd){ conduit, POLLIN, 0 }, 1, TRIM_DELAY_MS) == 0) {
             malloc_trim(0);
+            has_grown = false;
+        }
     }
 }

@@ -7,6 +7,7 @@
 #include "daemon/kernel/cc/linker.h"
 #include "daemon/kernel/cc/module.h"
 #include "daemon/kernel/cc/prelude.h"
+#include "daemon/kernel/cc/toolchain.h"
 #include "daemon/kernel/common/words.h"
 #include "proto/message.h"
 #include "shared/io.h"
@@ -87,11 +88,13 @@ static Pb__Outcome *compile(struct batch *batch, const char *text)
 {
     /* One job's unresolved symbol would keep all from loading. A lone C job may leave the maths
      * library to the program that loads it. */
-    const char *flags[6] = { "-Wl,-z,defs,--push-state,--as-needed", "-lm", "-Wl,--pop-state" };
+    const char *flags[7] = { "-Wl,-z,defs,--push-state,--as-needed", "-lm", "-Wl,--pop-state" };
     const char **next = flags + 3;
     g_autofree char *dump_flag = g_strconcat(DUMP_FLAG, batch->dump, NULL);
-    if (batch->dump)
+    if (batch->dump) {
         *next++ = dump_flag;
+        *next++ = "-fno-ipa-icf"; /* two jobs' equal functions would draw their warnings once */
+    }
     *next = batch->linker;
 
     AUTO_MESSAGE Pb__Outcome *outcome = run_compiler(batch, text, NULL, flags);
@@ -367,7 +370,7 @@ void batch_build(struct unit *const *units, size_t count, struct scratch *scratc
         return;
     batch.model = model;
     batch.linker = linker_flag(model);
-    if (build_driver(model->spec, model->context) != DRIVER_CLANG)
+    if (toolchain_driver(model->spec, model->context) != DRIVER_CLANG)
         batch.dump = g_build_filename(batch.directory, "calls", NULL);
     for (int tries = 0; tries < MOST_ATTEMPTS && members->len > 1; tries++) {
         if (attempt(&batch) || !drop_suspects(members))

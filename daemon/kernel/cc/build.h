@@ -3,7 +3,6 @@
 
 #include "daemon/cache/witness.h"
 #include "daemon/kernel/common/product.h"
-#include "daemon/kernel/watch/watch.h"
 #include "daemon/worker/kind.h"
 #include "proto/kernel.pb-c.h"
 
@@ -17,7 +16,7 @@ struct build {
      * includes are rewritten. */
     const char *text;
 
-    /* The flag that ends the build early, such as -E or CHECK_ONLY; or null. The linker's flags are
+    /* The flag that ends the build early, such as -E; or null. The linker's flags are
      * left out. */
     const char *stop;
 
@@ -30,18 +29,20 @@ struct build {
     /* Compiles the text as a header, to this file instead of a module. */
     const char *header_output;
 
-    /* What the compiler is to call standard input, if not "-": INPUT_DESCRIPTOR. */
+    /* What the compiler is to call standard input, if not "-". */
     const char *input_name;
 
     /* Set by the run: the size of the sources and headers that it read. */
     uint64_t text_size;
 };
 
-/* What diagnostics call text that no line marker names. */
-#define UNNAMED_TEXT "<stdin>"
-
+/* A `stop` that makes no module. */
 #define CHECK_ONLY "-fsyntax-only"
+
+/* An `input_name`. */
 #define INPUT_DESCRIPTOR "/dev/fd/0"
+
+/* Ends diagnostics that were too long to keep. */
 #define DIAGNOSTICS_CUT_OFF "\n(further diagnostics were cut off)\n"
 
 /* The name by which a build includes a prelude; the compiler finds PRELUDE_HEADER ".gch". */
@@ -49,16 +50,3 @@ struct build {
 
 /* An entry with the module, any diagnostics and the witness's evidence; or a failure. */
 Pb__Outcome *build_run(struct build *build);
-
-/* Adds what steers the compiler besides its input: which one it is, and its variables. */
-bool build_add_toolchain(const Pb__KernelSpec *spec, const Pb__Context *context, struct key *key,
-                         struct error *err);
-
-/* Which compiler the spec names. */
-enum driver build_driver(const Pb__KernelSpec *spec, const Pb__Context *context);
-
-/* Has diagnostics and __FILE__ know the text that follows by the name, which may be null. */
-void text_append_line_marker(GString *text, const char *name);
-
-/* An allocated, empty directory that lasts as long as the scratch. */
-char *scratch_subdirectory(struct scratch *scratch, struct error *err);

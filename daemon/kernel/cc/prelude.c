@@ -1,6 +1,7 @@
 #include "daemon/kernel/cc/prelude.h"
 
 #include "daemon/cache/memo.h"
+#include "daemon/kernel/cc/toolchain.h"
 #include "daemon/kernel/common/spec.h"
 #include "daemon/kernel/common/words.h"
 #include "proto/message.h"
@@ -37,7 +38,7 @@ static bool prelude_key(const Pb__Job *job, struct key *key, struct error *err)
         return error_set(err, ERR_INPUT, "the prelude's job is malformed");
     key_add_list(key, "flags", spec->flags, spec->n_flags);
     key_add(key, "source", spec->source.data, spec->source.len);
-    return build_add_toolchain(spec, job->context, key, err);
+    return toolchain_add_to_key(spec, job->context, key, err);
 }
 
 struct digest prelude_identity(const struct unit *unit)

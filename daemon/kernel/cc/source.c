@@ -1,6 +1,6 @@
 #include "daemon/kernel/cc/source.h"
 
-#include "daemon/kernel/cc/build.h"
+#include "daemon/kernel/cc/toolchain.h"
 #include "daemon/kernel/common/spec.h"
 #include "daemon/kernel/common/words.h"
 #include "shared/scope.h"
@@ -147,7 +147,7 @@ struct source *source_split(const Pb__KernelSpec *spec, const Pb__Context *conte
     const char *slash = spec->has_source ? NULL : strrchr(spec->path, '/');
     g_autofree char *directory = slash ? g_strndup(spec->path, slash - spec->path + 1) : NULL;
     bool is_dotted =
-        !slash && strchr(source->body->str, '"') && build_driver(spec, context) == DRIVER_CLANG;
+        !slash && strchr(source->body->str, '"') && toolchain_driver(spec, context) == DRIVER_CLANG;
     const char *here = is_dotted ? "./" : "";
     struct quoting quoting = { directory ? directory : here, slash, witness };
     if (!source->tokens || !split(source, &quoting))
@@ -163,4 +163,10 @@ void source_free(struct source *source)
     if (source->tokens)
         g_array_unref(source->tokens);
     g_free(source);
+}
+
+void text_append_line_marker(GString *text, const char *name)
+{
+    g_autofree char *escaped = g_strescape(name ? name : UNNAMED_TEXT, NULL);
+    g_string_append_printf(text, "#line 1 \"%s\"\n", escaped);
 }

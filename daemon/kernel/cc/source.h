@@ -25,3 +25,9 @@ struct source *source_split(const Pb__KernelSpec *spec, const Pb__Context *conte
 void source_free(struct source *source);
 typedef struct source Source;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Source, source_free)
+
+/* What diagnostics call text that no line marker names. */
+#define UNNAMED_TEXT "<stdin>"
+
+/* Has diagnostics and __FILE__ know the text that follows by the name, which may be null. */
+void text_append_line_marker(GString *text, const char *name);

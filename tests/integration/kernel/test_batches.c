@@ -315,6 +315,19 @@ static void common_warnings_go_to_their_jobs_and_spoil_no_batch(void **state)
     run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
 }
 
+#define UNSURE_HELPER                                                                    \
+    "__attribute__((noinline)) static int helper(int c) {\n  int m;\n  if (turn(c)) {\n" \
+    "    m = turn(2);\n  }\n  turn(3);\n  return c > 3 ? turn(m) : 0;\n}\n"              \
+    "int value(void) { return helper(turn(0)); }"
+
+static void equal_functions_of_two_jobs_both_warn(void **state)
+{
+    static const struct sample samples[] = { { BATCHED, UNSURE_HELPER },
+                                             { BATCHED, UNSURE_HELPER } };
+    struct trial trial = { COMPILED_C, "int turn(int) __asm__(\"abs\");\n", WORDS("-O2", "-Wall") };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
 static void a_template_warns_for_each_job_that_instantiates_it(void **state)
 {
     static const struct sample samples[] = {
@@ -430,6 +443,7 @@ int main(void)
         compiler_test(a_pragma_in_a_headers_macro_reaches_no_neighbour),
         compiler_test(each_job_gets_the_headers_warnings_in_its_own_name),
         gcc_test(common_warnings_go_to_their_jobs_and_spoil_no_batch),
+        gcc_test(equal_functions_of_two_jobs_both_warn),
         gcc_test(a_template_warns_for_each_job_that_instantiates_it),
         gcc_test(a_neighbour_hides_no_warning),
         gcc_test(jobs_do_not_share_the_preludes_variables),
