@@ -74,4 +74,4 @@ bench-dropin: all python
 	@PYTHONPATH=$(abspath $(BUILD))/python:tests/torch $(BENCH_PYTHON) tests/bench/dropin.py $(CASES)
 
 bench-backend: all python
-	@PYTHONPATH=$(abspath $(BUILD))/python:tests/bench $(BENCH_PYTHON) tests/bench/backend.py $(CASES)
+	@PYTHONPATH=$(abspath $(BUILD))/python:tests/bench $(BENCH_PYTHON) tests/bench/backend.py $(MODELS)

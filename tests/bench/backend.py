@@ -6,7 +6,7 @@ ViT, ResNet-18 and MobileNetV3 in inference, and Llama and ResNet-18 in training
 random weights. A first call is one run in a new process, and a warm start one with every cache
 filled. In the steady state the two processes take turns. On AMD processors with AVX-512 our
 products go to oneDNN, and Inductor's to MKL, which leaves AVX-512 unused; one row turns that off.
-`CASES='vit lstm'` picks models.
+`MODELS='vit lstm'` picks models.
 """
 
 import contextlib
@@ -137,6 +137,8 @@ def measure_untuned(cache, case):
 
 
 def main(cases):
+    if unknown := [case for case in cases if case not in STANDARD | UNTUNED]:
+        sys.exit(f"there is no model {unknown[0]}, only {', '.join(STANDARD | UNTUNED)}")
     PRIMED.mkdir(exist_ok=True)
     os.environ["TMPDIR"] = str(PRIMED)
     multiprocessing.set_forkserver_preload(["backend_models", "torch._dynamo"])

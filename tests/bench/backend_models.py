@@ -1,5 +1,5 @@
-"""What the backend is timed on. Each case takes a stand-in for `torch.compile`, and gives a function
-that does one step and returns a tensor to check."""
+"""What the backend is timed on. Each case takes a stand-in for `torch.compile`, and gives a
+function that does one step and returns a tensor to check."""
 
 import timm
 import torch

@@ -8,7 +8,6 @@ traced by views of one base, at the offsets that they had then.
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
-import torch
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 

@@ -130,7 +130,7 @@ def backend(
         traced = _trace(module, inputs, chosen)
     except _document.UnsupportedError as error:
         _fallbacks.report(str(error), strict=chosen.strict)
-        return module.forward
+        return module.forward  # type: ignore[no-any-return]
 
     def call(*arguments: object) -> Any:
         if overlap_as_traced and not overlap_as_traced(arguments):

@@ -54,7 +54,7 @@ def load_program(
 def steps(program: Program, /) -> list[Step]: ...
 def augment(client: Client, json: str, /) -> bytes: ...
 
-# Takes the inputs from their positions in `values`, and appends the outputs. Raises Code.USAGE if it
-# refused the inputs, and so has changed nothing. `timings` gets two 64-bit numbers for each step:
-# nanoseconds and bytes.
+# Takes the inputs from their positions in `values`, and appends the outputs. Raises Code.USAGE if
+# it refused the inputs, and so has changed nothing. `timings` gets two 64-bit numbers for each
+# step: nanoseconds and bytes.
 def run(program: Program, values: list[object], timings: bytearray | None, /) -> None: ...
