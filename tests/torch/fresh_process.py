@@ -6,6 +6,9 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+# Inductor's import may ask whether there is a GPU. Asked the usual way, no child could use it.
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["torch._inductor.compile_fx", "triton", "absent_gpu"])
 
@@ -33,6 +36,15 @@ def start(function, *arguments):
 
 def run(function, *arguments):
     return start(function, *arguments).result()
+
+
+def in_a_fork(check):
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(0 if check() else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def child_processes():

@@ -138,13 +138,8 @@ def fill(value):
 
 def fill_across_a_fork():
     assert fill(2)
-    if (child := os.fork()) == 0:
-        try:
-            os._exit(0 if fill(3) else 1)
-        finally:
-            os._exit(2)
+    fresh_process.in_a_fork(lambda: fill(3))
     assert fill(4)
-    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_forked_child_gets_its_result():

@@ -12,8 +12,10 @@ from harness import ctl
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-def stored():
-    return json.loads(ctl("status", "--json"))["counters"]["stores"]
+def stored(prefix):
+    """How many Triton kernels of such a name the daemon holds."""
+    entries = json.loads(ctl("cache", "list", "--json"))["entries"]
+    return sum(each["kind"] == "triton" and each["label"].startswith(prefix) for each in entries)
 
 
 def train_a_step(options):
@@ -33,10 +35,10 @@ def train_a_step(options):
 
 @pytest.mark.parametrize("options", [{}, {"max_autotune": True}, {"cpp_wrapper": True}], ids=str)
 def test_ranks_train(options):
-    before = stored()
+    ctl("cache", "clear")
     for rank in [fresh_process.start(train_a_step, options) for _ in range(2)]:
         rank.result()
-    assert stored() > before
+    assert stored("triton_") > 0
 
 
 @triton.jit
@@ -58,9 +60,8 @@ def launch(is_compiled):
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])
-def test_users_kernel_is_compiled_once(is_compiled):
-    before = stored()
-    fresh_process.run(launch, is_compiled)
-    first = stored()
-    fresh_process.run(launch, is_compiled)
-    assert before < first == stored()
+def test_users_kernel_is_stored_once(is_compiled):
+    ctl("cache", "clear")
+    for _ in range(2):
+        fresh_process.run(launch, is_compiled)
+        assert stored("double") == 1

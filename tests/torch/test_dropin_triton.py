@@ -115,6 +115,16 @@ def test_each_call_has_its_clients_setting(assemblies, tmp_path):
     assert fresh_process.run(ask_the_worker, tmp_path.parent, None) == [None] * 4
 
 
+def call_across_a_fork():
+    unfinished = pool().submit(time.sleep, 0.2)
+    fresh_process.in_a_fork(lambda: pool().submit(abs, -3).result() == 3)
+    assert unfinished.result() is None
+
+
+def test_forked_child_has_a_pool_of_its_own(assemblies):
+    fresh_process.run(call_across_a_fork)
+
+
 def call_with_a_stray_byte():
     os.environb[b"PYTHON_NOT_TEXT"] = b"\xff"
     assert pool().submit(os.getenvb, b"PYTHON_NOT_TEXT").result() == b"\xff"

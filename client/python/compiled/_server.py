@@ -79,6 +79,7 @@ def command(setting: Setting) -> bytes:
         "PYTHONPATH": os.pathsep.join(search),
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # or an import could start CUDA, which forks badly
         "TORCH_WARM_POOL": "0",
     }
     words = ["/usr/bin/env", "-i", *(f"{name}={variables[name]}" for name in sorted(variables))]
