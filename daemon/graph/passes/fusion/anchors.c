@@ -7,11 +7,11 @@
 
 enum {
     CHEAP_COST = 8,        /* of a value that is computed again rather than kept */
+    TRIVIAL_COST = 5,      /* the same, where a broadcast computes it for every element */
     MAX_TREE = 200,        /* prims in one task */
     MAX_INLINE_PIECES = 4, /* of a concatenation that is computed by selecting a piece... */
     MAX_INLINE_COST = 40,  /* ...which costs as much as all of them together */
     ROUNDING_COST = 4,
-    WRAPPED_INDEX_COST = 4,
     SHORT_ROW = 32,
 };
 
@@ -273,10 +273,12 @@ static bool is_worth_keeping(const struct prim *prim, const struct usage *usage)
         return true;
     if (is_transparent(prim) || prim_is_leaf(prim))
         return false;
-    /* Unless they may be affine, indices are better checked once than for every row. */
-    if (prim->kind == PRIM_BOUND && usage->reuse <= 1)
-        return usage->bytes > 0 || usage->cost > WRAPPED_INDEX_COST;
-    return (double)usage->cost > CHEAP_COST * fmax(usage->reuse / SHORT_ROW, 1) ||
+    /* Indices that are loaded are better checked once than for every row. */
+    if (prim->kind == PRIM_BOUND && usage->reuse <= 1 && usage->bytes > 0)
+        return true;
+    double limit =
+        usage->reuse <= 1 ? TRIVIAL_COST : CHEAP_COST * fmax(usage->reuse / SHORT_ROW, 1);
+    return (double)usage->cost > limit ||
            (shared && (usage->cost > CHEAP_COST || usage->bytes > dtype_def(prim->dtype)->size));
 }
 

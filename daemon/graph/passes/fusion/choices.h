@@ -4,7 +4,7 @@
 #include "daemon/graph/passes/fusion/nest.h"
 
 enum {
-    TILED_COST = 4 /* of an access, with its share of the transposing */
+    TILED_COST = 6 /* of an access, with its share of the transposing */
 };
 
 /* The next live expression from `*id` on, or null. */

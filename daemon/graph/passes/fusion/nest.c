@@ -14,7 +14,7 @@ enum {
     NARROW_ROW = 256,
     TILE_HEIGHT = 16, /* along the tile axis */
     TILE_WIDTH = 256, /* along the vector axis */
-    WIDEST_UNCUT_TILE = 1024,
+    WIDEST_UNCUT_TILE = 512,
     POINTS_BEYOND_CACHES = 1 << 22,
     LONG_CHAIN = 32, /* instructions */
     INTEGER_DIVISION_COST = 30,
@@ -219,7 +219,7 @@ static void shape_tiles(struct nest *nest)
 {
     bool squarer = !nest->reduced && size_estimate(point_count(nest)) > POINTS_BEYOND_CACHES;
     bool uncut = !squarer && nest->extents[nest->vector_axis]->high <= WIDEST_UNCUT_TILE;
-    set_block(nest, nest->tile_axis, squarer ? 2 * TILE_HEIGHT : TILE_HEIGHT);
+    set_block(nest, nest->tile_axis, squarer ? 4 * TILE_HEIGHT : TILE_HEIGHT);
     if (!is_in(nest->reduced, nest->vector_axis))
         set_block(nest, nest->vector_axis, uncut ? WIDEST_UNCUT_TILE : TILE_WIDTH);
 }
@@ -281,13 +281,21 @@ static void walk_down_columns(struct nest *nest)
     }
 }
 
+static size_t cost_in_place(const struct nest *nest, const struct expr *expr)
+{
+    if (nest->roles[expr->id].tiled)
+        return TILED_COST;
+    bool gathers = expr_accesses_memory(expr) && index_is_irregular(expr->index, nest->vector_axis);
+    return gathers ? nest->lanes : expr_cost(expr);
+}
+
 static size_t cost_of_a_step(const struct nest *nest)
 {
     size_t cost = 0;
     const struct expr *expr;
     FOR_EACH_LIVE (expr, nest) {
         if (nest->roles[expr->id].varies || nest->lanes == 1)
-            cost += nest->roles[expr->id].tiled ? TILED_COST : expr_cost(expr);
+            cost += cost_in_place(nest, expr);
     }
     return cost;
 }
