@@ -64,7 +64,8 @@ def cache_of(entries: int) -> dict[str, list[float]]:
         ctl("shutdown")
         with contextlib.closing(sqlite3.connect(directory / "cache/cache.db")) as database:
             database.executescript(FILL.format(entries - 1))
-        figures = through_c("cache", kernel)
+        runs = [through_c("cache", kernel) for _ in range(5)]
+        figures = {name: [median(run[name]) for run in runs] for name in runs[0]}
         ctl("shutdown")
         return figures | through_c("store", directory / "cache")
 
