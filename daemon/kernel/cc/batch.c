@@ -365,7 +365,7 @@ void batch_build(struct unit *const *units, size_t count, struct scratch *scratc
                                  .warnings = own_warnings_new(unit_name(units[i]), mark) };
         g_array_append_val(members, member);
     }
-    batch.directory = members->len > 1 ? scratch_directory(scratch, NULL) : NULL;
+    batch.directory = model && members->len > 1 ? scratch_directory(scratch, NULL) : NULL;
     if (!batch.directory)
         return;
     batch.model = model;

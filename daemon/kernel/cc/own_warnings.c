@@ -9,8 +9,9 @@
 
 #define INLINED_WARNING INCLUDERS "?" INLINERS ".*: warning: .*\n" QUOTED_LINES NOTE "*+"
 
-#define TEMPLATE_WARNINGS                                                                \
-    INCLUDERS "?.*: In instantiation of .*:\n(?:.*:   (?:recursively )?required .*\n)++" \
+#define TEMPLATE_WARNINGS                                                                          \
+    INCLUDERS "?.*: In instantiation of .*:\n(?:.*:   (?:recursively )?required .*\n" QUOTED_LINES \
+              ")++"                                                                                \
               "(?:.*: warning: .*\n" QUOTED_LINES NOTE "*+)++"
 
 #define LOCAL_OPTIONS                                                                \
