@@ -184,7 +184,7 @@ COMPILED_API void compiled_pool_free(compiled_pool *pool);
 typedef struct compiled_host {
     void *context;
 
-    /* Runs the host ops, in the graph's order. Matrix products go to CBLAS instead, unless
+    /* Runs the host ops, in the graph's order. Matrix products go to a library instead, unless
      * `calls_products` is set. */
     bool (*call)(void *context, compiled_call *call, compiled_error *error);
     bool calls_products;

@@ -1,4 +1,4 @@
-/* Host ops: lends a step's arguments to CBLAS or the callback, and takes in its results.
+/* Host ops: lends a step's arguments to a product or the callback, and takes in its results.
  *
  * A result stays where the host put it whenever it has the planned layout. */
 #include <string.h>

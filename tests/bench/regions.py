@@ -2,7 +2,8 @@
 
 Eighteen fused regions of real models run at three sizes: in the second-level cache, in the third,
 and in memory. The generator was tuned to these. Twenty-four others, of other kinds and at odd
-shapes, were written after the tuning; their peer is the faster of Inductor and eager PyTorch.
+shapes, were written last, and only two guided a change; their peer is the faster of Inductor and
+eager PyTorch.
 
 All run in one process, on the same inputs and threads, in nine alternating rounds, and none faults
 in pages. Ours is a whole `compiled_run`, checked against eager. Inductor's is its vectorised kernels

@@ -12,20 +12,6 @@ enum {
     LONGEST_PREFETCHED_ROW = 1 << 16, /* elements */
 };
 
-const char *block_start(struct writer *writer, size_t axis)
-{
-    if (writer->nest->blocks[axis] == WHOLE_AXIS)
-        return "0";
-    return format(writer, "%s_start", writer->loop_names[axis]);
-}
-
-const char *block_stop(struct writer *writer, size_t axis)
-{
-    if (writer->nest->blocks[axis] == WHOLE_AXIS)
-        return size_code(writer, writer->nest->extents[axis]);
-    return format(writer, "%s_stop", writer->loop_names[axis]);
-}
-
 static const char *from_start(struct writer *writer, size_t axis, const char *position)
 {
     if (writer->nest->blocks[axis] == WHOLE_AXIS)

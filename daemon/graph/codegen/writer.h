@@ -101,6 +101,13 @@ void write_prefetches(struct writer *writer);
 /* Transposes the item's loads into their tiles, or its stores out of theirs. */
 void write_tiles(struct writer *writer, enum expr_kind kind);
 
+/* items.c */
+
+void open_item_loop(struct writer *writer);
+
+/* Finds the item's block of each axis. Returns the axes that this fixes. */
+axis_set write_item(struct writer *writer);
+
 /* Where the item's block of an axis starts and stops. */
 const char *block_start(struct writer *writer, size_t axis);
 const char *block_stop(struct writer *writer, size_t axis);

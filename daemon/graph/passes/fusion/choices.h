@@ -12,6 +12,17 @@ const struct expr *next_live(const struct nest *nest, size_t *id);
 
 #define FOR_EACH_LIVE(expr, nest) for (size_t cursor = 0; ((expr) = next_live(nest, &cursor));)
 
+static inline bool is_in(axis_set axes, size_t axis)
+{
+    return axes & axis_bit(axis);
+}
+
+const struct size *nest_point_count(const struct nest *nest);
+const struct size *nest_row_length(const struct nest *nest);
+
+/* Whether a step along the axis leads, in some access, between the lanes of a vector. */
+bool is_interleaved(const struct nest *nest, size_t axis);
+
 /* Roughly, in vector instructions, with memory taken to be contiguous. */
 size_t expr_cost(const struct expr *expr);
 
@@ -21,5 +32,10 @@ bool is_multiple(const struct size *size, size_t of);
 /* Sets the vector axis, the lanes, the tail, the tile axis, and what varies and is tiled. */
 void choose_vectors(struct nest *nest);
 
+/* Sets the blocks, and may swap the two innermost loops. */
+void choose_blocks(struct nest *nest);
+
 /* Sets the stages, the passes, and what is cached. */
 void choose_passes(struct nest *nest);
+
+void choose_strands(struct nest *nest);

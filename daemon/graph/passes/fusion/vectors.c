@@ -73,8 +73,7 @@ static double scattered_cost(const struct nest *nest, const struct expr *access,
 
 static double row_length(const struct nest *nest)
 {
-    const struct space *space = &nest->body->space;
-    return fmax(size_estimate(space_extent(space, nest->body->sizes, space->reduced)), 1);
+    return fmax(size_estimate(nest_row_length(nest)), 1);
 }
 
 static double vector_cost(const struct nest *nest, const struct expr *expr, size_t axis,
