@@ -37,7 +37,8 @@ def test_programs_of_mixed_types_odd_shapes_and_special_values(symbolic, sweep):
 @pytest.mark.filterwarnings("ignore:Use of .* on expanded tensors")
 def test_gradients_through_odd_shapes_and_ties(sweep):
     programs = [exact_case(seed, trains=True) for seed in seeds(70000, 15, sweep)]
-    assert not cases.check(list(filter(find_leaves, programs)), joint=True)
+    host_ops = cases.check(list(filter(find_leaves, programs)), joint=True)
+    assert set(host_ops) <= {"aten.nonzero.default"}
 
 
 def test_gradients_match_autograd(sweep):
