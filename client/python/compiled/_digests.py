@@ -27,7 +27,7 @@ def _stamps_under(directory: str) -> Iterator[tuple[int, int, int, int, str]]:
             yield from _stamps_under(entry.path)
 
 
-def _key(package: ModuleType) -> str | None:
+def stamp_of(package: ModuleType) -> str | None:
     """Changes with any of the package's files. None if that cannot be promised."""
     began = time.time_ns()
     try:
@@ -42,10 +42,10 @@ def _key(package: ModuleType) -> str | None:
 
 def of_package(package: ModuleType, compute: Callable[[], bytes]) -> bytes:
     """What `compute` gives, which must depend only on the package's version and files."""
-    label, key = f"the digest of {package.__name__}", _key(package)
+    label, key = f"the digest of {package.__name__}", stamp_of(package)
     if key and (digest := _client.recall(label, key)):
         return digest
     digest = compute()
-    if key and key == _key(package):
+    if key and key == stamp_of(package):
         _client.remember(label, key, digest)
     return digest
