@@ -71,7 +71,7 @@ lint-python-types:
 	cd client/python && $(PYTHON_ENV)/bin/mypy
 
 bench-dropin: all python
-	@PYTHONPATH=$(abspath $(BUILD))/python:tests/torch $(BENCH_PYTHON) tests/bench/dropin.py $(CASES)
+	@PYTHONPATH=$(abspath $(BUILD))/python:tests/torch $(BENCH_PYTHON) tests/bench/dropin.py $(MODELS)
 
 bench-backend: all python
 	@PYTHONPATH=$(abspath $(BUILD))/python:tests/bench $(BENCH_PYTHON) tests/bench/backend.py $(MODELS)

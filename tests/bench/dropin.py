@@ -24,7 +24,7 @@ from figures import record, record_mean
 from harness import ctl, private_daemon, samples, seconds
 
 WITH_TARGETS = ("gpt2", "llama", "resnet")
-DEFAULT = (*WITH_TARGETS, "deep", "t5", "triton", "client")
+DEFAULT = (*WITH_TARGETS, "deep", "triton", "client")
 RANKS = 4
 CALLS = 2000
 
@@ -190,7 +190,8 @@ def compare_clients(root):
 
 
 def main(chosen):
-    """Chosen among the names in `dropin_models.CASES`, "triton" and "client"."""
+    known = [*dropin_models.CASES, "triton", "client"]
+    assert set(chosen) <= set(known), f"choose among {known}"
     if models := [name for name in chosen if name in dropin_models.CASES]:
         with private_daemon() as root:
             compare_models(root, models)
