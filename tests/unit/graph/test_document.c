@@ -1,3 +1,4 @@
+#include "daemon/graph/format/document.h"
 #include "tests/support/prepared.h"
 
 /* With ' for ". It has every kind of argument and every member. */
@@ -83,6 +84,17 @@ static void a_version_after_the_nodes_explains_their_faults(void **state)
                     "has version 2");
 }
 
+static void a_document_that_is_cut_short_anywhere_is_refused(void **state)
+{
+    const char *text = quoted(*state, everything);
+    for (size_t length = 1; length < strlen(text); length++) {
+        g_autofree char *start = g_memdup2(text, length);
+        struct error err;
+        assert_null(document_read(start, length, &err));
+        assert_contains(err.message, "line 1, column ");
+    }
+}
+
 static void mistakes_name_their_place(void **state)
 {
     static const char *const cases[][3] = {
@@ -127,6 +139,7 @@ int main(void)
         cmocka_unit_test(types_are_inferred),
         cmocka_unit_test(a_node_may_share_the_trace_of_another),
         cmocka_unit_test(a_version_after_the_nodes_explains_their_faults),
+        cmocka_unit_test(a_document_that_is_cut_short_anywhere_is_refused),
         cmocka_unit_test(mistakes_name_their_place),
     };
     return cmocka_run_group_tests(tests, sandbox_setup, sandbox_teardown);
