@@ -1,4 +1,6 @@
 /* The readers of what a compiler reports about a batch: its call graph and its warnings. */
+#include <stdint.h>
+
 #include "daemon/kernel/cc/call_graph.h"
 #include "daemon/kernel/cc/own_warnings.h"
 #include "shared/scope.h"

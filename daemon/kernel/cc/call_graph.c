@@ -79,7 +79,7 @@ struct call_graph *call_graph_from_gcc(const char *dump)
     g_auto(GStrv) lines = g_strsplit(table ? table : "", "\n", -1);
     struct node *node = NULL;
     for (char **line = lines; *line; line++) {
-        if (**line != ' ')
+        if (!node || **line != ' ')
             node = node_named(graph, *line, "/");
         else if (g_str_has_prefix(*line, "  Type: function definition"))
             node->is_contested = true;

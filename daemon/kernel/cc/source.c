@@ -144,7 +144,7 @@ struct source *source_split(const Pb__KernelSpec *spec, const Pb__Context *conte
         .tokens = tokens,
     };
 
-    const char *slash = spec->has_source ? NULL : strrchr(spec->path, '/');
+    const char *slash = spec->has_source || !spec->path ? NULL : strrchr(spec->path, '/');
     g_autofree char *directory = slash ? g_strndup(spec->path, slash - spec->path + 1) : NULL;
     bool is_dotted =
         !slash && strchr(source->body->str, '"') && toolchain_driver(spec, context) == DRIVER_CLANG;
