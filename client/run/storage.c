@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "shared/units.h"
 
@@ -9,6 +10,7 @@ enum {
     CLASSES_PER_DOUBLING = 4,
     SMALLEST_SHIFT = 8,
     LARGEST_SHIFT = 47,
+    HUGE_PAGE = 2 << 20,
     CLASS_COUNT = (LARGEST_SHIFT - SMALLEST_SHIFT) * CLASSES_PER_DOUBLING + 1,
 };
 
@@ -83,6 +85,14 @@ void compiled_pool_free(compiled_pool *pool)
     unlock_or_destroy(pool);
 }
 
+/* They take a fraction of the time to fault in and to unmap. */
+static void ask_for_huge_pages(char *data, size_t size)
+{
+    size_t head = -(uintptr_t)data % HUGE_PAGE;
+    if (size >= head + HUGE_PAGE)
+        madvise(data + head, (size - head) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 static struct storage *new_block(compiled_pool *pool, unsigned size_class)
 {
     struct storage *block =
@@ -93,6 +103,7 @@ static struct storage *new_block(compiled_pool *pool, unsigned size_class)
             .pool = pool,
             .size_class = size_class,
         };
+        ask_for_huge_pages(block->data, class_size(size_class));
     }
     return block;
 }

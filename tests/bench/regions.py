@@ -1,14 +1,14 @@
 """Generated code
 
-Eighteen fused regions of real models run at three sizes: in the second-level cache, in the third,
-and in memory. The generator was tuned to these. Twenty-four others, of other kinds and at odd
-shapes, were written last, and only two guided a change; their peer is the faster of Inductor and
-eager PyTorch.
+Eighteen fused regions of real models, which the generator was tuned to, run at three sizes.
+Twenty-four others, at odd shapes, were written last, and only one guided a change; their peer is
+the faster of Inductor and eager PyTorch.
 
-All run in one process, on the same inputs and threads, in nine alternating rounds, and none faults
-in pages. Ours is a whole `compiled_run`, checked against eager. Inductor's is its vectorised kernels
-alone, unless it needs ATen too. Our bf16 regions round after each op, as eager does; Inductor's do
-not. The benchmark also prints each region's share of the bandwidth of `a + b`.
+All take turns in one process for nine rounds, and none faults in pages. Ours is a whole
+`compiled_run`, checked against eager; its large outputs lie in huge pages, which PyTorch's do not.
+Inductor's is its vectorised kernels alone, unless it needs ATen too. Our bf16 regions round after
+each op, as eager does; Inductor's do not. Each region's share of the bandwidth of `a + b` is
+printed too.
 """
 
 import argparse

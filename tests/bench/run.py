@@ -1,9 +1,9 @@
 """Running a graph
 
 A whole `compiled_run`, with its checks and the release of its outputs, beside the same function in
-eager PyTorch. They take turns in one process, for nine rounds. For the small graph the peer's time is
-mostly Python's and the dispatcher's. Our large products go to oneDNN; PyTorch gives bf16 to oneDNN
-too, but f32 to MKL, which is slow on AMD processors.
+eager PyTorch. They take turns in one process, for nine rounds. For the small graph the peer's time
+is mostly Python's and the dispatcher's. Our large products go to oneDNN; PyTorch gives bf16 to
+oneDNN too, but f32 to MKL, which is slow on AMD processors.
 
 `compilectl run` takes a 256 MB safetensors file through a compiled layer norm to another file, five
 times. Its peer is `cp` of that file; both stay in the page cache.
