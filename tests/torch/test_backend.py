@@ -87,6 +87,9 @@ def test_inputs_that_overlap_otherwise_than_when_traced(traced, given, needs_gra
     assert compiled.fallbacks() == {}
     torch.testing.assert_close(call(run, *given), call(function, *given))
 
+    torch.compiler.reset()  # as in a new process, only AOTAutograd's cache is left
+    torch.testing.assert_close(call(compile_strictly(function), *given), call(function, *given))
+
 
 def test_changed_inputs_that_overlap_without_being_views():
     x = torch.ones(4)

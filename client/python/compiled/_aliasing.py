@@ -5,7 +5,7 @@ input that needs a gradient after that graph has run, and it replaces inputs tha
 traced by views of one base, at the offsets that they had then.
 """
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from torch.fx import GraphModule, Node
@@ -31,14 +31,20 @@ def _overlaps(inputs: Sequence[Any], changed: Container[int]) -> Overlaps:
     }
 
 
-def guard(module: GraphModule, inputs: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
-    """Tells whether a call's inputs overlap as these do. None if the runtime's check is enough."""
-    traced = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
-    changed = {position for position, value in enumerate(traced) if _torch.may_have_changed(value)}
-    expected = _overlaps(inputs, changed)
-    if expected or any(traced[position].grad_fn for position in changed):
-        return lambda given: _overlaps(given, changed) == expected
-    return None
+class Sharing:
+    """How a graph's inputs overlap when it is traced. AOTAutograd's cache key does not say."""
+
+    def __init__(self, module: GraphModule, inputs: Sequence[Any]) -> None:
+        nodes = module.graph.find_nodes(op="placeholder")
+        traced = [node.meta.get("example_value") for node in nodes]
+        self._changed = {i for i, value in enumerate(traced) if _torch.may_have_changed(value)}
+        self.overlaps = _overlaps(inputs, self._changed)
+
+        # Otherwise the runtime's own check is enough.
+        self.needs_check = bool(self.overlaps) or any(traced[i].grad_fn for i in self._changed)
+
+    def holds_for(self, inputs: Sequence[Any]) -> bool:
+        return _overlaps(inputs, self._changed) == self.overlaps
 
 
 def _storages(nodes: Iterable[Node]) -> set[int | None]:

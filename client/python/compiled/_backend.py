@@ -40,14 +40,16 @@ def _nodes_of(module: GraphModule) -> list[Any]:
     return [node for graph in graphs for node in graph.nodes]
 
 
-def _cache_tag(module: GraphModule, options: _options.Options) -> str | None:
+def _cache_tag(
+    module: GraphModule, sharing: _aliasing.Sharing, options: _options.Options
+) -> str | None:
     """What AOTAutograd's key lacks. None if the graph must be traced each time, because an op's
     fake, gradient or decomposition is the user's code, which no key covers."""
     nodes = _nodes_of(module)
     if any(_torch.is_custom_op(node.target) for node in nodes):
         return None
     labels = [(_document.annotations_of(node, []), node.stack_trace) for node in nodes]
-    parts = [_identity(), repr(options), _torch.prefers_onednn(), labels]
+    parts = [_identity(), repr(options), _torch.prefers_onednn(), sorted(sharing.overlaps), labels]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -95,10 +97,12 @@ class _Compiler:
         return graph
 
 
-def _trace(module: GraphModule, inputs: Sequence[Any], options: _options.Options) -> Any:
+def _trace(
+    module: GraphModule, inputs: Sequence[Any], tag: str | None, options: _options.Options
+) -> Any:
     for node in filter(_aliasing.returns_view, _nodes_of(module)):
         raise _document.UnsupportedError(f"{node.target} returns a view of its argument")
-    compiler, tag = _Compiler(options), _cache_tag(module, options)
+    compiler = _Compiler(options)
     is_whole = not options.only
     decompositions = _attention.DECOMPOSITIONS if is_whole and _torch.prefers_onednn() else {}
     try:
@@ -125,15 +129,15 @@ def backend(
     if _leaves_cpu(module):
         _dropin.enable()
         return _torch.compile_with_inductor(module, inputs, mode)
-    overlap_as_traced = _aliasing.guard(module, inputs)
+    sharing = _aliasing.Sharing(module, inputs)
     try:
-        traced = _trace(module, inputs, chosen)
+        traced = _trace(module, inputs, _cache_tag(module, sharing, chosen), chosen)
     except _document.UnsupportedError as error:
         _fallbacks.report(str(error), strict=chosen.strict)
         return module.forward  # type: ignore[no-any-return]
 
     def call(*arguments: object) -> Any:
-        if overlap_as_traced and not overlap_as_traced(arguments):
+        if sharing.needs_check and not sharing.holds_for(arguments):
             _fallbacks.report(_OTHER_OVERLAP, strict=chosen.strict)
             return module.forward(*arguments)
         try:
