@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "daemon/kernel/common/words.h"
+
 /* Functions whose result IEEE 754 leaves open, under their own names and the compilers'. */
 #define INEXACT_FUNCTIONS                                                                     \
     "^(\\*|__builtin_|llvm\\.|__)*c?(a?(sin|cos|tan)(h|pi)?|atan2|sincos|expi?|exp(2|10|m1)|" \
@@ -10,8 +12,8 @@
 
 struct node {
     const char *name;
-    GPtrArray *callees;    /* which may be inlined into it */
-    GPtrArray *references; /* which may not */
+    GPtrArray *callees; /* which may be inlined into it, even through a pointer that it takes */
+    GPtrArray *regions; /* its OpenMP regions' bodies, which may not */
     bool is_inexact;
     bool is_contested; /* its neighbours have a say in whether it is inlined */
 };
@@ -25,7 +27,7 @@ static void node_free(void *pointer)
 {
     struct node *node = pointer;
     g_ptr_array_unref(node->callees);
-    g_ptr_array_unref(node->references);
+    g_ptr_array_unref(node->regions);
     g_free(node);
 }
 
@@ -54,7 +56,7 @@ static struct node *node_named(struct call_graph *graph, const char *start, cons
         *node = (struct node){
             .name = name,
             .callees = g_ptr_array_new(),
-            .references = g_ptr_array_new(),
+            .regions = g_ptr_array_new(),
             .is_inexact = g_regex_match(graph->inexact, name, 0, NULL),
         };
         g_hash_table_insert(graph->nodes, g_steal_pointer(&name), node);
@@ -63,12 +65,14 @@ static struct node *node_named(struct call_graph *graph, const char *start, cons
 }
 
 /* A symbol is written as NAME/NUMBER. */
-static void add_gcc_symbols(struct call_graph *graph, GPtrArray *nodes, const char *line)
+static void add_gcc_symbols(struct call_graph *graph, struct node *user, const char *line)
 {
     for (const char *word = line; (word = strchr(word, ' '));) {
         word++;
-        if (word[strcspn(word, " /")] == '/')
-            g_ptr_array_add(nodes, node_named(graph, word, "/"));
+        if (word[strcspn(word, " /")] != '/')
+            continue;
+        struct node *used = node_named(graph, word, "/");
+        g_ptr_array_add(strstr(used->name, "._omp_fn.") ? user->regions : user->callees, used);
     }
 }
 
@@ -85,10 +89,8 @@ struct call_graph *call_graph_from_gcc(const char *dump)
             node->is_contested = true;
         else if (g_str_has_prefix(*line, "  Availability: overwritable"))
             node->is_contested = false;
-        else if (g_str_has_prefix(*line, "  References:"))
-            add_gcc_symbols(graph, node->references, *line);
-        else if (g_str_has_prefix(*line, "  Calls:"))
-            add_gcc_symbols(graph, node->callees, *line);
+        else if (STARTS_WITH_ONE_OF(*line, "  References:", "  Calls:"))
+            add_gcc_symbols(graph, node, *line);
     }
     return graph;
 }
@@ -165,9 +167,9 @@ bool call_graph_keeps_rounding(const struct call_graph *graph, const char *mark,
         g_autoptr(GPtrArray) callees = callees_of(head);
         if (may_move_rounding(callees, rounds_freely))
             return false;
-        visit(heads, seen, head->references);
+        visit(heads, seen, head->regions);
         for (size_t j = 0; j < callees->len; j++)
-            visit(heads, seen, ((const struct node *)callees->pdata[j])->references);
+            visit(heads, seen, ((const struct node *)callees->pdata[j])->regions);
     }
     return heads->len > 0;
 }

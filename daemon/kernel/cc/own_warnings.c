@@ -19,11 +19,14 @@
     "(?:maybe-)?uninitialized|sign-compare|parentheses|(?:sign-|float-)?conversion|" \
     "double-promotion|float-equal|overflow|vla|cast-qual|old-style-cast"
 
+/* gcc remarks on a change of the ABI only once in a unit. */
+#define LOCAL_MESSAGE \
+    "(?:warning: .*\\[-W(?:" LOCAL_OPTIONS ")\\]|note: (?!the ABI |parameter passing ).*)\n"
+
 /* A function's warnings, if all are local and they and their notes lie in its own file. */
-#define LOCAL_WARNINGS                                                                             \
-    "(\\S.*): In (?:[a-z]+ )*function.*:\n"                                                        \
-    "(?:\\1:\\d+:\\d+: (?:warning: .*\\[-W(?:" LOCAL_OPTIONS ")\\]|note: .*)\n" QUOTED_LINES ")++" \
-    "(?!\\1:\\d|" NOTE ")"
+#define LOCAL_WARNINGS                      \
+    "(\\S.*): In (?:[a-z]+ )*function.*:\n" \
+    "(?:\\1:\\d+:\\d+: " LOCAL_MESSAGE QUOTED_LINES ")++(?!\\1:\\d|" NOTE ")"
 
 #define OWN_WARNINGS "^(?:" LOCAL_WARNINGS "|" TEMPLATE_WARNINGS "|" INLINED_WARNING ")"
 

@@ -320,6 +320,34 @@ static void common_warnings_go_to_their_jobs_and_spoil_no_batch(void **state)
     "    m = turn(2);\n  }\n  turn(3);\n  return c > 3 ? turn(m) : 0;\n}\n"              \
     "int value(void) { return helper(turn(0)); }"
 
+static void a_call_through_a_pointer_could_be_folded_too(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, BITS_OF("apply(0.6f, &n, wave)") },
+        { ALONE, BITS_OF("apply(0.8f, &n, wave)") },
+        { ALONE, BITS_OF("apply(0.6f, &n, sinhf)") },
+    };
+    struct trial trial = {
+        COMPILED_C,
+        "float sinhf(float);\nstatic float wave(float x) { return sinhf(x); }\n"
+        "#define STEP *n += 1, *n ^= 2, *n += 3, *n ^= 4, *n += 5, *n ^= 6;\n"
+        "static float apply(float x, volatile int *n, float f(float)) {\n"
+        "  STEP STEP STEP STEP STEP STEP STEP STEP STEP STEP STEP STEP\n  return f(x);\n}\n",
+        WORDS("-O2", "-ffp-contract=off", "-lm"),
+    };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+#define PASSES_WIDE \
+    "int take(wide w) { return w.n; }\nextern \"C\" int value() { return take(wide{ 1 }); }"
+
+static void a_note_that_comes_once_in_a_unit_reaches_each_job(void **state)
+{
+    static const struct sample samples[] = { { EITHER, PASSES_WIDE }, { EITHER, PASSES_WIDE } };
+    struct trial trial = { COMPILED_CXX, "struct wide { alignas(32) int n; };\n", WORDS("-O1") };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
 static void equal_functions_of_two_jobs_both_warn(void **state)
 {
     static const struct sample samples[] = { { BATCHED, UNSURE_HELPER },
@@ -443,6 +471,8 @@ int main(void)
         compiler_test(a_pragma_in_a_headers_macro_reaches_no_neighbour),
         compiler_test(each_job_gets_the_headers_warnings_in_its_own_name),
         gcc_test(common_warnings_go_to_their_jobs_and_spoil_no_batch),
+        gcc_test(a_call_through_a_pointer_could_be_folded_too),
+        gcc_test(a_note_that_comes_once_in_a_unit_reaches_each_job),
         gcc_test(equal_functions_of_two_jobs_both_warn),
         gcc_test(a_template_warns_for_each_job_that_instantiates_it),
         gcc_test(a_neighbour_hides_no_warning),
