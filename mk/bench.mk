@@ -4,7 +4,8 @@
 
 BENCH_PYTHON = COMPILED_TEST_BUILD=$(abspath $(BUILD)) $(PYTHON_ENV)/bin/python
 
-BENCHMARKS += bench-pool
+BENCHMARKS := $(addprefix bench-,backend dropin regions run compile kernels cuda pool scale fleet \
+    command-line)
 
 .PHONY: bench bench-pool
 

@@ -1,5 +1,3 @@
-BENCHMARKS += bench-command-line
-
 .PHONY: bench-command-line
 
 bench-command-line: all

@@ -18,7 +18,5 @@ $(BUILD)/tests/bench/regions_client.so: $(BUILD)/obj/tests/bench/regions_client.
 	@mkdir -p $(@D)
 	$(LINK) -shared -o $@ $< -L$(BUILD)/lib -Wl,-rpath,$(abspath $(BUILD)/lib) -lcompiled
 
-BENCHMARKS += bench-regions
-
 bench-regions: all $(BUILD)/tests/bench/regions_client.so
 	@$(BENCH_PYTHON) tests/bench/regions.py

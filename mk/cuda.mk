@@ -1,5 +1,3 @@
-BENCHMARKS += bench-cuda
-
 .PHONY: bench-cuda
 
 bench-cuda: all

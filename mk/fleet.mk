@@ -1,5 +1,3 @@
-BENCHMARKS += bench-fleet
-
 .PHONY: bench-fleet
 
 bench-fleet: all

@@ -2,7 +2,5 @@
 
 .PHONY: bench-compile
 
-BENCHMARKS += bench-compile
-
 bench-compile: all $(BUILD)/tests/bench/build_graph
 	@$(BENCH_PYTHON) tests/bench/compile.py

@@ -1,5 +1,3 @@
-BENCHMARKS += bench-kernels
-
 .PHONY: bench-kernels
 
 # PARTS=hits, misses, many, large or inductor runs only those.

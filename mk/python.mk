@@ -7,8 +7,6 @@ WHEELS ?= $(BUILD)/dist
 WHEEL_TOOLS = $(PYTHON_ENV)-wheel
 ZYGOTE_LIBRARY := lib/compiled/zygote.so
 
-BENCHMARKS += bench-backend bench-dropin
-
 .PHONY: python python-programs wheel lint-python-types bench-backend bench-dropin
 
 all: $(BUILD)/$(ZYGOTE_LIBRARY)

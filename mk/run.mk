@@ -16,7 +16,5 @@ $(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(BUILD)/lib/libcompiled.a
 $(BUILD)/tests/integration/graph/test_graph_jobs: | $(BUILD)/examples/run_graph
 $(BUILD)/tests/integration/graph/test_writes: | $(BUILD)/examples/build_graph
 
-BENCHMARKS += bench-run
-
 bench-run: all $(BUILD)/tests/bench/regions_client.so
 	@$(BENCH_PYTHON) tests/bench/run.py

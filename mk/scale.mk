@@ -1,7 +1,5 @@
-BENCHMARKS += bench-scale
-
 .PHONY: bench-scale
 
-# CASES='cache queue crowd large' chooses among them.
+# PARTS='cache queue crowd large' chooses among them.
 bench-scale: all $(BUILD)/tests/bench/scale_client
-	@$(BENCH_PYTHON) tests/bench/scale.py $(CASES)
+	@$(BENCH_PYTHON) tests/bench/scale.py $(PARTS)

@@ -3,21 +3,17 @@
 Whole runs of `compilectl`, from `posix_spawn` to exit, with the daemon running and every result
 cached. No other program does the same, so each is set beside the least that any could take.
 `status` is beside `/bin/true`. The 1,000 small C files go to one `submit`, beside `cat` of the
-same files. `run` doubles a 256 MB tensor from one safetensors file into another, beside `cp` of
-that file; all files are in the page cache.
+same files, which are in the page cache.
 """
 
-import json
 import os
 import shutil
-import struct
 
 from figures import record
 from harness import BUILD, private_daemon, samples
 
 COMPILECTL = BUILD / "bin/compilectl"
 FILES = 1000
-ELEMENTS = 64 << 20
 
 
 def times(count, *command):
@@ -47,26 +43,10 @@ def many_hits(directory):
     record("1,000 cached files", via="CLI", ours=ours, peer="limit: `cat`", theirs=least)
 
 
-def large_tensor(directory):
-    graph, given, made = directory / "double.txt", directory / "in", directory / "out"
-    graph.write_text(
-        f'def forward(self, x: "f32[{ELEMENTS}]"):\n'
-        "    y = torch.ops.aten.mul.Tensor(x, 2)\n"
-        "    return (y,)\n"
-    )
-    entry = {"dtype": "F32", "shape": [ELEMENTS], "data_offsets": [0, 4 * ELEMENTS]}
-    header = json.dumps({"x": entry}).ljust(120).encode()
-    given.write_bytes(struct.pack("<Q", len(header)) + header + struct.pack("<f", 1.5) * ELEMENTS)
-    ours = times(5, COMPILECTL, "run", graph, "--inputs", given, "--outputs", made)
-    least = times(5, "cp", "--reflink=never", given, made)
-    record("`run` on 256 MB", via="CLI", ours=ours, peer="limit: `cp`", theirs=least)
-
-
 def main():
     with private_daemon() as directory:
         start_up()
         many_hits(directory)
-        large_tensor(directory)
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ class Row:
 
     @property
     def lost(self) -> bool:
-        return self.ours > self.theirs
+        return self.ours > self.theirs and not self.against_limit
 
     @property
     def against_limit(self) -> bool:

@@ -1,8 +1,7 @@
-"""What the benchmarks share: a private daemon, timing, and a table of figures beside a peer's."""
+"""What the benchmarks share: a private daemon and timing."""
 
 import contextlib
 import os
-import statistics
 import subprocess
 import tempfile
 import time
@@ -52,32 +51,3 @@ def seconds(action: Callable[[], object]) -> float:
 
 def samples(action: Callable[[], object], repeats: int) -> list[float]:
     return [seconds(action) for _ in range(repeats)]
-
-
-def median_seconds(action: Callable[[], object], repeats: int) -> float:
-    return statistics.median(samples(action, repeats))
-
-
-def format_seconds(value: float) -> str:
-    scale, unit = (1, "s") if value >= 0.9995 else (1e3, "ms") if value >= 9.995e-4 else (1e6, "us")
-    return f"{value * scale:.3g} {unit}"
-
-
-class Report:
-    """Prints a row for each figure as it comes. A ratio above 1 is in our favour."""
-
-    def __init__(self, peer: str) -> None:
-        self.row("", "compiled", peer, "ratio", "target")
-
-    def row(self, name: str, ours: str, theirs: str, ratio: str = "", verdict: str = "") -> None:
-        print(f"{name:<44}{ours:>12}{theirs:>14}{ratio:>9}  {verdict}".rstrip(), flush=True)
-
-    def times(self, name: str, ours: float, theirs: float, target: float | None = None) -> None:
-        """Both are in seconds. `target` is the least ratio aimed for."""
-        ratio = theirs / ours
-        verdict = self.verdict(f"{target:g}x", ratio >= target) if target else ""
-        self.row(name, format_seconds(ours), format_seconds(theirs), f"{ratio:.2f}x", verdict)
-
-    @staticmethod
-    def verdict(target: str, met: bool) -> str:
-        return f"{target}: {'met' if met else 'MISSED'}"

@@ -60,6 +60,7 @@ def describe_machine() -> str:
         f"{platform.freedesktop_os_release()['PRETTY_NAME']} and Linux "
         f"{'.'.join(platform.release().split('.')[:2])}, with {', '.join(versions)}.",
         width=100,
+        break_on_hyphens=False,
     )
 
 
@@ -73,7 +74,7 @@ def table(benchmarks: list[Benchmark]) -> str:
         lines.append([f"**[{benchmark.title}](#{anchor})**", *[""] * 7])
         for row in benchmark.rows:
             *figures, ratio, spread, target = row.cells()
-            ratio = f"**{ratio}**" if row.lost and not row.against_limit else ratio
+            ratio = f"**{ratio}**" if row.lost else ratio
             lines.append([*figures, ratio, spread, target.replace("missed", "**missed**")])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
@@ -88,7 +89,7 @@ def write_page(benchmarks: list[Benchmark]) -> None:
 def draw_chart(benchmarks: list[Benchmark]) -> None:
     marks = [
         ("Faster than the peer", "#1b7f5c", "o", lambda r: not r.against_limit and not r.lost),
-        ("Slower than the peer", "#c8372d", "X", lambda r: not r.against_limit and r.lost),
+        ("Slower than the peer", "#c8372d", "X", lambda r: r.lost),
         ("Against a limit", "#7a7a7a", "d", lambda r: r.against_limit),
     ]
     # Text stays text, and the same figures give the same file.

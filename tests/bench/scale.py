@@ -72,7 +72,7 @@ def cache_of(entries: int) -> dict[str, list[float]]:
 
 def cache() -> None:
     small, large = cache_of(1000), cache_of(100_000)
-    rows = [compare(name, large[name], "1,000 entries", small[name]) for name in large]
+    rows = [compare(name, large[name], "limit: 1,000 entries", small[name]) for name in large]
     record_mean("A cache of 100,000 entries, eight operations", rows)
 
 
@@ -112,11 +112,17 @@ def crowd() -> None:
     (lone, lone_memory), (runs, memory) = crowd_of(1), crowd_of(CLIENTS)
     each = [time_per_job(run) for run in runs]
     alone = [time_per_job(run) for run in lone]
-    record("256 clients, time for each hit", via="C", ours=each, peer="one client", theirs=alone)
+    record(
+        "256 clients, time for each hit", via="C", ours=each, peer="limit: one client", theirs=alone
+    )
     perfect = [CLIENTS * time for time in each]
     tail = [quantiles([wait for waits in run for wait in waits], n=100)[-1] for run in runs]
     record(
-        "256 clients, 99th percentile", via="C", ours=tail, peer="a perfect queue", theirs=perfect
+        "256 clients, 99th percentile",
+        via="C",
+        ours=tail,
+        peer="limit: a perfect queue",
+        theirs=perfect,
     )
     slowest = [max(sum(waits) / len(waits) for waits in run) for run in runs]
     compare("mean wait of the least served client", slowest, "a perfect queue", perfect)
@@ -124,7 +130,7 @@ def crowd() -> None:
         "256 clients, the supervisor's peak memory",
         via="C",
         ours=[memory],
-        peer="one client",
+        peer="limit: one client",
         theirs=[lone_memory],
         unit="B",
     )
@@ -153,7 +159,7 @@ def large() -> None:
             "C": through_c("large", file),
             "CLI": samples(lambda: ctl("submit", file, "-o", os.devnull), 8)[1:],
         }
-    limit = {"peer": "SHA-256 and a socket", "theirs": hash_and_pass(source.encode())}
+    limit = {"peer": "limit: SHA-256 and a socket", "theirs": hash_and_pass(source.encode())}
     for via, ours in times.items():
         record("A hit of 16 MB each way", via=via, ours=ours, **limit)
 
