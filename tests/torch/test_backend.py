@@ -91,6 +91,19 @@ def test_inputs_that_overlap_otherwise_than_when_traced(traced, given, needs_gra
     torch.testing.assert_close(call(compile_strictly(function), *given), call(function, *given))
 
 
+def test_an_input_may_move_beside_two_that_overlap():
+    def function(a, b, c):
+        return a.add_(1) * b + c
+
+    def call(run, third):
+        base = torch.arange(16.0)
+        return run(base[:4], base[1:5], base[third : third + 4]), base
+
+    run = compile_strictly(function, strict=False)
+    for third in (8, 12):
+        torch.testing.assert_close(call(run, third), call(function, third))
+
+
 def test_changed_inputs_that_overlap_without_being_views():
     x = torch.ones(4)
     run = compile_strictly(lambda a, b: a.add_(1) * b, strict=False)
@@ -152,6 +165,17 @@ def test_as_strided_counts_from_the_start_of_the_storage():
     check(function, base[:8], run=run)
     assert compiled.fallbacks() == {}
     check(function, base[2:10], run=run)
+
+
+@pytest.mark.parametrize(("starts", "offset"), [((0, 2), 3), ((2, 0), 3), ((0, 2), 6)])
+def test_the_gradient_of_as_strided_follows_an_input_that_moves(starts, offset):
+    def function(x):
+        return x.as_strided((2, 2), (1, 2), offset).sin()
+
+    run, base = compile_strictly(function, strict=False), leaf(12)
+    for start in starts:
+        ours, eagers = (each(base[start : start + 8]).sum() for each in (run, function))
+        torch.testing.assert_close(*(torch.autograd.grad(each, base) for each in (ours, eagers)))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

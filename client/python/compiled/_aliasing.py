@@ -1,8 +1,8 @@
 """Finds the sharing of memory that AOTAutograd gets wrong, so that Dynamo's graph can run instead.
 
 The runtime refuses inputs that overlap one which its graph changes. But AOTAutograd changes an
-input that needs a gradient after that graph has run, and it replaces inputs that overlapped when it
-traced by views of one base, at the offsets that they had then.
+input that needs a gradient after that graph has run. And where inputs overlapped when it traced, it
+replaces all on their storage by views of one base, at the offsets that they had then.
 """
 
 from collections.abc import Container, Iterable, Sequence
@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from compiled import _torch
 
-# Of each input that overlaps another: its position, that of its storage's first input, its offset.
+# Of each input on a storage where some overlap: its position, that of the first there, its offset.
 Overlaps = set[tuple[int, int, int]]
 
 
@@ -24,10 +24,11 @@ def _overlaps(inputs: Sequence[Any], changed: Container[int]) -> Overlaps:
         sharers.setdefault(_torch.storage_of(value), []).append(position)
     sharers.pop(None, None)
     return {
-        (group[index], group[0], inputs[group[index]].storage_offset())
+        (position, group[0], inputs[position].storage_offset())
         for group in sharers.values()
         if len(group) > 1 and any(position in changed for position in group)
-        for index in _torch.overlapping([inputs[position] for position in group])
+        if _torch.any_overlap([inputs[position] for position in group])
+        for position in group
     }
 
 

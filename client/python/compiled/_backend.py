@@ -72,7 +72,7 @@ class _Compiler:
         _rewrites.unwrap_random_ops(forward.graph, backward.graph)
         return forward, backward
 
-    def compile(self, name: str, module: GraphModule, _: object) -> Any:
+    def compile(self, name: str, module: GraphModule, inputs: Sequence[Any]) -> Any:
         from compiled import _graph
 
         if name == "forward":
@@ -91,6 +91,9 @@ class _Compiler:
             _fallbacks.report(str(error), strict=self._options.strict)
             module.recompile()
             return _graph.EagerGraph(module)
+        if name != "backward" and document.is_shifted(inputs):
+            # The trace holds this offset, and nothing guards it, so only Dynamo's graph will do.
+            raise _document.UnsupportedError(_document.SHIFTED)
         self._saved_channels_last = {node.name for node in channels_last}
         graph = _graph.Graph(document, name, self._options)
         graph.start()

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 import operator
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -25,6 +25,7 @@ _OFFSET_POSITIONS = {
     "aten.as_strided_scatter.default": 4,
     "aten.sym_storage_offset.default": 0,
 }
+SHIFTED = "as_strided reads an input that does not start its storage"
 
 # Host ops of the backend's own, which are no fallback.
 OWN_FUNCTIONS = {"python.swap_rng_state.default": _rewrites.swap_rng_state}
@@ -57,6 +58,9 @@ class Document:
 
     # By target, the calls that the document only names.
     functions: dict[str, Callable[..., Any]] = dataclasses.field(default_factory=dict)
+
+    def is_shifted(self, arguments: Sequence[Any]) -> bool:
+        return any(arguments[position].storage_offset() for position in self.unshifted)
 
 
 def _real(value: float) -> object:
@@ -233,6 +237,8 @@ class _Writer:
     def opaque_call(self, node: Node) -> dict[str, Any]:
         if _torch.is_with_effects(node.target):
             raise UnsupportedError(f"the graph has the effect {node.args[1]}")
+        if node.target is _rewrites.as_strided_past_an_input:
+            self.note_offset("aten.as_strided.default", node)
         operands = [each for each in node.all_input_nodes if each not in self.objects]
         name = getattr(node.target, "__name__", "call").replace(".", "_")
         target = f"python.{name}_{len(self.document.functions)}.default"

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from compiled import _client, _eager, _fallbacks, _native, _profile, _torch
-from compiled._document import OWN_FUNCTIONS, Document
+from compiled._document import OWN_FUNCTIONS, SHIFTED, Document
 from compiled._errors import Code, Error
 from compiled._log import warn_once
 from compiled._options import Options
@@ -96,7 +96,9 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
             for position in document.perhaps_lazy:
                 if _torch.is_lazy(values[position]):
                     values[position] = self._resolve(values[position])
-            if program is None or document.unshifted and self._is_shifted(values):
+            if document.unshifted and document.is_shifted(values):
+                raise Error(Code.USAGE, SHIFTED)
+            if program is None:
                 self._run_eagerly(values)
             elif _profile.recordings:
                 _profile.run(program, values, self._name)
@@ -120,11 +122,6 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
         if self._name != "backward":
             raise Error(Code.USAGE, "an input is lazily conjugated or negated")
         return lazy.clone()
-
-    def _is_shifted(self, values: list[Any]) -> bool:
-        if shifted := any(values[each].storage_offset() for each in self._document.unshifted):
-            self._fall_back("as_strided reads an input that does not start its storage")
-        return shifted
 
     def _run_eagerly(self, values: list[Any]) -> None:
         values += self._eager(*(values[position] for position in self._document.inputs))

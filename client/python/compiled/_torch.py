@@ -411,7 +411,7 @@ def _patches(cache_tag: str | None) -> Iterator[Any]:
 def compile_with_autograd(
     module: Any,
     inputs: Sequence[Any],
-    compile_graph: Callable[[str, Any, object], Any],
+    compile_graph: Callable[[str, Any, Sequence[Any]], Any],
     partition_graph: Callable[..., Any],
     decompositions: dict[Any, Callable[..., Any]],
     cache_tag: str | None,
@@ -608,9 +608,9 @@ def storage_of(value: Any) -> int | None:
     return int(value.untyped_storage()._cdata) if has_storage else None
 
 
-def overlapping(tensors: list[torch.Tensor]) -> set[int]:
-    """The positions of those, all on one storage, that AOTAutograd takes to overlap another."""
-    return set(torch._C._dynamo.guards.compute_overlapping_tensors(tensors, symbolic=False))
+def any_overlap(tensors: list[torch.Tensor]) -> bool:
+    """Whether AOTAutograd takes any two of these, all on one storage, to overlap."""
+    return bool(torch._C._dynamo.guards.compute_overlapping_tensors(tensors, symbolic=False))
 
 
 def may_have_changed(traced: object) -> bool:
