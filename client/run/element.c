@@ -82,8 +82,8 @@ struct conversion {
 #define DEFINE_LOOP(name, to_type, to_step, from_type, from_step, convert)                      \
     static void name(void *restrict to, const void *restrict from, int64_t step, int64_t count) \
     {                                                                                           \
-        typedef to_type __attribute__((aligned(1))) target;                                     \
-        typedef from_type __attribute__((aligned(1))) source;                                   \
+        typedef __typeof__(to_type) __attribute__((aligned(1))) target;                         \
+        typedef __typeof__(from_type) __attribute__((aligned(1))) source;                       \
         int64_t i = 0;                                                                          \
         for (; step == 1 && i + RUN <= count; i += RUN)                                         \
             for (int j = 0; j < RUN; j++)                                                       \

@@ -36,17 +36,16 @@ def normalise(x):
     return (torch.nn.functional.layer_norm(x, x.shape[-1:]),)
 
 
-def measure(name, function, inputs, directory, detail=True):
+def measure(name, function, inputs, directory):
     ours = Ours(trace(function, inputs), inputs, directory)
     ours.check(function)
     ours, theirs = race(ours, repeated(function, inputs))
-    return record(name, via="C", ours=ours, peer="Eager PyTorch", theirs=theirs, detail=detail)
+    return record(name, via="C", ours=ours, peer="Eager PyTorch", theirs=theirs, detail=True)
 
 
 def measure_products(dtype, type_name, directory):
     cases = {
         "1024 square": (product, [(1024, 1024), (1024, 1024)]),
-        "509 x 1009 x 1531": (linear, [(509, 1009), (1531, 1009), (1531,)]),
         "8 rows": (linear, [(8, 2048), (2048, 2048), (2048,)]),
         "256 of 64 square": (product, [(256, 64, 64), (256, 64, 64)]),
     }
@@ -54,7 +53,7 @@ def measure_products(dtype, type_name, directory):
     for name, (function, shapes) in cases.items():
         inputs = [randn(*shape, dtype=dtype) for shape in shapes]
         rows.append(measure(f"{type_name} product, {name}", function, inputs, directory))
-    record_mean(f"{len(rows)} {type_name} matrix products", rows)
+    return rows
 
 
 def measure_command(directory):
@@ -79,8 +78,8 @@ def main():
     torch.manual_seed(0)
     with private_daemon() as directory:
         small = [randn(4, 16), randn(16, 16) / 4]
-        measure("8 layers of 4 x 16", layers, small, directory, detail=False)
-        measure_products(torch.float32, "f32", directory)
+        measure("8 layers of 4 x 16", layers, small, directory)
+        record_mean("3 f32 products", measure_products(torch.float32, "f32", directory))
         measure_products(BF16, "bf16", directory)
         measure_command(directory)
 

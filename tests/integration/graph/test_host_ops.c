@@ -91,9 +91,9 @@ static void test_large_products_are_tiled(void **state)
     enum {
         ROOM = 220000
     };
-    static const int64_t sizes[][4] = { { 1, 97, 400, 61 },
-                                        { 5, 1, 700, 300 },
-                                        { 5, 30, 200, 50 } };
+    static const int64_t sizes[][4] = {
+        { 1, 97, 400, 61 }, { 5, 1, 700, 300 }, { 5, 30, 200, 50 }, { 25, 20, 50, 20 }
+    };
     static const enum dtype dtypes[] = { DTYPE_F32, DTYPE_BF16, DTYPE_F16 };
     float *numbers = sandbox_own(*state, g_new(float, ROOM), g_free);
     char *data = sandbox_own(*state, g_new(float, ROOM), g_free);
