@@ -93,21 +93,11 @@ static void ask_for_huge_pages(char *data, size_t size)
         madvise(data + head, (size - head) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 }
 
-/* A new block faults in faster in huge pages, which many systems give only if asked. */
-static void ask_for_huge_pages(char *data, size_t size)
-{
-    const size_t huge_page = 2 << 20;
-    size_t skipped = -(uintptr_t)data % huge_page;
-    if (size >= 2 * huge_page)
-        madvise(data + skipped, (size - skipped) / huge_page * huge_page, MADV_HUGEPAGE);
-}
-
 static struct storage *new_block(compiled_pool *pool, unsigned size_class)
 {
     struct storage *block =
         aligned_alloc(STORAGE_ALIGNMENT, STORAGE_ALIGNMENT + class_size(size_class));
     if (block) {
-        ask_for_huge_pages((char *)block, class_size(size_class));
         *block = (struct storage){
             .data = (char *)block + STORAGE_ALIGNMENT,
             .pool = pool,
