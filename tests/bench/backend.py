@@ -40,7 +40,7 @@ UNTUNED = {
     "lstm": "LSTM training",
     "tiny": "16 elements",
 }
-ROUNDS, ROUND_SECONDS, WARM_STARTS = 7, 0.1, 2
+ROUNDS, ROUND_SECONDS, WARM_STARTS = 5, 0.1, 2
 
 # Inductor keeps its precompiled header under TMPDIR, whatever its cache directory is.
 PRIMED = BUILD.resolve() / "bench-backend"

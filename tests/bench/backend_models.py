@@ -109,7 +109,7 @@ def adamw(compile):
 
 def lstm(compile):
     torch._dynamo.config.allow_rnn = True
-    return training(compile(torch.nn.LSTM(127, 257)), torch.randn(23, 13, 127, requires_grad=True))
+    return training(compile(torch.nn.LSTM(127, 257)), torch.randn(11, 13, 127, requires_grad=True))
 
 
 def tiny(compile):

@@ -274,6 +274,13 @@ def test_checkpointing_draws_the_same_numbers_again(dynamic):
         check(function, *inputs, run=compile_strictly(function, dynamic=dynamic))
 
 
+def test_dropout_draws_eagers_mask_in_every_layout():
+    def function(x):
+        return [f.dropout(each, 0.3) for each in (x, x.t(), x[:, ::2], x[0].expand(3, -1))]
+
+    check(function, torch.randn(9, 14))
+
+
 def test_an_lstm_trains_on_plain_data():
     def function(x, *weights):
         state = [torch.zeros(1, 3, 5)] * 2
@@ -323,14 +330,14 @@ def test_attention_as_products(dtype, key_heads, tolerance, monkeypatch):
     assert [step["name"] for step in steps].count("aten.bmm.default") == 2 * (2 + 5)
 
 
-@pytest.mark.parametrize("side", [1, 3, 24])
-def test_pointwise_convolutions(side):
+@pytest.mark.parametrize(("side", "dynamic"), [(1, False), (3, True), (24, False)])
+def test_pointwise_convolutions(side, dynamic):
     def function(x, weight, bias):
         hidden = f.conv2d(x, weight, bias).tanh()
         return f.conv2d(hidden, weight.transpose(0, 1)), f.conv2d(x, weight, stride=2)
 
     inputs = leaf(2, 40, side, side), leaf(56, 40, 1, 1), leaf(56)
-    check(function, *inputs, rtol=1e-3, atol=1e-2)
+    check(function, *inputs, run=compile_strictly(function, dynamic=dynamic), rtol=1e-3, atol=1e-2)
 
 
 def test_layouts_round_convolutions_do_not_show():

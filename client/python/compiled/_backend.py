@@ -12,7 +12,8 @@ from torch.fx import GraphModule
 
 from compiled import (
     _aliasing,
-    _attention,
+    _decompositions,
+    _digests,
     _document,
     _dropin,
     _fallbacks,
@@ -27,9 +28,12 @@ _UNTRACEABLE_OVERLAP = "inputs that the graph changes overlap, but are no views 
 
 
 @functools.cache
-def _identity() -> str:
-    """Of the code that writes documents. The daemon's keys have that of the daemon."""
-    digest = hashlib.sha256()
+def _identity() -> str | None:
+    """Of the code that writes documents, or None while PyTorch's is changing. The daemon's keys
+    have that of the daemon."""
+    if not (stamp := _digests.stamp_of(torch)):
+        return None
+    digest = hashlib.sha256(stamp.encode())
     for path in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()
@@ -46,7 +50,7 @@ def _cache_tag(
     """What AOTAutograd's key lacks. None if the graph must be traced each time, because an op's
     fake, gradient or decomposition is the user's code, which no key covers."""
     nodes = _nodes_of(module)
-    if any(_torch.is_custom_op(node.target) for node in nodes):
+    if not _identity() or any(_torch.is_custom_op(node.target) for node in nodes):
         return None
     labels = [(_document.annotations_of(node, []), node.stack_trace) for node in nodes]
     parts = [_identity(), repr(options), _torch.prefers_onednn(), sorted(sharing.overlaps), labels]
@@ -106,8 +110,7 @@ def _trace(
     for node in filter(_aliasing.returns_view, _nodes_of(module)):
         raise _document.UnsupportedError(f"{node.target} returns a view of its argument")
     compiler = _Compiler(options)
-    is_whole = not options.only
-    decompositions = _attention.DECOMPOSITIONS if is_whole and _torch.prefers_onednn() else {}
+    decompositions = {} if options.only else _decompositions.table()
     try:
         return _torch.compile_with_autograd(
             module, inputs, compiler.compile, compiler.partition, decompositions, tag

@@ -353,18 +353,6 @@ def compile_with_inductor(
     return compiled
 
 
-@functools.cache
-def _source_stamp() -> bytes:
-    """Changes with any of PyTorch's Python files."""
-    stamps: list[object] = [torch.__version__]
-    for directory, subdirectories, names in os.walk(os.path.dirname(torch.__file__)):
-        subdirectories[:] = sorted(set(subdirectories) - {"__pycache__", "include"})
-        for name in sorted(name for name in names if name.endswith(".py")):
-            status = os.stat(f"{directory}/{name}")
-            stamps.append((name, status.st_size, status.st_mtime_ns))
-    return hashlib.sha256(repr(stamps).encode()).digest()
-
-
 def _replaced_in_thread(owner: object, name: str, replacement: Callable[..., object]) -> Any:
     """A context manager. Other threads may be running Inductor, and keep the original."""
     from unittest import mock
@@ -382,7 +370,7 @@ def _add_to_key(tag: str | None, key: Any, module: Any, inputs: Sequence[Any], *
     """Stands in for Inductor's part of AOTAutograd's key, which imports all of Inductor and reads
     all of PyTorch and Triton, to cover settings that only steer Inductor's code."""
     key.gm, key.example_inputs = module, inputs
-    key.tags = tag, torch.compiler.config.cache_key_tag, _source_stamp()
+    key.tags = tag, torch.compiler.config.cache_key_tag
     key.default_dtype = torch.get_default_dtype()
     key.autocast = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
     key.quantized_activations = torch._inductor.config.post_grad_fusion_options
