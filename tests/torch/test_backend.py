@@ -340,14 +340,16 @@ def test_pointwise_convolutions(side, dynamic):
     check(function, *inputs, run=compile_strictly(function, dynamic=dynamic), rtol=1e-3, atol=1e-2)
 
 
-def test_layouts_round_convolutions_do_not_show():
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_layouts_round_convolutions_do_not_show(dynamic):
     def function(x, weight):
         first = f.conv2d(x, weight, padding=1)
         second = f.conv2d(first.relu(), weight, padding=1) + x
         strided = second.sin().as_strided((4, 4), (7, 1))
         return first, first[1], f.dropout(second).flatten(1), strided * 2
 
-    check(function, leaf(2, 4, 6, 6), leaf(4, 4, 3, 3), rtol=1e-4, atol=1e-3)
+    run = compile_strictly(function, dynamic=dynamic)
+    check(function, leaf(2, 4, 6, 6), leaf(4, 4, 3, 3), run=run, rtol=1e-4, atol=1e-3)
 
 
 def test_layouts_do_not_show_with_symbolic_sizes():

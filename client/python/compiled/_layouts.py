@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from compiled import _torch
 
@@ -63,8 +64,19 @@ def _follows(node: Node, chosen: Container[Node], storages: Container[int | None
     return _is_image(node) and is_new
 
 
+def _needs_clone(image: torch.Tensor) -> bool:
+    """An alias stays a view unless its strides are sure to differ, and any symbol could be 1."""
+    sizes = image.shape
+    dimensions = zip(sizes, image.stride(), channels_last(sizes), strict=True)
+    return not all(isinstance(size, int) for size in sizes) and not all(
+        statically_known_true(size == 1) or statically_known_true(stride == last)
+        for size, stride, last in dimensions
+    )
+
+
 def _alias(of: Node, like: Node) -> Node:
-    alias = of.graph.call_function(_aten.alias.default, (of,))
+    op = _aten.clone.default if _needs_clone(of.meta["val"]) else _aten.alias.default
+    alias = of.graph.call_function(op, (of,))
     alias.meta = {**like.meta, "val": of.meta["val"]}
     return alias
 
