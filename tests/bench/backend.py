@@ -40,7 +40,7 @@ UNTUNED = {
     "lstm": "LSTM training",
     "tiny": "16 elements",
 }
-ROUNDS, ROUND_SECONDS, WARM_STARTS = 5, 0.1, 2
+ROUNDS, ROUND_SECONDS = 5, 0.1
 
 # Inductor keeps its precompiled header under TMPDIR, whatever its cache directory is.
 PRIMED = BUILD.resolve() / "bench-backend"
@@ -116,10 +116,7 @@ def row(figure, title, times, peer="Inductor", **settings):
 def measure_standard(cache, case):
     title, (first, steady) = STANDARD[case], race(cache, case)
     traced = [start(cache, case, "aot_eager")]
-    warm = [
-        [start(cache, case, backend) for _ in range(WARM_STARTS)]
-        for backend in ("compiled", "inductor")
-    ]
+    warm = [[start(cache, case, backend)] for backend in ("compiled", "inductor")]
     return (
         row("First call", title, first, detail=True),
         row(
