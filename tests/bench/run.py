@@ -36,14 +36,14 @@ def normalise(x):
     return (torch.nn.functional.layer_norm(x, x.shape[-1:]),)
 
 
-def measure(name, function, inputs, directory):
+def measure(name, function, inputs, directory, detail=True):
     ours = Ours(trace(function, inputs), inputs, directory)
     ours.check(function)
     ours, theirs = race(ours, repeated(function, inputs))
-    return record(name, via="C", ours=ours, peer="Eager PyTorch", theirs=theirs, detail=True)
+    return record(name, via="C", ours=ours, peer="Eager PyTorch", theirs=theirs, detail=detail)
 
 
-def measure_products(dtype, type_name, directory):
+def measure_products(dtype, type_name, directory, detail):
     cases = {
         "1024 square": (product, [(1024, 1024), (1024, 1024)]),
         "8 rows": (linear, [(8, 2048), (2048, 2048), (2048,)]),
@@ -52,7 +52,7 @@ def measure_products(dtype, type_name, directory):
     rows = []
     for name, (function, shapes) in cases.items():
         inputs = [randn(*shape, dtype=dtype) for shape in shapes]
-        rows.append(measure(f"{type_name} product, {name}", function, inputs, directory))
+        rows.append(measure(f"{type_name} product, {name}", function, inputs, directory, detail))
     return rows
 
 
@@ -79,8 +79,10 @@ def main():
     with private_daemon() as directory:
         small = [randn(4, 16), randn(16, 16) / 4]
         measure("8 layers of 4 x 16", layers, small, directory)
-        record_mean("3 f32 products", measure_products(torch.float32, "f32", directory))
-        measure_products(BF16, "bf16", directory)
+        record_mean(
+            "3 f32 products", measure_products(torch.float32, "f32", directory, detail=True)
+        )
+        measure_products(BF16, "bf16", directory, detail=False)
         measure_command(directory)
 
 
