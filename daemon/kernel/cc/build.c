@@ -32,8 +32,6 @@ static const char *const wording_variables[] = {
     "GCC_EXTRA_DIAGNOSTIC_OUTPUT",
 };
 
-static const char *const place_macros[] = { PLACE_MACROS, NULL };
-
 static int start_compiler(void *argument)
 {
     const struct command *command = argument;
@@ -56,8 +54,6 @@ static bool command_run(struct command *command, struct build *build, struct end
     watch_exempt(watch, scratch_directory(build->scratch, err));
     if (build->prelude)
         watch_exempt(watch, build->prelude);
-    if (build->text)
-        watch_seek(watch, place_macros);
     struct trace_plan plan = {
         .directory = context_directory(build->context),
         .input = command->input,
@@ -72,9 +68,7 @@ static bool command_run(struct command *command, struct build *build, struct end
     watch_finish(watch);
     ending->reached_linker = watch_reached_linker(watch);
     build->text_size = watch_text_size(watch);
-    return !watch_found(watch) ||
-           error_set(err, ERR_INPUT, "a header uses %s, so its source must be built whole",
-                     watch_found(watch));
+    return true;
 }
 
 /* Null if the compiler printed nothing. Headers get back the names that the source gave them. */

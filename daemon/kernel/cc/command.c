@@ -96,11 +96,26 @@ static bool add_text(struct command *command, const struct build *build, const c
            error_set_errno(err, "cannot pass the source to the compiler");
 }
 
+/* Has the compiler refuse the macros that would show the split, however a header or ## comes to
+ * name one. Only a system header may poison a macro without a warning. */
+static bool add_split_text(struct command *command, const struct build *build, struct error *err)
+{
+    g_autofree char *names = g_strjoinv(" ", (char **)WORDS(PLACE_MACROS));
+    g_autofree char *trap =
+        g_strdup_printf("#pragma GCC system_header\n#pragma GCC poison %s\n", names);
+    g_autofree char *path = g_build_filename(command->directory, "place-trap.h", NULL);
+    g_autofree char *text = g_strdup_printf("#include \"%s\"\n#line 1\n%s", path, build->text);
+    return io_replace_file(path, trap, strlen(trap), 0600, err) &&
+           add_text(command, build, text, strlen(text), err);
+}
+
 static bool add_source(struct command *command, const struct build *build, struct error *err)
 {
     const Pb__KernelSpec *spec = build->spec;
-    if (build->text)
+    if (build->header_output) /* which would outlast the trap's file, and has been tried with it */
         return add_text(command, build, build->text, strlen(build->text), err);
+    if (build->text)
+        return add_split_text(command, build, err);
     if (spec->has_source) {
         g_autoptr(GString) source = spec_load_source(spec, build->context, build->witness, err);
         g_autoptr(GString) text = g_string_new(NULL);

@@ -1,5 +1,6 @@
 #include "daemon/kernel/cc/flags.h"
 
+#include "daemon/kernel/cc/source.h"
 #include "daemon/kernel/common/words.h"
 #include "daemon/kernel/watch/watch.h"
 
@@ -78,6 +79,18 @@ static bool rounds_freely(const Pb__KernelSpec *spec)
     return reorders || fuses;
 }
 
+/* A macro that is defined before the compiler is told to refuse these may still use them. */
+static bool names_place_macro(const Pb__KernelSpec *spec)
+{
+    for (size_t i = 0; i < spec->n_flags; i++) {
+        for (const char *const *name = WORDS(PLACE_MACROS); *name; name++) {
+            if (strstr(spec->flags[i], *name))
+                return true;
+        }
+    }
+    return false;
+}
+
 struct flag_summary flags_summarize(const Pb__KernelSpec *spec)
 {
     struct flag_summary summary = { .links = true, .allows_prelude = true, .allows_batch = true };
@@ -96,6 +109,7 @@ struct flag_summary flags_summarize(const Pb__KernelSpec *spec)
         summary.allows_prelude &= class != FLAG_OPAQUE;
         summary.allows_batch &= class == FLAG_COMPILING || class == FLAG_LINKING;
     }
+    summary.allows_prelude &= !names_place_macro(spec);
     summary.warns &= !silenced;
     summary.allows_batch &= summary.links;
     summary.rounds_freely = rounds_freely(spec);

@@ -36,8 +36,6 @@ struct watch {
     const char *whim;        /* what a wrapper consulted that differs on every run */
     bool ran_stranger;
     bool reached_linker;
-    const char *const *sought;
-    const char *found;
     uint64_t text_size;
 };
 
@@ -93,36 +91,6 @@ uint64_t watch_text_size(const struct watch *watch)
 bool watch_reached_linker(const struct watch *watch)
 {
     return watch->reached_linker;
-}
-
-void watch_seek(struct watch *watch, const char *const *words)
-{
-    watch->sought = words;
-}
-
-static bool is_in_word(char c)
-{
-    return g_ascii_isalnum(c) || c == '_';
-}
-
-static void search(struct watch *watch, const char *text)
-{
-    for (const char *end = text, *start; !watch->found && (start = end = strstr(end, "__"));) {
-        while (start > text && is_in_word(start[-1]))
-            start--;
-        while (is_in_word(*end))
-            end++;
-        size_t length = (size_t)(end - start);
-        for (const char *const *word = watch->sought; *word; word++) {
-            if (strlen(*word) == length && memcmp(*word, start, length) == 0)
-                watch->found = *word;
-        }
-    }
-}
-
-const char *watch_found(const struct watch *watch)
-{
-    return watch->found;
 }
 
 /* "gcc" for /usr/bin/x86_64-linux-gnu-gcc-12. */
@@ -345,11 +313,6 @@ static void note_text(struct watch *watch, const char *path, uint64_t size)
     if (size == 0 || (watch->arguments && g_str_has_suffix(path, "/include/cuda.h")))
         return;
     watch->text_size += size;
-    if (watch->sought) {
-        g_autofree char *absolute = context_path(watch->context, path);
-        AUTO_FREE char *text = io_read_file(absolute, SIZE_MAX, NULL, NULL);
-        search(watch, text ? text : "");
-    }
 }
 
 static void note_read(struct watch *watch, const char *path, enum role role)

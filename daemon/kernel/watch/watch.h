@@ -25,12 +25,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Watch, watch_free)
 /* What lies under this directory is the daemon's own, and neither an input nor a side effect. */
 void watch_exempt(struct watch *watch, const char *directory);
 
-/* Has each source and header that the build reads searched for these words, which all hold "__". */
-void watch_seek(struct watch *watch, const char *const *words);
-
-/* The first word that was found, or null. */
-const char *watch_found(const struct watch *watch);
-
 /* A trace_plan's `observe`, with the watch as its `observer`. */
 void watch_observe(const struct trace_event *event, void *observer);
 

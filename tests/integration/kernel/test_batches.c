@@ -198,14 +198,29 @@ static void warnings_about_the_file_itself_are_kept(void **state)
               G_N_ELEMENTS(samples));
 }
 
-static void a_header_may_name_the_main_file(void **state)
+static void name_the_main_file(struct sandbox *box, const char *header, const char *const *flags)
 {
     static const struct sample samples[] = {
         { ALONE, "int value(void) { return sizeof MAIN; }" },
+        { EITHER, "int value(void) { return 2; }" },
         { ALONE, "int value(void) { return 10 * sizeof MAIN; }" },
     };
-    run_trial(*state, (struct trial){ COMPILED_C, "#define MAIN __BASE_FILE__\n", WORDS("-O1") },
-              samples, G_N_ELEMENTS(samples));
+    run_trial(box, (struct trial){ COMPILED_C, header, flags }, samples, G_N_ELEMENTS(samples));
+}
+
+static void a_header_may_name_the_main_file(void **state)
+{
+    name_the_main_file(*state, "#define MAIN __BASE_FILE__\n", WORDS("-O1"));
+}
+
+static void a_pasted_name_may_be_that_of_the_main_file(void **state)
+{
+    name_the_main_file(*state, "#define MAIN __BASE ## _FILE__\n", WORDS("-O1"));
+}
+
+static void a_flag_may_name_the_main_file(void **state)
+{
+    name_the_main_file(*state, "", WORDS("-D", "MAIN=__BASE_FILE__"));
 }
 
 #ifdef __x86_64__
@@ -466,6 +481,8 @@ int main(void)
         gcc_test(a_job_that_fails_alone_fails_in_company),
         gcc_test(warnings_about_the_file_itself_are_kept),
         gcc_test(a_header_may_name_the_main_file),
+        compiler_test(a_pasted_name_may_be_that_of_the_main_file),
+        clang_test(a_flag_may_name_the_main_file),
         compiler_test(a_call_that_inlining_could_fold_is_built_alone),
         gcc_test(arithmetic_that_inlining_could_fuse_is_built_alone),
         compiler_test(a_pragma_in_a_headers_macro_reaches_no_neighbour),

@@ -136,12 +136,21 @@ static void a_pragma_that_outlasts_the_prelude_is_kept(void **state)
         assert_miss(box, kernel_number(box, i, "sizeof(struct { char a; word b; })"), 5 + i);
 }
 
-static void a_header_may_name_the_main_file(void **state)
+static void assert_main_file_is_named(struct sandbox *box, const char *header)
 {
-    struct sandbox *box = *state;
-    write_header(box, "#define MAIN __BASE_FILE__");
+    write_header(box, header);
     for (int i = 1; i <= 2; i++)
         assert_miss(box, kernel_number(box, i, "sizeof MAIN"), sizeof "src/k1.c" + i);
+}
+
+static void a_header_may_name_the_main_file(void **state)
+{
+    assert_main_file_is_named(*state, "#define MAIN __BASE_FILE__");
+}
+
+static void a_pasted_name_may_be_that_of_the_main_file(void **state)
+{
+    assert_main_file_is_named(*state, "#define MAIN __BASE ## _FILE__");
 }
 
 static void light_and_unshared_preludes_cost_no_extra_run(void **state)
@@ -184,6 +193,7 @@ int main(void)
         compiler_test(a_prelude_that_warns_is_precompiled_and_its_warnings_kept),
         gcc_test(a_pragma_that_outlasts_the_prelude_is_kept),
         gcc_test(a_header_may_name_the_main_file),
+        compiler_test(a_pasted_name_may_be_that_of_the_main_file),
         compiler_test(light_and_unshared_preludes_cost_no_extra_run),
         gcc_test(a_header_beside_the_source_still_shadows),
     };
