@@ -20,7 +20,7 @@ aten = torch.ops.aten
 
 def edges(dtype):
     info = torch.finfo(dtype)
-    magnitudes = [0, info.tiny / 4, info.tiny, 0.5, 1, 2, 3, 100, info.max / 1.5, math.inf]
+    magnitudes = [0, info.tiny / 4, info.tiny, 0.5, 1, 2, 3, 100, info.max, math.inf]
     return torch.tensor([*magnitudes, *(-float(x) for x in magnitudes), math.nan], dtype=dtype)
 
 
