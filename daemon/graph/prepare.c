@@ -141,7 +141,7 @@ static bool transform(struct graph **graph, const Pb__GraphSpec *spec, struct er
 {
     if (!infer_types(*graph, err))
         return false;
-    if (graph_has_writes(*graph) && !replace(graph, graph_functionalize(*graph, spec->joint, err)))
+    if (graph_has_writes(*graph) && !replace(graph, graph_functionalize(*graph, err)))
         return false;
     if (!spec->joint)
         return true;

@@ -1,13 +1,16 @@
 """Programs of views and writes give eager's outputs, changed inputs and aliasing."""
 
 import contextlib
+import itertools
 import math
 import random
 import re
 import subprocess
 
+import cases
 import pytest
 import torch
+from runner import Failure
 from safetensors.torch import load_file, save_file
 
 # Name, sizes, strides and offset in one buffer.
@@ -228,3 +231,55 @@ def test_what_export_prints(compilectl):
     expected = exported.graph_module(*theirs)
     # Flipping a bit of an infinity gives NaN.
     torch.testing.assert_close((actual, ours), (expected, theirs), equal_nan=True)
+
+
+COPIES = {
+    "reshape": lambda x: x.transpose(0, 2).reshape(-1),
+    "flatten": lambda x: x[:, :2].flatten(0, 1),
+    "twice": lambda x: x.transpose(0, 1).contiguous().transpose(0, 1).ravel(),
+}
+
+
+def writes_around(copy, route):
+    def function(x):
+        if route == "unseen":
+            return [copy(x * 2).add_(1)]
+        y = copy(x)
+        (y if route == "up" else x).add_(1)
+        return [y * 2]
+
+    return function
+
+
+@pytest.mark.parametrize("route", ["up", "down", "unseen"])
+@pytest.mark.parametrize("name", COPIES)
+def test_a_write_never_misses_what_eager_views_at_some_sizes(name, route):
+    function = writes_around(COPIES[name], route)
+    program = cases.compile_function(function, torch.randn(3, 4, 5), types=["f32[s0, s1, s2]"])
+    for sizes in itertools.product([1, 2, 3], repeat=3):
+        ours = torch.randn(sizes)
+        eagers = ours.clone()
+        try:
+            torch.testing.assert_close((program(ours), ours), (function(eagers), eagers))
+        except Failure as failure:
+            assert "compiled as a copy" in str(failure)
+            assert route != "unseen" and storage(COPIES[name](ours)) == storage(ours), sizes
+
+
+def test_a_write_reaches_each_input_that_it_overlaps(compilectl):
+    rng = random.Random(0)
+    places = [(rng.randrange(200), rng.choice([1, 3, 8, 60])) for _ in range(40)]
+    parameters = ", ".join(f'x{i}: "f32[{size}]"' for i, (_, size) in enumerate(places))
+    lines = [f"assume_alias(x{i}, x0, {places[i][0] - places[0][0]})" for i in range(1, 40)]
+    lines += [f"y{i} = torch.ops.aten.add_.Tensor(x{i}, {i})" for i in rng.sample(range(40), 15)]
+    lines += [f"z{i} = torch.ops.aten.neg.default(x{i})" for i in range(40)]
+    lines.append(f"return ({', '.join(f'z{i}' for i in range(40))})")
+    text = f"class GraphModule:\n    def forward(self, {parameters}):\n"
+    text += "".join(f"        {line}\n" for line in lines)
+
+    def run(printed):
+        memory = torch.arange(260.0)
+        return run_eagerly(printed, *(memory[at : at + size] for at, size in places)), memory
+
+    printed = compilectl("graph", "-", "--functionalize", text=text)
+    torch.testing.assert_close(run(printed), run(text))

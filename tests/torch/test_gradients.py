@@ -1,6 +1,7 @@
 """Gradients that single samples against autograd cannot check: through host ops and no_grad, and
 where autograd itself is wrong."""
 
+import json
 import subprocess
 
 import cases
@@ -115,3 +116,66 @@ def test_what_autograd_does_not_see_survives_printing(route):
     result = Unseen()(*leaves)
     expected = [result, *torch.autograd.grad(result, leaves, tangent)]
     torch.testing.assert_close(actual, expected, equal_nan=True)
+
+
+class IntoDetach(torch.nn.Module):
+    def forward(self, x, other):
+        y = x * 2
+        seen = y.detach()
+        seen[0] += other[1].sin()
+        y.mul_(3)
+        seen.unfold(1, 1, 2).sub_(other[:, :2, None])
+        with torch.no_grad():
+            alike = seen.view_as(other)
+            seen += 1
+        given = x.detach()
+        given[1] += other[0]
+        return seen.cos() + y + alike.detach(), given[1]
+
+
+@pytest.mark.parametrize("steps", [0, 1, 2])
+def test_what_is_written_into_a_detach_has_a_gradient_after_functionalizing(steps):
+    x, other, tangents = torch.randn(2, 3), torch.randn(2, 3), [torch.randn(2, 3), torch.randn(3)]
+    text = str(torch.export.export(IntoDetach(), (x.clone(), other)))
+    for _ in range(steps):
+        command = [BUILD / "bin/compilectl", "graph", "-", "--functionalize"]
+        text = subprocess.check_output(command, input=text, text=True)
+    actual = compile_text(text, "--joint")(x.clone(), other, *tangents)
+
+    leaves = [x.requires_grad_(), other.requires_grad_()]
+    results = IntoDetach()(*leaves)
+    torch.testing.assert_close(actual, [*results, *torch.autograd.grad(results, leaves, tangents)])
+
+
+CUTS = {
+    "rows": lambda x, i: x[i],
+    "from the end": lambda x, i: x[-1 - i],
+    "one row": lambda x, _: x[3],
+    "windows": lambda x, i: x.narrow(1, i - 12, 2),
+    "steps": lambda x, i: x[:, 4 * i : 4 * i + 4 : 2],
+    "tails": lambda x, i: x[2 * i :: 1 + i % 3],
+    "both ways": lambda x, i: x.select(i % 2 - 2, i),
+}
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_many_cuts_of_one_tensor_match_autograd(symbolic):
+    def function(x, cut):
+        parts = [cut(x, i) for i in range(11)]
+        return x.cos(), torch.cat([part.flatten() for part in parts[:4] + parts[5:]]).sin()
+
+    found = [
+        cases.Case(name, lambda x, cut=cut: function(x, cut), [torch.randn(12, 37).double()])
+        for name, cut in CUTS.items()
+    ]
+    found.append(cases.Case("all", lambda x: sum(x[i] ** 2 for i in range(9)), [torch.randn(9)]))
+    for case in found:
+        case.symbolic = symbolic
+    assert not cases.check(found, joint=True)
+
+
+def test_many_cuts_are_put_in_place_once():
+    document = document_of(lambda x: sum(x[i] for i in range(100)), torch.randn(100, 4))
+    command = [BUILD / "bin/compilectl", "graph", "-", "--joint"]
+    printed = subprocess.check_output(command, input=json.dumps(document), text=True)
+    assert printed.count('"f32[100, 4]" =') <= 2, printed

@@ -79,7 +79,7 @@ struct metadata {
     bool regenerated;
 
     /* No gradient flows through it; but `copy(old, new)` passes its gradient to `old`, as a write
-     * does that autograd does not see. */
+     * does that autograd does not see, and a regenerated `view_as(self, other)` to `other`. */
     bool no_grad;
 
     uint32_t line, column; /* in the text that was read, from 1; 0 if there was none */

@@ -3,23 +3,8 @@
 #include <string.h>
 
 #include "daemon/graph/ops/table/table.h"
-
-static const struct type *type_of_tensor(const struct tensor *tensor)
-{
-    return tensor->source->type;
-}
-
-static struct arg sizes_of(struct aliases *aliases, const struct type *type)
-{
-    return arg_sizes(aliases->graph, type->sizes, type->rank);
-}
-
-static struct arg strides_of(struct aliases *aliases, const struct type *type)
-{
-    const struct size *strides[GRAPH_MAX_RANK];
-    type_strides(type, strides);
-    return arg_sizes(aliases->graph, strides, type->rank);
-}
+#include "daemon/graph/passes/copies.h"
+#include "daemon/graph/passes/overlaps.h"
 
 static bool is_as_strided(const struct tensor *view)
 {
@@ -117,8 +102,7 @@ struct tensor *tensor_track(struct aliases *aliases, const struct node *source, 
                                .recipe = value,
                                .version = parent ? parent->version : 0,
                                .root = parent ? parent->root : tensor,
-                               .parent = parent,
-                               .next_overlap = tensor };
+                               .parent = parent };
     if (parent && node_calls(value, "operator.getitem"))
         bypass_tuple(aliases->graph, tensor);
     return tensor;
@@ -126,6 +110,7 @@ struct tensor *tensor_track(struct aliases *aliases, const struct node *source, 
 
 void tensor_replace_root(struct tensor *root, struct node *value)
 {
+    copies_note_write(root);
     root->value = value;
     root->version++;
 }
@@ -193,8 +178,20 @@ static struct node *with_history_of(struct aliases *aliases, const struct tensor
     return typed_as(copy, type_of_tensor(tensor));
 }
 
+/* The same as `value`, and a view of it, but its gradient goes to the detach's own history. */
+static struct node *with_own_history(struct aliases *aliases, const struct tensor *detach,
+                                     struct node *value)
+{
+    struct node *view = GRAPH_CALL(aliases->graph, "aten.view_as.default", value->type,
+                                   &value->meta, arg_node(value), arg_node(detach->history));
+    view->meta.no_grad = true;
+    mark_scaffold(aliases, view, SCAFFOLD_IF_UNUSED);
+    return view;
+}
+
 struct node *tensor_read(struct aliases *aliases, struct tensor *tensor)
 {
+    copies_check(aliases, tensor->root);
     if (tensor->version == tensor->root->version)
         return tensor->value;
     g_autoptr(GPtrArray) stale = g_ptr_array_new();
@@ -206,13 +203,13 @@ struct node *tensor_read(struct aliases *aliases, struct tensor *tensor)
         if (!check_view(aliases, view))
             return NULL;
         struct metadata meta = view->recipe->meta;
-        meta.regenerated = true;
+        /* Both marks would make the user's view_as into one of with_own_history()'s. */
+        meta.regenerated |= !meta.no_grad || !node_calls(view->recipe, "aten.view_as.default");
         struct node *value =
             call_like(aliases, view, view->recipe->target, view->parent->value, NULL, &meta);
         value->type = view->source->type;
         mark_scaffold(aliases, value, SCAFFOLD_IF_UNUSED);
-        bool has_history = aliases->for_gradients && is_detach(view);
-        view->value = has_history ? with_history_of(aliases, view, value) : value;
+        view->value = view->history ? with_own_history(aliases, view, value) : value;
         view->version = view->root->version;
     }
     return tensor->value;
@@ -307,12 +304,34 @@ static struct node *flattened(struct aliases *aliases, struct node *value, struc
                 arg_list(aliases->graph, &count, 1));
 }
 
-/* Works for any views: the same views of the root's element numbers say where each value goes.
- * `path` runs from the view that is written up to the child of the root. */
-static struct node *put_by_position(struct aliases *aliases, const GPtrArray *path,
-                                    struct node *value)
+/* The views from the root down to `tensor`, taken of `value` instead. */
+static struct node *viewed_like(struct aliases *aliases, const struct tensor *tensor,
+                                struct node *value)
 {
-    const struct tensor *root = ((struct tensor *)path->pdata[0])->root;
+    g_autoptr(GPtrArray) path = g_ptr_array_new();
+    for (; tensor->parent; tensor = tensor->parent)
+        g_ptr_array_add(path, (void *)tensor);
+    for (size_t i = path->len; i-- > 0;) {
+        const struct tensor *view = path->pdata[i];
+        const struct type *viewed = type_of_tensor(view);
+        if (viewed->kind == TYPE_TENSOR && viewed->dtype != type_of_tensor(tensor)->dtype) {
+            node_error(aliases->at, aliases->err,
+                       "a write cannot be followed through %s, which changes the element type",
+                       view->source->name);
+            return NULL;
+        }
+        if (!is_identity(view))
+            value = call_like(aliases, view, view->recipe->target, value, NULL, &aliases->at->meta);
+    }
+    return value;
+}
+
+/* `whole`, a value of the root, once the view holds `value`. Works for any views: the same views
+ * of the root's element numbers say where each value goes. */
+static struct node *put_by_position(struct aliases *aliases, const struct tensor *view,
+                                    struct node *whole, struct node *value)
+{
+    const struct tensor *root = view->root;
     const struct type *type = type_of_tensor(root);
     struct arg count = arg_size(size_product(aliases->graph->sizes, type->sizes, type->rank));
     struct arg integers = arg_keyword("dtype", arg_dtype(DTYPE_I64));
@@ -324,73 +343,14 @@ static struct node *put_by_position(struct aliases *aliases, const GPtrArray *pa
             EMIT(aliases, "aten.empty_like.default", arg_node(root->value), integers);
         positions = EMIT(aliases, "aten.copy.default", arg_node(layout), arg_node(positions));
     }
-    for (size_t i = path->len; i-- > 0;) {
-        const struct tensor *view = path->pdata[i];
-        const struct type *viewed = type_of_tensor(view);
-        if (viewed->kind == TYPE_TENSOR && viewed->dtype != type->dtype) {
-            node_error(aliases->at, aliases->err,
-                       "a write cannot be followed through %s, which "
-                       "changes the element type",
-                       view->source->name);
-            return NULL;
-        }
-        if (!is_identity(view))
-            positions =
-                call_like(aliases, view, view->recipe->target, positions, NULL, &aliases->at->meta);
-    }
+    positions = viewed_like(aliases, view, positions);
+    if (!positions)
+        return NULL;
 
     struct arg indices = arg_list(aliases->graph, (struct arg[]){ arg_node(positions) }, 1);
-    struct node *flat = flattened(aliases, root->value, count);
+    struct node *flat = flattened(aliases, whole, count);
     flat = EMIT(aliases, "aten.index_put.default", arg_node(flat), indices, arg_node(value));
     return EMIT(aliases, "aten.reshape.default", arg_node(flat), sizes_of(aliases, type));
-}
-
-static const struct size *end_in_memory(struct aliases *aliases, const struct tensor *input,
-                                        int64_t start)
-{
-    const struct type *type = type_of_tensor(input);
-    const struct size *strides[GRAPH_MAX_RANK];
-    type_strides(type, strides);
-    const struct size *end = size_add_int(size_constant(aliases->graph->sizes, start), 1);
-    for (size_t i = 0; i < type->rank; i++)
-        end = size_add(end, size_mul(size_add_int(type->sizes[i], -1), strides[i]));
-    return end;
-}
-
-void tensor_share_memory(struct aliases *aliases, struct tensor *input, struct tensor *earlier,
-                         int64_t offset)
-{
-    input->offset = earlier->offset + offset;
-    input->end = end_in_memory(aliases, input, input->offset)->high;
-    earlier->end = end_in_memory(aliases, earlier, earlier->offset)->high;
-    input->next_overlap = earlier->next_overlap;
-    earlier->next_overlap = input;
-}
-
-/* Lays both inputs out in memory of their own, the one that was written last, and reads the other
- * back. */
-static struct node *overlaid(struct aliases *aliases, const struct tensor *other,
-                             const struct tensor *written)
-{
-    if (other->offset == written->offset &&
-        type_same_layout(type_of_tensor(other), type_of_tensor(written)))
-        return written->value;
-
-    int64_t origin = MIN(other->offset, written->offset);
-    const struct size *length = size_max(end_in_memory(aliases, other, other->offset - origin),
-                                         end_in_memory(aliases, written, written->offset - origin));
-    struct node *memory = EMIT(aliases, "aten.new_zeros.default", arg_node(other->value),
-                               arg_sizes(aliases->graph, &length, 1));
-    const struct tensor *const layers[] = { other, written };
-    for (size_t i = 0; i < 2; i++) {
-        const struct type *type = type_of_tensor(layers[i]);
-        memory = EMIT(aliases, "aten.as_strided_scatter.default", arg_node(memory),
-                      arg_node(layers[i]->value), sizes_of(aliases, type),
-                      strides_of(aliases, type), arg_int(layers[i]->offset - origin));
-    }
-    const struct type *type = type_of_tensor(other);
-    return EMIT(aliases, "aten.as_strided.default", arg_node(memory), sizes_of(aliases, type),
-                strides_of(aliases, type), arg_int(other->offset - origin));
 }
 
 static bool overlaps_itself(const struct type *type)
@@ -402,6 +362,33 @@ static bool overlaps_itself(const struct type *type)
     return false;
 }
 
+/* The root's value once `tensor` holds `value`. The write joins the history of `detached`, if any.
+ */
+static struct node *write_by_inverses(struct aliases *aliases, struct tensor *tensor,
+                                      struct tensor *detached, struct node *value)
+{
+    for (struct tensor *view = tensor; view->parent; view = view->parent) {
+        if (view == detached)
+            view->history = value;
+        value = typed_as(invert(aliases, view, value), type_of_tensor(view->parent));
+    }
+    return value;
+}
+
+/* The same for any views. The detach's history takes a trip through the root's memory. */
+static struct node *write_by_position(struct aliases *aliases, struct tensor *tensor,
+                                      struct tensor *detached, struct node *value)
+{
+    struct tensor *root = tensor->root;
+    struct node *whole = root->value;
+    if (detached)
+        whole = put_by_position(aliases, detached, whole, detached->value);
+    whole = whole ? put_by_position(aliases, tensor, whole, value) : NULL;
+    if (whole && detached)
+        detached->history = viewed_like(aliases, detached, laid_out_as(aliases, root, whole));
+    return whole;
+}
+
 bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *value)
 {
     struct tensor *root = tensor->root;
@@ -410,48 +397,28 @@ bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *v
                           "it writes to a tensor in which several elements share one place in "
                           "memory; clone that first");
 
-    g_autoptr(GPtrArray) path = g_ptr_array_new();
     bool invertible = true;
     struct tensor *detached = NULL; /* the one whose history the write joins, if not the root */
     for (struct tensor *view = tensor; view != root; view = view->parent) {
         if (!check_view(aliases, view))
             return false;
         invertible &= has_inverse(aliases->graph, view);
-        g_ptr_array_add(path, view);
         if (!detached && is_detach(view))
             detached = view;
     }
-    bool joins_history = detached && aliases->for_gradients && !aliases->at->meta.no_grad;
-    if (joins_history && !invertible)
-        return node_error(
-            aliases->at, aliases->err,
-            "gradients cannot follow a write through these views of %s; clone that first",
-            detached->source->name);
+    if (!tensor_read(aliases, tensor))
+        return false;
 
-    struct node *tracked = NULL;
-    value = tensor_read(aliases, tensor) ? laid_out_as(aliases, tensor, value) : NULL;
-    if (value && !invertible)
-        value = put_by_position(aliases, path, value);
-    for (size_t i = 0; value && invertible && i < path->len; i++) {
-        const struct tensor *view = path->pdata[i];
-        if (joins_history && view == detached)
-            tracked = laid_out_as(aliases, view, value);
-        value = typed_as(invert(aliases, view, value), type_of_tensor(view->parent));
-    }
+    bool no_grad = aliases->at->meta.no_grad;
+    bool joins_history = detached && !no_grad && dtype_is_float(type_of_tensor(detached)->dtype);
+    value = (invertible ? write_by_inverses : write_by_position)(
+        aliases, tensor, joins_history ? detached : NULL, laid_out_as(aliases, tensor, value));
     if (!value)
         return false;
 
-    bool unseen =
-        (detached || aliases->at->meta.no_grad) && dtype_is_float(type_of_tensor(root)->dtype);
+    bool unseen = (detached || no_grad) && dtype_is_float(type_of_tensor(root)->dtype);
     tensor_replace_root(root, (unseen ? with_history_of : laid_out_as)(aliases, root, value));
-    if (tracked) {
-        detached->value = tracked;
-        detached->version = root->version;
-    }
     root->last_write = aliases->at;
-    for (struct tensor *other = root->next_overlap; other != root; other = other->next_overlap) {
-        if (other->offset < root->end && root->offset < other->end)
-            tensor_replace_root(other, overlaid(aliases, other, root));
-    }
+    overlaps_follow(aliases, root);
     return graph_check_count(aliases->graph, aliases->err);
 }

@@ -11,6 +11,7 @@ struct tensor {
     const struct node *source; /* that made it: it has the type */
     struct node *first;        /* its first value in the new graph */
     struct node *value;        /* its latest */
+    struct node *history;      /* of a detach that was written to: where its gradient goes */
     unsigned version;
     const struct node *recipe; /* of a view: the call that makes it again, but for its base */
     const struct size **edges; /* of a tuple of slices: where each starts, and the last ends */
@@ -23,8 +24,14 @@ struct tensor {
 
     bool resized;                  /* of a root: resize_ has moved its elements to another tensor */
     const struct node *last_write; /* of a root */
-    struct tensor *next_overlap;   /* of an input: a ring of those that share memory */
+    struct buffer *buffer;         /* of an input that shares memory with others */
     int64_t offset, end;           /* in elements, within that memory; the end is an upper bound */
+
+    /* Of a root; see copies.h. */
+    struct family *family;
+    const struct type *copied_from; /* while it is in doubt whether eager copies */
+    struct tensor *next_changed;
+    unsigned writes_seen; /* of the family's */
 };
 
 /* Why a node was added, which says when it can go again. */
@@ -38,17 +45,12 @@ struct aliases {
     struct graph *graph;   /* the new one */
     GHashTable *scaffolds; /* its nodes -> enum scaffold */
     const struct node *at; /* of the source: blamed for errors, and gives writes their metadata */
-    bool for_gradients;    /* the new graph will be differentiated */
     struct error *err;
 };
 
 /* `parent` is null for a root. */
 struct tensor *tensor_track(struct aliases *aliases, const struct node *source, struct node *value,
                             struct tensor *parent);
-
-/* For an input that starts `offset` elements after an earlier one. */
-void tensor_share_memory(struct aliases *aliases, struct tensor *input, struct tensor *earlier,
-                         int64_t offset);
 
 /* The tensor's value now. Null after an error. */
 struct node *tensor_read(struct aliases *aliases, struct tensor *tensor);
@@ -60,6 +62,16 @@ bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *v
 void tensor_replace_root(struct tensor *root, struct node *value);
 
 void mark_scaffold(struct aliases *aliases, struct node *node, enum scaffold scaffold);
+
+static inline const struct type *type_of_tensor(const struct tensor *tensor)
+{
+    return tensor->source->type;
+}
+
+static inline struct arg sizes_of(struct aliases *aliases, const struct type *type)
+{
+    return arg_sizes(aliases->graph, type->sizes, type->rank);
+}
 
 /* A call with the metadata of the node at hand. */
 #define EMIT(aliases, target, ...) \

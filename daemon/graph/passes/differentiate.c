@@ -4,13 +4,20 @@
 #include "daemon/graph/ops/formula.h"
 #include "daemon/graph/ops/operator.h"
 #include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/passes/cuts.h"
 #include "daemon/graph/passes/walk.h"
+
+enum {
+    FEW_CUTS = 8 /* of one tensor: up to this many are differentiated as autograd does it */
+};
 
 /* What is known of a node of the joint graph. */
 struct fact {
     bool varies; /* it is floating, and depends on an input that is */
     bool kept;   /* it stands for a node of the source, so it stays even if unused */
     struct value *gradient;
+    size_t cut_count, cuts_passed; /* by the forward, and by the backward so far */
+    struct cut *cuts;              /* whose gradients are still to be added, if there are many */
 };
 
 /* A forward call that a gradient may have to pass through. */
@@ -131,6 +138,8 @@ static struct value *remember(struct joint *joint, const struct op_call *call,
     if (varies(joint, result)) {
         struct tape_entry entry = { joint->lw.node, *call, result };
         g_array_append_val(joint->tape, entry);
+        if (is_cut(call))
+            fact_of(joint, call->values[0]->node)->cut_count++;
     }
     return result;
 }
@@ -205,9 +214,11 @@ static void start_forward(struct joint *joint)
 static struct op_call seen_by_autograd(struct lowering *lw, const struct op_call *call)
 {
     struct op_call seen = { 0 };
-    if (node_calls(lw->node, "aten.copy.default") && call->op) {
+    bool has_own_history =
+        node_calls(lw->node, "aten.view_as.default") && lw->node->meta.regenerated;
+    if (call->op && (has_own_history || node_calls(lw->node, "aten.copy.default"))) {
         struct argument *old = ARENA_NEW(lw->arena, struct argument, 1);
-        old->value = call->values[0];
+        old->value = call->values[has_own_history];
         call_bind(lw, "aten.alias.default", old, 1, &seen);
     }
     return seen;
@@ -251,15 +262,21 @@ static struct metadata backward_of(const struct node *forward)
     return meta;
 }
 
+static struct metadata sum_for(const struct joint *joint, const struct value *value)
+{
+    struct metadata meta = backward_of(value->node);
+    if (joint->sums == GRADIENT_SUMS_BARE)
+        meta.annotations = NULL;
+    return meta;
+}
+
 static void accumulate(struct joint *joint, const struct value *value, struct value *gradient)
 {
     struct lowering *lw = &joint->lw;
     struct value *earlier = fact_of(joint, value->node)->gradient;
     if (earlier) {
         struct metadata user = joint->meta;
-        joint->meta = backward_of(value->node);
-        if (joint->sums == GRADIENT_SUMS_BARE)
-            joint->meta.annotations = NULL;
+        joint->meta = sum_for(joint, value);
         gradient = CALL(lw, "aten.add.Tensor", earlier, gradient);
         joint->meta = user;
     }
@@ -321,10 +338,30 @@ static void add_gradients(struct joint *joint, struct scope *scope, const struct
     scope_add(scope, "reached", reached);
 }
 
+static void differentiate_cut(struct joint *joint, const struct op_call *call)
+{
+    struct lowering *lw = &joint->lw;
+    struct value *self = call->values[0], *gradient = gradient_of(joint, joint->entry->result);
+    struct fact *fact = fact_of(joint, self->node);
+    if (gradient)
+        fact->cuts =
+            arena_copy(lw->arena, &(struct cut){ call, gradient, fact->cuts }, sizeof *fact->cuts);
+    if (++fact->cuts_passed < fact->cut_count)
+        return;
+    const struct cut *cuts = fact->cuts;
+    joint->meta = sum_for(joint, self);
+    for (size_t dim = 0; cuts && dim < self->prim->rank; dim++)
+        pass_back(joint, self, gradient_from_cuts(lw, cuts, dim));
+}
+
 static void differentiate_entry(struct lowering *lw)
 {
     struct joint *joint = joint_of(lw);
     const struct op_call *call = &joint->entry->call;
+    if (is_cut(call) && fact_of(joint, call->values[0]->node)->cut_count > FEW_CUTS) {
+        differentiate_cut(joint, call);
+        return;
+    }
     joint->meta = backward_of(joint->entry->result->node);
     if (!is_reached(joint, joint->entry->result))
         return;

@@ -51,8 +51,15 @@ static const char *const output_keywords[] = {
 };
 
 /* Eager gives a view or an error, whether or not the strides that we assume allow one. */
-static const char *const sure_views[] = { "aten.view.default", "aten.view.dtype",
-                                          "aten.view_as.default", NULL };
+static const char *const sure_views[] = {
+    "aten._reshape_alias.default",
+    "aten._unsafe_view.default",
+    "aten.unflatten.int",
+    "aten.view.default",
+    "aten.view.dtype",
+    "aten.view_as.default",
+    NULL,
+};
 
 /* Ops of aten and prims that may return a view, should they have no row. */
 static const char *const host_views[] = {

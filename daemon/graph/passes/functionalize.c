@@ -2,15 +2,17 @@
 
 #include "daemon/graph/ops/table/table.h"
 #include "daemon/graph/passes/aliases.h"
+#include "daemon/graph/passes/copies.h"
 #include "daemon/graph/passes/effects.h"
 #include "daemon/graph/passes/lower.h"
+#include "daemon/graph/passes/overlaps.h"
 #include "shared/scope.h"
 
 struct pass {
     struct aliases aliases;
     struct tensor **tensors; /* by source index */
     struct node **map;       /* by source index; up to date for the operands of the node at hand */
-    bool has_written, failed;
+    bool failed;
 };
 
 bool graph_has_writes(const struct graph *graph)
@@ -101,28 +103,19 @@ static void track(struct pass *pass, const struct node *node, struct node *value
     struct tensor *tensor = tensor_track(&pass->aliases, node, value, parent);
     tensor->uncertain = view == VIEW_PERHAPS;
     pass->tensors[node->index] = tensor;
-    if (node->alias_of)
-        tensor_share_memory(&pass->aliases, tensor, pass->tensors[node->alias_of->index],
-                            node->alias_offset);
-}
-
-static bool has_changed_memory(const struct tensor *input)
-{
-    const struct tensor *each = input;
-    while (each->version == 0 && each->next_overlap != input)
-        each = each->next_overlap;
-    return each->version > 0;
+    if (base && !parent)
+        copies_track(&pass->aliases, tensor, base);
 }
 
 static bool copy_node(struct pass *pass, const struct node *node)
 {
-    if (node->alias_of && pass->has_written &&
-        has_changed_memory(pass->tensors[node->alias_of->index]))
-        return node_error(node, pass->aliases.err,
-                          "it aliases %s, and must come before that changes", node->alias_of->name);
     struct node *copy = graph_copy_node(pass->aliases.graph, node, pass->map);
     pass->map[node->index] = copy;
     track(pass, node, copy);
+    if (node->alias_of && !overlaps_add(&pass->aliases, pass->tensors[node->index],
+                                        pass->tensors[node->alias_of->index], node->alias_offset))
+        return node_error(node, pass->aliases.err,
+                          "it aliases %s, and must come before that changes", node->alias_of->name);
     return true;
 }
 
@@ -260,9 +253,7 @@ static bool rewrite(struct pass *pass, const struct node *node)
     pass->aliases.at = node;
     if (!refresh_operands(pass, node))
         return false;
-    enum write_kind writes = node_writes(node);
-    pass->has_written |= writes != WRITES_NOTHING;
-    switch (writes) {
+    switch (node_writes(node)) {
     case WRITES_NOTHING:
         return copy_node(pass, node);
     case WRITES_SELF:
@@ -319,6 +310,10 @@ static bool rewrite_all(struct pass *pass, const struct graph *source)
     if (!refresh_operands(pass, output))
         return false;
     for (size_t i = 0; i < output->index; i++) {
+        if (node_is_input(source->nodes[i]))
+            copies_check(&pass->aliases, pass->tensors[i]);
+    }
+    for (size_t i = 0; i < output->index; i++) {
         struct tensor *tensor = pass->tensors[i];
         if (tensor->parent && tensor->root->version > 0)
             mark_scaffold(&pass->aliases, tensor->first, SCAFFOLD_IF_UNUSED);
@@ -355,17 +350,14 @@ static struct graph *without_scaffolds(const struct graph *graph, GHashTable *sc
     return result;
 }
 
-struct graph *graph_functionalize(const struct graph *source, bool for_gradients, struct error *err)
+struct graph *graph_functionalize(const struct graph *source, struct error *err)
 {
     AUTO_GRAPH struct graph *graph = graph_derive(source);
     g_autoptr(GHashTable) scaffolds = g_hash_table_new(NULL, NULL);
     g_autofree struct tensor **tensors = g_new0(struct tensor *, source->count);
     g_autofree struct node **map = g_new0(struct node *, source->count);
     struct pass pass = {
-        .aliases = { .graph = graph,
-                     .scaffolds = scaffolds,
-                     .for_gradients = for_gradients,
-                     .err = err },
+        .aliases = { .graph = graph, .scaffolds = scaffolds, .err = err },
         .tensors = tensors,
         .map = map,
     };

@@ -10,7 +10,5 @@
 
 bool graph_has_writes(const struct graph *graph);
 
-/* `source` has been through graph_infer_types(), and so has the result. With `for_gradients`, a
- * detach that is written to keeps a history of its own, at the price of no longer being a view. */
-struct graph *graph_functionalize(const struct graph *source, bool for_gradients,
-                                  struct error *err);
+/* `source` has been through graph_infer_types(), and so has the result. */
+struct graph *graph_functionalize(const struct graph *source, struct error *err);
