@@ -78,18 +78,27 @@ struct conversion {
     converter *widen, *narrow;
 };
 
+/* Baseline x86-64 packs halves so slowly that rounding takes a third of a small product's time.
+ * clang would export the clones' resolvers, and ThreadSanitizer starts after they run. */
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
+#define CLONED __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define CLONED
+#endif
+
 /* A dense row goes in runs of a constant length, which the compiler vectorises. */
-#define DEFINE_LOOP(name, to_type, to_step, from_type, from_step, convert)                      \
-    static void name(void *restrict to, const void *restrict from, int64_t step, int64_t count) \
-    {                                                                                           \
-        typedef __typeof__(to_type) __attribute__((aligned(1))) target;                         \
-        typedef __typeof__(from_type) __attribute__((aligned(1))) source;                       \
-        int64_t i = 0;                                                                          \
-        for (; step == 1 && i + RUN <= count; i += RUN)                                         \
-            for (int j = 0; j < RUN; j++)                                                       \
-                ((target *)to)[i + j] = convert(((const source *)from)[i + j]);                 \
-        for (; i < count; i++)                                                                  \
-            ((target *)to)[i * (to_step)] = convert(((const source *)from)[i * (from_step)]);   \
+#define DEFINE_LOOP(name, to_type, to_step, from_type, from_step, convert)                    \
+    CLONED static void name(void *restrict to, const void *restrict from, int64_t step,       \
+                            int64_t count)                                                    \
+    {                                                                                         \
+        typedef __typeof__(to_type) __attribute__((aligned(1))) target;                       \
+        typedef __typeof__(from_type) __attribute__((aligned(1))) source;                     \
+        int64_t i = 0;                                                                        \
+        for (; step == 1 && i + RUN <= count; i += RUN)                                       \
+            for (int j = 0; j < RUN; j++)                                                     \
+                ((target *)to)[i + j] = convert(((const source *)from)[i + j]);               \
+        for (; i < count; i++)                                                                \
+            ((target *)to)[i * (to_step)] = convert(((const source *)from)[i * (from_step)]); \
     }
 
 #define DEFINE_CONVERSION(dtype, type, wide_dtype, wide_type, widen, narrow) \
