@@ -84,8 +84,7 @@ int openmp_run(const struct openmp *openmp, const struct launch *launch)
     return atomic_load(&region.fault);
 }
 
-/* Inside a parallel region a library stays on its thread. Outside, it goes by this thread's limit.
- */
+/* In a parallel region a library stays on its thread. Outside, it goes by this thread's limit. */
 int openmp_run_library(const struct openmp *openmp, const struct launch *launch)
 {
     if (launch->workers > 1 || !openmp->parallel)

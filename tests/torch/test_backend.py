@@ -340,6 +340,14 @@ def test_pointwise_convolutions(side, dynamic):
     check(function, *inputs, run=compile_strictly(function, dynamic=dynamic), rtol=1e-3, atol=1e-2)
 
 
+def test_a_convolution_with_symbolic_stride_and_padding():
+    def function(x, weight):
+        return f.conv2d(x, weight, stride=x.shape[2] // 3, padding=weight.shape[2] // 2)
+
+    run = compile_strictly(function, dynamic=True)
+    check(function, leaf(2, 4, 6, 6), leaf(3, 4, 5, 5), run=run, rtol=1e-4, atol=1e-3)
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_layouts_round_convolutions_do_not_show(dynamic):
     def function(x, weight):

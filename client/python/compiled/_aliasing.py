@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from torch.fx import GraphModule, Node
-from torch.utils._pytree import tree_leaves
+from torch.fx.node import map_aggregate
 
 from compiled import _torch
 
@@ -49,7 +49,8 @@ class Sharing:
 
 
 def _storages(nodes: Iterable[Node]) -> set[int | None]:
-    values = tree_leaves([node.meta.get("example_value") for node in nodes])
+    values: list[Any] = []
+    map_aggregate([node.meta.get("example_value") for node in nodes], values.append)
     return set(map(_torch.storage_of, values)) - {None}
 
 

@@ -9,6 +9,11 @@ from torch import Tensor
 from compiled import _attention, _torch
 
 
+def _all_are(wanted: int, *sizes: object) -> bool:
+    """Not if any is symbolic, since comparing that would add a guard."""
+    return all(isinstance(size, int) and size == wanted for size in sizes)
+
+
 def _pixels(image: Tensor) -> Tensor:
     return image.permute(0, 2, 3, 1).flatten(0, 2)
 
@@ -18,9 +23,8 @@ def _convolution_backward(
 ) -> Any:
     """With a 1x1 kernel, it is two matrix products."""
     stride, padding, _, transposed, _, groups, wanted = settings
-    is_plain = {*stride} == {1} and {*padding} == {0} and not transposed and groups == 1
-    sides = [size if isinstance(size, int) else None for size in weight.shape[2:]]
-    if not is_plain or sides != [1, 1] or weight.dtype != torch.float32:
+    is_plain = _all_are(1, *weight.shape[2:], *stride, groups) and _all_are(0, *padding)
+    if not is_plain or transposed or weight.ndim != 4 or weight.dtype != torch.float32:
         return NotImplemented
     return (
         torch.conv2d(grad, weight.transpose(0, 1)) if wanted[0] else None,
