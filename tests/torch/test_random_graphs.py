@@ -47,3 +47,14 @@ def test_gradients_match_autograd(sweep):
         for seed in seeds(40000, 16, sweep)
     ]
     assert not cases.check(programs, joint=True)
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_an_index_orders_dimensions_of_size_one_as_eager_does(rows):
+    def laid_out(shape, order, dtype):
+        return torch.empty_permuted(shape, order, dtype=dtype).zero_()
+
+    x, at = laid_out([rows, 5, 6], [2, 0, 1], torch.float32), torch.tensor([3, 1])
+    cube = laid_out([rows + 1, 1, 2], [2, 0, 1], torch.int64)
+    found = [cases.Case("columns", lambda x, at: x[:, at], [x, at])]
+    assert not cases.check([*found, cases.Case("itself", lambda x: x[x], [cube])])

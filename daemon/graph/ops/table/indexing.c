@@ -13,7 +13,7 @@ struct selection {
     struct prim *indices[GRAPH_MAX_RANK];
     uint32_t carried;              /* a bit for each dimension of the source that is not indexed */
     size_t places[GRAPH_MAX_RANK]; /* where in the shape those are */
-    size_t end;                    /* where in it the dimensions of the indices end */
+    size_t start, end;             /* where in it the dimensions of the indices lie */
 };
 
 static bool is_mask(const struct value *index)
@@ -109,6 +109,7 @@ static struct selection select_advanced(struct lowering *lw, const struct prim *
     }
 
     selection.shape = (struct shape){ rank, sizes };
+    selection.start = at;
     selection.end = at + common.rank;
     for (size_t d = 0; d < self->rank; d++) {
         struct prim **index = &selection.indices[d];
@@ -118,12 +119,17 @@ static struct selection select_advanced(struct lowering *lw, const struct prim *
     return selection;
 }
 
-static const struct size **zero_strides(struct lowering *lw, size_t rank)
+/* An index as eager views it, since even the strides of its dimensions of size 1 have a say. */
+static struct value *padded_index(struct lowering *lw, struct value *index,
+                                  const struct selection *selection)
 {
-    const struct size **strides = sizes_new(lw, rank);
-    for (size_t d = 0; d < rank; d++)
-        strides[d] = constant(lw, 0);
-    return strides;
+    struct shape whole = selection->shape;
+    struct shape common = { selection->end - selection->start, whole.sizes + selection->start };
+    const struct size **sizes = sizes_copy(lw, whole);
+    for (size_t d = 0; d < whole.rank; d++)
+        sizes[d] = d < selection->start || d >= selection->end ? constant(lw, 1) : sizes[d];
+    return CALL(lw, "reshape", CALL(lw, "expand", index, value_shape(lw, common)),
+                value_shape(lw, (struct shape){ whole.rank, sizes }));
 }
 
 /* Eager keeps the order in memory of the dimensions that are not indexed, and of the indices'. */
@@ -132,7 +138,9 @@ static const struct size *const *indexed_strides(struct lowering *lw, const stru
                                                  struct prim *result)
 {
     const struct value *self = ARG("self"), *indices = ARG("indices");
-    const struct size **strides = zero_strides(lw, result->rank);
+    const struct size **strides = sizes_new(lw, result->rank);
+    for (size_t d = 0; d < result->rank; d++)
+        strides[d] = constant(lw, 0);
     for (size_t d = 0; d < self->prim->rank; d++) {
         if (selection->carried >> d & 1)
             strides[selection->places[d]] = tensor_strides(lw, self)[d];
@@ -140,15 +148,8 @@ static const struct size *const *indexed_strides(struct lowering *lw, const stru
     struct value *models[OP_MAX_PARAMETERS] = { tensor_new(lw, result, strides) };
     size_t count = 1;
     for (size_t i = 0; i < indices->count && count < OP_MAX_PARAMETERS; i++) {
-        const struct value *index = indices->items[i];
-        if (!is_tensor(index) || is_mask(index))
-            continue;
-        strides = zero_strides(lw, result->rank);
-        for (size_t d = 0; d < index->prim->rank; d++) {
-            if (!size_is(index->prim->shape[d], 1))
-                strides[selection->end - index->prim->rank + d] = tensor_strides(lw, index)[d];
-        }
-        models[count++] = tensor_new(lw, result, strides);
+        if (is_tensor(indices->items[i]) && !is_mask(indices->items[i]))
+            models[count++] = padded_index(lw, indices->items[i], selection);
     }
     return strides_following(lw, selection->shape, models, count);
 }
