@@ -6,7 +6,7 @@
 
 static bool calls(const struct op_call *call, const char *target)
 {
-    return call->op && strcmp(call->op->target, target) == 0;
+    return strcmp(call->op->target, target) == 0;
 }
 
 bool is_cut(const struct op_call *call)

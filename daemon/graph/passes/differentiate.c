@@ -138,7 +138,7 @@ static struct value *remember(struct joint *joint, const struct op_call *call,
     if (varies(joint, result)) {
         struct tape_entry entry = { joint->lw.node, *call, result };
         g_array_append_val(joint->tape, entry);
-        if (is_cut(call))
+        if (call->op && is_cut(call))
             fact_of(joint, call->values[0]->node)->cut_count++;
     }
     return result;
@@ -358,7 +358,7 @@ static void differentiate_entry(struct lowering *lw)
 {
     struct joint *joint = joint_of(lw);
     const struct op_call *call = &joint->entry->call;
-    if (is_cut(call) && fact_of(joint, call->values[0]->node)->cut_count > FEW_CUTS) {
+    if (call->op && is_cut(call) && fact_of(joint, call->values[0]->node)->cut_count > FEW_CUTS) {
         differentiate_cut(joint, call);
         return;
     }
