@@ -142,7 +142,8 @@ static void large_integers_divide_exactly(void **state)
         struct prim *b = trial_input(trial, DTYPE_I64, SHAPE(trial, 62, 16), NULL);
         for (int i = 0; i < 62 * 16; i++) {
             trial_values(trial, a)[i] = ldexpl(i % 2 ? -1 : 1, i / 16) - i % 3;
-            trial_values(trial, b)[i] = (i % 4 < 2 ? -1 : 1) * (1 + i % 16 / 4 * 3);
+            int divisor = 1 + i % 16 / 4 * 3;
+            trial_values(trial, b)[i] = i % 4 < 2 ? -divisor : divisor;
         }
         for (enum dtype dtype = DTYPE_I32; dtype <= DTYPE_I64; dtype++) {
             struct prim *x = prim_cast(trial->program, a, dtype);
