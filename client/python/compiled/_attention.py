@@ -11,7 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compiled import _torch
+
 _aten = torch.ops.aten
+_FUSED_FORWARD, _FUSED_BACKWARD = _torch.fused_attention()
 
 # Scores are stored whole, so their number is bounded. Small products gain nothing.
 _LEAST_SCORES, _MOST_SCORES = 1 << 15, 1 << 24
@@ -98,6 +101,6 @@ def _backward(
 
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
-    _aten._scaled_dot_product_flash_attention_for_cpu.default: _forward,
-    _aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _backward,
+    _FUSED_FORWARD: _forward,
+    _FUSED_BACKWARD: _backward,
 }

@@ -604,3 +604,11 @@ def any_overlap(tensors: list[torch.Tensor]) -> bool:
 def may_have_changed(traced: object) -> bool:
     """Of a fake input that Dynamo has traced. Making one can count as a change too."""
     return isinstance(traced, torch.Tensor) and (traced.is_inference() or traced._version > 0)
+
+
+def fused_attention() -> tuple[Any, Any]:
+    """The ops of attention on the CPU, forward and backward."""
+    return (
+        torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default,
+        torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default,
+    )
