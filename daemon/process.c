@@ -2,11 +2,9 @@
 
 #include <fcntl.h>
 #include <glib.h>
-#include <link.h>
 #include <malloc.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -128,25 +126,4 @@ bool process_leave_strangers(struct error *err)
     sigwait(&introduced, &(int){ 0 });
     sigprocmask(SIG_SETMASK, &outer, NULL);
     return true;
-}
-
-/* Only whole pages of segments that were never writable, which read back the same from the file. */
-static int unmap_constant_pages(struct dl_phdr_info *object, size_t size, void *data)
-{
-    (void)size, (void)data;
-    size_t page = (size_t)getpagesize();
-    for (int i = 0; i < object->dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
-        uintptr_t start = object->dlpi_addr + segment->p_vaddr;
-        uintptr_t first = (start + page - 1) / page, end = (start + segment->p_filesz) / page;
-        if (segment->p_type == PT_LOAD && !(segment->p_flags & PF_W) && first < end)
-            madvise((void *)(first * page), (end - first) * page, MADV_DONTNEED);
-    }
-    return 0;
-}
-
-void process_shed_memory(void)
-{
-    malloc_trim(0);
-    dl_iterate_phdr(unmap_constant_pages, NULL);
 }

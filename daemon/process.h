@@ -15,7 +15,3 @@ void process_disinherit(void);
  * they do to process 1 or from children that it was started with, this returns in a new process.
  * The old one stays to reap them, pass on signals and exit as the daemon does. */
 bool process_leave_strangers(struct error *err);
-
-/* Returns free heap to the system, and unmaps the code and constants that have been touched. Those
- * stay in the page cache, where they are the first to go if memory is short. */
-void process_shed_memory(void);

@@ -1,11 +1,11 @@
 #include "daemon/supervisor.h"
 
+#include <malloc.h>
 #include <systemd/sd-daemon.h>
 
 #include "daemon/cache/history.h"
 #include "daemon/cache/memo.h"
 #include "daemon/loop/loop.h"
-#include "daemon/process.h"
 #include "daemon/server/server.h"
 #include "shared/clock.h"
 #include "shared/paths.h"
@@ -67,7 +67,7 @@ static void stop_once_flushed(uv_timer_t *timer)
 static void rest_cache(void *cache)
 {
     cache_rest(cache);
-    process_shed_memory();
+    malloc_trim(0);
 }
 
 static void rest(uv_timer_t *timer)

@@ -5,14 +5,16 @@
 void *message_new(const ProtobufCMessageDescriptor *descriptor)
 {
     ProtobufCMessage *message = malloc(descriptor->sizeof_message);
-    protobuf_c_message_init(descriptor, message);
+    if (message)
+        protobuf_c_message_init(descriptor, message);
     return message;
 }
 
 void *message_copy(const void *message)
 {
     ProtobufCBinaryData bytes = message_pack(message);
-    void *copy = message_unpack(((const ProtobufCMessage *)message)->descriptor, bytes);
+    void *copy =
+        bytes.data ? message_unpack(((const ProtobufCMessage *)message)->descriptor, bytes) : NULL;
     free(bytes.data);
     return copy;
 }
@@ -41,19 +43,21 @@ ProtobufCBinaryData message_pack(const void *message)
 {
     size_t size = protobuf_c_message_get_packed_size(message);
     ProtobufCBinaryData bytes = { .len = size, .data = malloc(size + 1) };
-    protobuf_c_message_pack(message, bytes.data);
+    if (bytes.data)
+        protobuf_c_message_pack(message, bytes.data);
     return bytes;
 }
 
 void *message_unpack(const ProtobufCMessageDescriptor *descriptor, ProtobufCBinaryData bytes)
 {
+    errno = 0;
     return protobuf_c_message_unpack(descriptor, NULL, bytes.len, bytes.data);
 }
 
 ProtobufCBinaryData bytes_copy(const void *data, size_t size)
 {
     ProtobufCBinaryData bytes = { .len = size, .data = malloc(size + 1) };
-    if (size > 0)
+    if (bytes.data && size > 0)
         memcpy(bytes.data, data, size);
     return bytes;
 }
@@ -61,9 +65,12 @@ ProtobufCBinaryData bytes_copy(const void *data, size_t size)
 Pb__Failure *failure_from_error(const struct error *err)
 {
     Pb__Failure *failure = message_new(&pb__failure__descriptor);
-    failure->code = err->code;
-    failure->message = strdup(err->message);
-    return failure;
+    if (failure && (failure->message = strdup(err->message))) {
+        failure->code = err->code;
+        return failure;
+    }
+    free(failure);
+    return NULL;
 }
 
 bool failure_to_error(const Pb__Failure *failure, struct error *err)

@@ -1,7 +1,8 @@
 /* Helpers for any protobuf-c message.
  *
  * A message from message_new, message_unpack or message_copy owns all that it points to, and
- * message_free releases it with free(). One on the stack only borrows. */
+ * message_free releases it with free(). One on the stack only borrows. Whatever allocates gives a
+ * null pointer, or null `.data`, when memory runs out. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
@@ -32,7 +33,7 @@ void *message_grow(void *array, size_t count, size_t element_size);
 /* The caller frees `.data`. */
 ProtobufCBinaryData message_pack(const void *message);
 
-/* Null if the bytes are not such a message. */
+/* Null if the bytes are not such a message, or with errno at ENOMEM. */
 void *message_unpack(const ProtobufCMessageDescriptor *descriptor, ProtobufCBinaryData bytes);
 
 /* An allocated copy, for a bytes field. */

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <poll.h>
+#include <sys/stat.h>
 
 #include "daemon/cache/memo.h"
 #include "daemon/pool/conduit.h"
@@ -49,6 +50,19 @@ static bool prepare_to_send(Pb__Outcome *outcome, const struct scratch *scratch,
     return outcome->entry->attachment != NULL;
 }
 
+/* For what a compiler or a Python call writes among the client's files. The daemon's own are in
+ * private directories, and stay usable because the owner's bits are never masked. */
+static Pb__Outcome *run_with_clients_umask(const struct job_kind *kind, const Pb__Task *task,
+                                           struct scratch *scratch)
+{
+    const mode_t others = S_IRWXG | S_IRWXO;
+    const Pb__Context *context = task->job->context;
+    mode_t own = umask(context && context->has_umask ? context->umask & others : others);
+    Pb__Outcome *outcome = kind->run(task, scratch);
+    umask(own);
+    return outcome;
+}
+
 static Pb__Delivery *run_order(const Pb__Order *order, struct scratch *scratch)
 {
     Pb__Delivery *delivery = message_new(&pb__delivery__descriptor);
@@ -63,7 +77,7 @@ static Pb__Delivery *run_order(const Pb__Order *order, struct scratch *scratch)
     for (size_t i = 0; i < order->n_tasks; i++) {
         Pb__Outcome **outcome = &delivery->outcomes[i];
         if (!*outcome)
-            *outcome = kind->run(order->tasks[i], scratch);
+            *outcome = run_with_clients_umask(kind, order->tasks[i], scratch);
         struct error err;
         if (!prepare_to_send(*outcome, scratch, &err)) {
             message_free(*outcome);
