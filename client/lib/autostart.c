@@ -44,7 +44,7 @@ static char **daemon_environment(void)
     while (environ && environ[count])
         count++;
     char **variables = calloc(count + 1, sizeof *variables);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; variables && i < count; i++) {
         if (is_passed(environ[i]))
             variables[kept++] = environ[i];
     }
@@ -74,9 +74,11 @@ static char *installed_daemon(void)
 {
     AUTO_FREE char *file = own_file();
     AUTO_FREE char *directory = file ? path_directory(file) : NULL;
+    if (!directory && errno == ENOMEM)
+        return NULL;
     for (size_t i = 0; directory && i < COUNT_OF(installed_places); i++) {
         AUTO_FREE char *path = path_printf("%s/%s", directory, installed_places[i]);
-        if (is_trusted_program(path))
+        if (!path || is_trusted_program(path))
             return TAKE(path);
     }
     return strdup("compiled");
@@ -89,6 +91,8 @@ static int spawn_detached(const struct destination *destination, int report_fd)
     AUTO_FREE char *program =
         destination->program ? strdup(destination->program) : installed_daemon();
     AUTO_FREE char **environment = daemon_environment();
+    if (!program || !environment)
+        return ENOMEM;
     char *socket_option = destination->named_socket ? "--socket" : NULL;
     char *argv[] = { "sh",
                      "-c",
@@ -102,16 +106,17 @@ static int spawn_detached(const struct destination *destination, int report_fd)
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, report_fd, STDERR_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-    posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+    int status = posix_spawn_file_actions_adddup2(&actions, report_fd, STDERR_FILENO)
+        ?: posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0)
+        ?: posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0)
+        ?: posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
 
     pid_t shell;
-    int status = posix_spawn(&shell, "/bin/sh", &actions, &attributes, argv, environment);
+    if (status == 0)
+        status = posix_spawn(&shell, "/bin/sh", &actions, &attributes, argv, environment);
     if (status == 0)
         TEMP_FAILURE_RETRY(waitpid(shell, NULL, 0));
     posix_spawnattr_destroy(&attributes);

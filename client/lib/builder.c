@@ -5,6 +5,7 @@
 
 #include "client/lib/client.h"
 #include "proto/document.h"
+#include "shared/memory.h"
 
 enum kind {
     KIND_UNSET,
@@ -129,8 +130,8 @@ static bool check(compiled_graph *graph, bool holds, const char *otherwise)
     return holds;
 }
 
-/* Short of memory, this is all that Jansson fails for. */
-static const char bad_text[] = "a text is NULL or not UTF-8";
+/* Jansson fails for these two, and does not say for which. */
+static const char bad_text[] = "a text is NULL or not UTF-8, or the process is " OUT_OF_MEMORY;
 
 static json_t *node_of(compiled_graph *graph, compiled_arg arg)
 {
@@ -255,7 +256,8 @@ static json_t *claim_name(compiled_graph *graph, const char *target)
         name = json_sprintf("%s_%" JSON_INTEGER_FORMAT, json_string_value(stem),
                             json_integer_value(last));
     }
-    json_object_set_new(graph->names, json_string_value(name), json_integer(0));
+    if (json_object_set_new(graph->names, json_string_value(name), json_integer(0)) != 0)
+        json_decref(TAKE(name));
     return name;
 }
 
@@ -265,7 +267,7 @@ compiled_arg compiled_graph_input(compiled_graph *graph, compiled_site site, con
     if (has_failed(graph))
         return (compiled_arg){ .kind = KIND_UNSET };
     bool fresh = check(graph, !json_object_get(graph->names, name), "another node has this name");
-    json_object_set_new(graph->names, name, json_integer(0));
+    fresh = fresh && json_object_set_new(graph->names, name, json_integer(0)) == 0;
     json_t *node = json_pack("{ssssss}", "name", name, "op", "placeholder", "type", type);
     if (!fresh)
         json_decref(TAKE(node));
@@ -363,7 +365,7 @@ char *compiled_graph_document(const compiled_graph *graph, compiled_error *error
         json_auto_t *document = json_pack("{sisO}", "version", GRAPH_DOCUMENT_VERSION, "nodes",
                                           graph ? graph->nodes : NULL);
         if (!(text = json_dumps(document, 0)))
-            error_set(err, ERR_SYSTEM, "no memory for the graph");
+            error_no_memory(err);
     }
     return text;
 }

@@ -9,6 +9,7 @@
 #include "client/lib/dial.h"
 #include "client/lib/frame.h"
 #include "proto/protocol.h"
+#include "shared/memory.h"
 #include "shared/threads.h"
 
 enum {
@@ -16,9 +17,8 @@ enum {
     COMMAND_PATIENCE_MS = 30000,
 };
 
-/* One that is unanswered. */
 struct request {
-    void *tag; /* the channel itself, for channel_command's */
+    void *tag; /* the channel itself, for channel_command's; null once it has been answered */
     uint8_t prefix[FRAME_PREFIX_SIZE];
     struct iovec unwritten[2]; /* of the prefix, and of the sender's bytes */
     STAILQ_ENTRY(request) in_outbox;
@@ -27,6 +27,7 @@ struct request {
 struct inbox {
     uint8_t *bytes;
     size_t used, capacity;
+    size_t unwanted; /* bytes yet to come of a reply that there is no memory for */
 };
 
 struct channel {
@@ -35,12 +36,13 @@ struct channel {
     void *owner;
     pthread_t thread;
     atomic_bool lost;
+    struct inbox inbox; /* the thread's own */
 
     pthread_mutex_t lock; /* guards what follows */
     STAILQ_HEAD(, request) outbox;
     bool awaits_room;
 
-    struct request *requests[PROTOCOL_MAX_OUTSTANDING]; /* by id */
+    struct request requests[PROTOCOL_MAX_OUTSTANDING]; /* by id */
     uint32_t next_id;
     size_t outstanding;
 
@@ -91,11 +93,10 @@ static void write_outbox(struct channel *channel)
     await_room(channel, first != NULL);
 }
 
-static uint32_t claim_id(struct channel *channel, struct request *request)
+static uint32_t claim_id(struct channel *channel)
 {
-    while (channel->requests[channel->next_id])
+    while (channel->requests[channel->next_id].tag)
         channel->next_id = (channel->next_id + 1) % COUNT_OF(channel->requests);
-    channel->requests[channel->next_id] = request;
     channel->outstanding++;
     return channel->next_id;
 }
@@ -104,12 +105,11 @@ static uint32_t claim_id(struct channel *channel, struct request *request)
 static void *release_id(struct channel *channel, uint32_t id)
 {
     LOCKED(&channel->lock);
-    if (id >= COUNT_OF(channel->requests) || !channel->requests[id] ||
-        !is_written(channel->requests[id]))
+    if (id >= COUNT_OF(channel->requests) || !channel->requests[id].tag ||
+        !is_written(&channel->requests[id]))
         return NULL;
-    AUTO_FREE struct request *request = TAKE(channel->requests[id]);
     channel->outstanding--;
-    return request->tag;
+    return TAKE(channel->requests[id].tag);
 }
 
 bool channel_send(struct channel *channel, ProtobufCBinaryData bytes, void *tag)
@@ -117,12 +117,13 @@ bool channel_send(struct channel *channel, ProtobufCBinaryData bytes, void *tag)
     LOCKED(&channel->lock);
     if (channel->lost || channel->outstanding == COUNT_OF(channel->requests))
         return false;
-    struct request *request = malloc(sizeof *request);
+    uint32_t id = claim_id(channel);
+    struct request *request = &channel->requests[id];
     *request = (struct request){
         .tag = tag,
         .unwritten = { { request->prefix, sizeof request->prefix }, { bytes.data, bytes.len } },
     };
-    frame_write_prefix(&(struct frame){ claim_id(channel, request), bytes }, request->prefix);
+    frame_write_prefix(&(struct frame){ id, bytes }, request->prefix);
     STAILQ_INSERT_TAIL(&channel->outbox, request, in_outbox);
     if (!channel->awaits_room)
         write_outbox(channel);
@@ -152,20 +153,20 @@ static void report(struct channel *channel, void *tag, Pb__Reply *reply)
         return;
     }
     LOCKED(&channel->lock);
-    message_free(channel->command_reply);
+    reply_free(channel->command_reply);
     channel->command_reply = reply;
     pthread_cond_signal(&channel->command_ended);
 }
 
-static Pb__Reply *unpack_reply(ProtobufCBinaryData payload)
+/* Takes the reply. False if nothing waits for it. */
+static bool deliver(struct channel *channel, uint32_t id, Pb__Reply *reply)
 {
-    Pb__Reply *reply = message_unpack(&pb__reply__descriptor, payload);
-    if (!reply) {
-        reply = message_new(&pb__reply__descriptor);
-        reply->failure = failure_from_error(
-            &(struct error){ ERR_VERSION, "the reply is not in the compile daemon's protocol" });
-    }
-    return reply;
+    void *tag = release_id(channel, id);
+    if (tag)
+        report(channel, tag, reply);
+    else
+        reply_free(reply);
+    return tag != NULL;
 }
 
 /* Grows for a large reply, and shrinks again after it. */
@@ -173,9 +174,11 @@ static bool fit_inbox(struct inbox *inbox, size_t frame_size)
 {
     size_t capacity = frame_size > INBOX_SIZE ? frame_size : INBOX_SIZE;
     uint8_t *bytes = capacity == inbox->capacity ? inbox->bytes : realloc(inbox->bytes, capacity);
-    if (bytes)
-        *inbox = (struct inbox){ bytes, inbox->used, capacity };
-    return bytes != NULL;
+    if (bytes) {
+        inbox->bytes = bytes;
+        inbox->capacity = capacity;
+    }
+    return inbox->capacity >= capacity;
 }
 
 /* Reads once, and reports the replies that are then whole. False if the stream is over. */
@@ -186,20 +189,24 @@ static bool receive(struct channel *channel, struct inbox *inbox)
     if (count <= 0)
         return count < 0 && errno == EAGAIN;
     inbox->used += (size_t)count;
+    size_t at = inbox->unwanted < inbox->used ? inbox->unwanted : inbox->used;
+    inbox->unwanted -= at;
 
-    struct frame frame;
-    size_t at = 0, size;
+    struct frame frame = { 0 };
+    size_t size;
     while ((size = frame_read(inbox->bytes + at, inbox->used - at, &frame)) <= inbox->used - at) {
-        void *tag = size > 0 ? release_id(channel, frame.id) : NULL;
-        if (!tag)
+        if (size == 0 || !deliver(channel, frame.id, reply_unpack(frame.payload)))
             return false;
-        report(channel, tag, unpack_reply(frame.payload));
         at += size;
     }
     inbox->used -= at;
     if (at > 0)
         memmove(inbox->bytes, inbox->bytes + at, inbox->used);
-    return fit_inbox(inbox, size);
+    if (fit_inbox(inbox, size))
+        return true;
+    inbox->unwanted = size - inbox->used;
+    inbox->used = 0;
+    return deliver(channel, frame.id, reply_of_no_memory());
 }
 
 static void report_loss(struct channel *channel)
@@ -221,17 +228,15 @@ static void report_loss(struct channel *channel)
 static void *run_channel(void *argument)
 {
     struct channel *channel = argument;
-    struct inbox inbox = { 0 };
     struct epoll_event ready;
-    bool open = fit_inbox(&inbox, 0);
+    bool open = true;
     while (open && TEMP_FAILURE_RETRY(epoll_wait(channel->poller, &ready, 1, -1)) == 1) {
         if (ready.events & EPOLLOUT) {
             LOCKED(&channel->lock);
             write_outbox(channel);
         }
-        open = ready.events == EPOLLOUT || receive(channel, &inbox);
+        open = ready.events == EPOLLOUT || receive(channel, &channel->inbox);
     }
-    free(inbox.bytes);
     report_loss(channel);
     return NULL;
 }
@@ -240,7 +245,8 @@ static void free_channel(struct channel *channel)
 {
     release_fd(&channel->poller);
     release_fd(&channel->socket);
-    message_free(channel->command_reply);
+    free(channel->inbox.bytes);
+    reply_free(channel->command_reply);
     pthread_cond_destroy(&channel->command_ended);
     pthread_mutex_destroy(&channel->lock);
     free(channel);
@@ -253,24 +259,26 @@ static bool start_channel(struct channel *channel, struct error *err)
     if (channel->poller < 0 ||
         epoll_ctl(channel->poller, EPOLL_CTL_ADD, channel->socket, &interest) < 0)
         return error_set_errno(err, "cannot watch the connection");
+    if (!fit_inbox(&channel->inbox, 0))
+        return error_no_memory(err);
     return start_thread(&channel->thread, run_channel, channel, err);
 }
 
 struct channel *channel_open(const char *path, const struct channel_events *events, void *owner,
                              struct error *err)
 {
-    int socket = dial_daemon(path, err);
+    AUTO_CLOSE int socket = dial_daemon(path, err);
     if (socket < 0)
         return NULL;
-    struct channel *channel = malloc(sizeof *channel);
-    *channel = (struct channel){
-        .socket = socket,
-        .events = events,
-        .owner = owner,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .outbox = STAILQ_HEAD_INITIALIZER(channel->outbox),
-        .command_ended = PTHREAD_COND_INITIALIZER,
-    };
+    struct channel *channel = calloc(1, sizeof *channel); /* too large to build on the stack */
+    if (!allocated(channel, err))
+        return NULL;
+    channel->socket = take_fd(&socket);
+    channel->events = events;
+    channel->owner = owner;
+    pthread_mutex_init(&channel->lock, NULL);
+    pthread_cond_init(&channel->command_ended, NULL);
+    STAILQ_INIT(&channel->outbox);
     if (start_channel(channel, err))
         return channel;
     free_channel(channel);

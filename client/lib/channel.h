@@ -8,7 +8,7 @@
  * once, at the latest during channel_close. */
 #pragma once
 
-#include "proto/message.h"
+#include "client/lib/reply.h"
 
 struct channel;
 

@@ -5,6 +5,7 @@
 
 #include "client/lib/dispatch.h"
 #include "proto/protocol.h"
+#include "shared/memory.h"
 #include "shared/threads.h"
 #include "shared/units.h"
 
@@ -47,6 +48,8 @@ static void drop_reference_and_unlock(compiled_client *client)
 compiled_client *compiled_connect(const compiled_options *options, compiled_error *error)
 {
     compiled_client *client = malloc(sizeof *client);
+    if (!allocated(client, own_error(error)))
+        return NULL;
     *client = (compiled_client){
         .process = getpid(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -99,6 +102,8 @@ static compiled_job *start_job(compiled_client *client, const Pb__Request *reque
     if (!check_process(client, err) || !check_size(request, err))
         return NULL;
     compiled_job *job = dispatch_new_job(client, request);
+    if (!allocated(job, err))
+        return NULL;
     job->announced = announced;
     LOCKED(&client->lock);
     client->references++;

@@ -44,6 +44,10 @@ compiled_job *client_send(compiled_client *client, const Pb__Request *request, s
 compiled_job *client_submit(compiled_client *client, const char *kind, const char *label,
                             const void *spec, struct error *err);
 
+/* As client_submit, but the job and its stages are built, and neither looked up nor stored. */
+compiled_job *client_submit_uncached(compiled_client *client, const char *kind, const char *label,
+                                     const void *spec, struct error *err);
+
 /* These two send and wait, and return only a job that succeeded. */
 compiled_job *client_call(compiled_client *client, const Pb__Request *request, struct error *err);
 compiled_job *client_compile(compiled_client *client, const char *kind, const char *label,

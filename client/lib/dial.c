@@ -6,6 +6,7 @@
 
 #include "proto/framing.h"
 #include "shared/io.h"
+#include "shared/memory.h"
 #include "shared/paths.h"
 #include "shared/scope.h"
 
@@ -32,6 +33,8 @@ static bool report_errno(const char *path, struct error *err)
 static bool check_directory(const char *path, struct error *err)
 {
     AUTO_FREE char *directory = path_directory(path);
+    if (!allocated(directory, err))
+        return false;
     if (access(directory, F_OK) < 0 && errno == ENOENT)
         return report_absent(path, err);
     return path_check_private(directory, err) || error_prefix(err, "the socket's directory");

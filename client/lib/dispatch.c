@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 
 #include "proto/protocol.h"
+#include "shared/memory.h"
 #include "shared/threads.h"
 
 enum {
@@ -32,10 +33,15 @@ compiled_job *dispatch_new_job(compiled_client *client, const Pb__Request *reque
     if (is_work)
         MESSAGE_SET(&sent, ticket, ++client->last_ticket);
 
-    compiled_job *job = malloc(sizeof *job);
+    ProtobufCBinaryData packed = message_pack(&sent);
+    compiled_job *job = packed.data ? malloc(sizeof *job) : NULL;
+    if (!job) {
+        free(packed.data);
+        return NULL;
+    }
     *job = (compiled_job){
         .client = client,
-        .request = message_pack(&sent),
+        .request = packed,
         .ticket = sent.ticket,
         .is_work = is_work,
         .finished = PTHREAD_COND_INITIALIZER,
@@ -67,7 +73,7 @@ void dispatch_disown(compiled_job *job)
     if (job->link)
         return;
     pthread_cond_destroy(&job->finished);
-    message_free(job->reply);
+    reply_free(job->reply);
     free(job->request.data);
     free(job);
 }
@@ -94,9 +100,7 @@ static void finish(compiled_job *job, Pb__Reply *reply)
 
 static void fail(compiled_job *job, const struct error *err)
 {
-    Pb__Reply *reply = message_new(&pb__reply__descriptor);
-    reply->failure = failure_from_error(err);
-    finish(job, reply);
+    finish(job, reply_of_error(err));
 }
 
 static void fail_held(compiled_client *client, const struct error *err)
@@ -164,6 +168,8 @@ static void send_cancel(struct link *link, uint64_t ticket)
     MESSAGE_SET(&request, command, PB__COMMAND__CANCEL);
     MESSAGE_SET(&request, ticket, ticket);
     compiled_job *cancel = dispatch_new_job(link->client, &request);
+    if (!cancel)
+        return; /* the job then runs to its end, and its reply is dropped */
     cancel->disowned = true;
     enlist(cancel, &link->held_cancels);
     send_from(&link->held_cancels, link, PROTOCOL_MAX_OUTSTANDING);
@@ -193,7 +199,7 @@ static bool retire_if_refused(struct link *link, const Pb__Reply *reply)
 
 static void settle(compiled_job *job, struct link *link, Pb__Reply *answer)
 {
-    AUTO_MESSAGE Pb__Reply *reply = answer;
+    AUTO_REPLY Pb__Reply *reply = answer;
     bool refused = retire_if_refused(link, reply);
     if (job->disowned) {
         dispatch_disown(job);
@@ -242,6 +248,8 @@ static bool open_link(compiled_client *client, bool await_restart, struct error 
 {
     static const struct channel_events events = { .answered = on_answered, .lost = on_lost };
     AUTO_FREE struct link *link = calloc(1, sizeof *link);
+    if (!allocated(link, err))
+        return false;
     link->client = client;
     TAILQ_INIT(&link->held_cancels);
 
@@ -275,7 +283,7 @@ static void dismiss_daemon(struct link *link)
 {
     link->outdated = false;
     pthread_mutex_unlock(&link->client->lock);
-    message_free(channel_command(link->channel, PB__COMMAND__SHUTDOWN));
+    reply_free(channel_command(link->channel, PB__COMMAND__SHUTDOWN));
     pthread_mutex_lock(&link->client->lock);
 }
 

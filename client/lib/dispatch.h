@@ -58,7 +58,7 @@ struct compiled_client {
 bool dispatch_open(compiled_client *client, struct error *err);
 void dispatch_close(compiled_client *client);
 
-/* Needs no lock. */
+/* Needs no lock. Null if memory has run out. */
 compiled_job *dispatch_new_job(compiled_client *client, const Pb__Request *request);
 
 void dispatch_start(compiled_job *job);

@@ -19,5 +19,5 @@ struct frame {
 void frame_write_prefix(const struct frame *frame, uint8_t *bytes);
 
 /* The size of the frame that starts these bytes, or the least that it could be; 0 if they are not
- * a frame, or it is too large. If all of it is there, `frame` is set, and borrows the bytes. */
+ * a frame, or it is too large. Once its prefix is there, `frame` is set, and borrows the bytes. */
 size_t frame_read(uint8_t *bytes, size_t size, struct frame *frame);

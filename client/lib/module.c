@@ -9,6 +9,7 @@
 #include "client/lib/client.h"
 #include "shared/digest.h"
 #include "shared/io.h"
+#include "shared/memory.h"
 #include "shared/paths.h"
 #include "shared/threads.h"
 
@@ -94,7 +95,7 @@ static void *open_from_directory(const char *directory, const struct digest *dig
                                  ProtobufCBinaryData bytes, struct error *err)
 {
     AUTO_FREE char *path = path_printf("%s/%s.so", directory, digest_text(digest).text);
-    if (path_make_private(directory, err) &&
+    if (allocated(path, err) && path_make_private(directory, err) &&
         io_replace_file(path, bytes.data, bytes.len, 0700, err))
         return open_path(path, err);
     error_prefix(err, "COMPILED_DEBUG_DIR");
@@ -130,6 +131,8 @@ static struct image *acquire_image(ProtobufCBinaryData bytes, struct error *err)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, survive_forks);
     AUTO_FREE struct image *fresh = calloc(1, sizeof *fresh);
+    if (!allocated(fresh, err))
+        return NULL;
     fresh->digest = digest_of(bytes.data, bytes.len);
     struct image *image = share_image(fresh, false);
     if (image)
@@ -145,8 +148,8 @@ static struct image *acquire_image(ProtobufCBinaryData bytes, struct error *err)
     image = share_image(fresh, true);
     if (image == fresh)
         return TAKE(fresh);
-    dlclose(fresh->handle); /* another thread was quicker */
-    return image;
+    dlclose(fresh->handle); /* another thread was quicker, or memory ran out */
+    return allocated(image, err) ? image : NULL;
 }
 
 static void release_image(struct image *image)
@@ -168,15 +171,16 @@ compiled_module *client_load_product(const Pb__Product *product, struct error *e
         error_set(err, ERR_USAGE, "the job has no module to load");
         return NULL;
     }
-    struct image *image = acquire_image(product->module, err);
-    if (!image)
-        return NULL;
     Pb__Product names = PB__PRODUCT__INIT;
     names.symbols = product->symbols;
     names.n_symbols = product->n_symbols;
-    compiled_module *module = malloc(sizeof *module);
-    *module = (compiled_module){ .image = image, .names = message_copy(&names) };
-    return module;
+    AUTO_MESSAGE Pb__Product *own_names = message_copy(&names);
+    AUTO_FREE compiled_module *module = malloc(sizeof *module);
+    if (!allocated(own_names, err) || !allocated(module, err) ||
+        !(module->image = acquire_image(product->module, err)))
+        return NULL;
+    module->names = TAKE(own_names);
+    return TAKE(module);
 }
 
 compiled_module *compiled_load(compiled_job *job, compiled_error *error)

@@ -1,12 +1,14 @@
 #include "client/lib/reach.h"
 
 #include <jansson.h>
+#include <limits.h>
 #include <poll.h>
 #include <semaphore.h>
 #include <string.h>
 #include <sys/syscall.h>
 
 #include "shared/clock.h"
+#include "shared/memory.h"
 #include "shared/paths.h"
 
 enum {
@@ -32,8 +34,10 @@ static const char *setting(const char *option, const char *variable)
 /* The process may change its directory before it connects again. */
 static char *absolute_path(const char *path)
 {
-    AUTO_FREE char *directory = path[0] == '/' ? NULL : getcwd(NULL, 0);
-    return directory ? path_printf("%s/%s", directory, path) : strdup(path);
+    char directory[PATH_MAX];
+    return path[0] != '/' && getcwd(directory, sizeof directory)
+               ? path_printf("%s/%s", directory, path)
+               : strdup(path);
 }
 
 bool destination_init(struct destination *destination, const compiled_options *options,
@@ -49,6 +53,8 @@ bool destination_init(struct destination *destination, const compiled_options *o
     };
     if (program)
         destination->program = strchr(program, '/') ? absolute_path(program) : strdup(program);
+    if (!destination->socket || (program && !destination->program))
+        return error_no_memory(err);
     return !autostart || strcmp(autostart, "0") == 0 || strcmp(autostart, "1") == 0 ||
            error_set(err, ERR_USAGE, "COMPILED_AUTOSTART is '%s', and must be 0 or 1", autostart);
 }
@@ -100,7 +106,7 @@ struct channel *destination_reach(const struct destination *destination, bool aw
  * do: under socket activation that is systemd. */
 static int watch_daemon(struct channel *channel)
 {
-    AUTO_MESSAGE Pb__Reply *reply = channel_command(channel, PB__COMMAND__STATUS);
+    AUTO_REPLY Pb__Reply *reply = channel_command(channel, PB__COMMAND__STATUS);
     json_auto_t *status = reply && reply->report ? json_loads(reply->report, 0, NULL) : NULL;
     return (int)syscall(SYS_pidfd_open, json_integer_value(json_object_get(status, "pid")), 0);
 }
@@ -113,7 +119,7 @@ static void post_loss(void *semaphore)
 static bool shut_down(struct channel *channel, sem_t *lost, struct error *err)
 {
     AUTO_CLOSE int exited = watch_daemon(channel);
-    AUTO_MESSAGE Pb__Reply *reply = channel_command(channel, PB__COMMAND__SHUTDOWN);
+    AUTO_REPLY Pb__Reply *reply = channel_command(channel, PB__COMMAND__SHUTDOWN);
     if (reply && reply->failure)
         return failure_to_error(reply->failure, err);
     if (!reply && !channel_is_lost(channel))
