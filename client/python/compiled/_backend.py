@@ -12,6 +12,7 @@ from torch.fx import GraphModule
 
 from compiled import (
     _aliasing,
+    _autograd,
     _decompositions,
     _digests,
     _document,
@@ -72,7 +73,7 @@ class _Compiler:
 
     def partition(self, joint: GraphModule, inputs: Any, **settings: Any) -> Any:
         self._user_outputs = settings["num_fwd_outputs"]
-        forward, backward = _torch.partition(joint, inputs, **settings)
+        forward, backward = _autograd.partition(joint, inputs, **settings)
         _rewrites.unwrap_random_ops(forward.graph, backward.graph)
         return forward, backward
 
@@ -80,7 +81,7 @@ class _Compiler:
         from compiled import _graph
 
         if name == "forward":
-            _torch.donate_no_buffers()
+            _autograd.donate_no_buffers()
         visible = self._user_outputs if name == "forward" else None
         _rewrites.read_storages_in_python(module.graph)
         _rewrites.conjugate_at_once(module.graph)
@@ -112,11 +113,11 @@ def _trace(
     compiler = _Compiler(options)
     decompositions = {} if options.only else _decompositions.table()
     try:
-        return _torch.compile_with_autograd(
+        return _autograd.compile_with_autograd(
             module, inputs, compiler.compile, compiler.partition, decompositions, tag
         )
     except (AssertionError, RuntimeError) as error:
-        if _torch.refuses_aliasing(error):
+        if _autograd.refuses_aliasing(error):
             raise _document.UnsupportedError(_UNTRACEABLE_OVERLAP) from None
         raise
 
@@ -134,7 +135,7 @@ def backend(
         return torch.compiler.disable(module.forward)  # type: ignore[no-any-return]
     if _leaves_cpu(module):
         _dropin.enable()
-        return _torch.compile_with_inductor(module, inputs, mode)
+        return _autograd.compile_with_inductor(module, inputs, mode)
     sharing = _aliasing.Sharing(module, inputs)
     try:
         traced = _trace(module, inputs, _cache_tag(module, sharing, chosen), chosen)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from compiled import _client, _native, _torch
+from compiled import _client, _inductor, _native
 from compiled._errors import Error
 
 _EXTRA_FLAGS = (
@@ -48,13 +48,13 @@ _ARGUMENTS = {
 }
 
 
-def _with_kernel_libraries(command: _torch.Command) -> _torch.Command:
+def _with_kernel_libraries(command: _inductor.Command) -> _inductor.Command:
     """A batch may leave no symbol undefined, and PyTorch's checks throw through libc10. No kernel
     calls the two that are left out, which only slow the link."""
     return (*(flag for flag in command if flag not in ("-ltorch", "-ltorch_python")), "-lc10")
 
 
-def _submit(label: str, source: str, command: _torch.Command, entry: str | None) -> _native.Job:
+def _submit(label: str, source: str, command: _inductor.Command, entry: str | None) -> _native.Job:
     # Named by content, so that Inductor's cache directory stays out of the key.
     name = hashlib.sha256(source.encode()).hexdigest()[:16] + ".cpp"
     if "COMPILED_DEBUG_DIR" not in os.environ:  # line tables add a tenth to a build
@@ -66,7 +66,7 @@ def _submit(label: str, source: str, command: _torch.Command, entry: str | None)
 class _Kernel(NamedTuple):
     source: str
     codes: str
-    command: _torch.Command
+    command: _inductor.Command
 
     def submit(self, label: str) -> _native.Job:
         return _submit(label, self.source, _with_kernel_libraries(self.command), _ENTRY)
@@ -75,7 +75,7 @@ class _Kernel(NamedTuple):
 def _describe(types: Sequence[str], source: str) -> _Kernel | None:
     types = [each.replace("const ", "") for each in types]
     codes = "".join("t" if each.endswith("*") else _SCALAR_CODES.get(each, "?") for each in types)
-    command = _torch.kernel_command()
+    command = _inductor.kernel_command()
     if command is None or "?" in codes:
         return None
     arguments = ", ".join(
@@ -138,7 +138,7 @@ def expect_no_more() -> None:
         _head_start.flush()
 
 
-def load_kernel(types: Sequence[str], source: str) -> _torch.PendingKernel | None:
+def load_kernel(types: Sequence[str], source: str) -> _inductor.PendingKernel | None:
     kernel = _describe(types, source)
     if kernel is None:
         return None
@@ -151,14 +151,14 @@ def load_kernel(types: Sequence[str], source: str) -> _torch.PendingKernel | Non
     def finish(timeout: float | None) -> Callable[..., None] | None:
         try:
             _client.wait(job, timeout)
-            return _native.load_kernel(job, _ENTRY, kernel.codes, _torch.tensor_data_function())
+            return _native.load_kernel(job, _ENTRY, kernel.codes, _inductor.tensor_data_function())
         except Error:
             return None  # Inductor's own build then reports it, with the file on disk
 
     return finish
 
 
-def _compile(label: str, source: str, command: _torch.Command) -> _native.Job | None:
+def _compile(label: str, source: str, command: _inductor.Command) -> _native.Job | None:
     """Raises Inductor's error if the source is at fault."""
     job = None
     try:
@@ -166,27 +166,27 @@ def _compile(label: str, source: str, command: _torch.Command) -> _native.Job | 
         return _client.wait(job)
     except Error as error:
         if job and (output := _client.verdict(job, error)):
-            raise _torch.compile_error([command[0], label, *command[1:]], output) from None
+            raise _inductor.compile_error([command[0], label, *command[1:]], output) from None
         _client.warn_of_fallback(error)
         return None
 
 
-def build(source: Path, command: _torch.Command, target: Path) -> bool:
+def build(source: Path, command: _inductor.Command, target: Path) -> bool:
     text = source.read_text(encoding="utf-8")
     may_include_neighbours = '#include "' in text
     job = None if may_include_neighbours else _compile(str(source), text, command)
     if job:
-        _torch.write_file(target, _native.output(job))
+        _inductor.write_file(target, _native.output(job))
     return job is not None
 
 
-def expect_probes(probes: Sequence[tuple[str, _torch.Command]]) -> None:
+def expect_probes(probes: Sequence[tuple[str, _inductor.Command]]) -> None:
     """`probe` will join these jobs, or find their results."""
     with contextlib.suppress(Error):
         _early_probes[:] = [_submit(_PROBE, *each, None) for each in probes]
 
 
-def probe(source: str, command: _torch.Command) -> bool | None:
+def probe(source: str, command: _inductor.Command) -> bool | None:
     """Whether the source builds and loads. This process has the libraries that kernels will."""
     job = _compile(_PROBE, source, command)
     return _native.is_loadable(job) if job else None

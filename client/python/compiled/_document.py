@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
-from compiled import _layouts, _rewrites, _torch
+from compiled import _autograd, _layouts, _rewrites, _torch
 
 _MAX_NESTING = 60
 _MODULES = {"_operator": "operator", "math": "math", "builtins": "builtins", "torch": "torch"}
@@ -185,7 +185,7 @@ class _Writer:
         return len(self.arguments) + len(self.document.constants) - 1
 
     def add_input(self, node: Node, value: object) -> None:
-        if isinstance(value, torch.Tensor) and (value.is_complex() or _torch.is_tangent(node)):
+        if isinstance(value, torch.Tensor) and (value.is_complex() or _autograd.is_tangent(node)):
             self.document.perhaps_lazy.append(self.positions[node])
         kind = _type(value, node in self.channels_last)
         self.placeholders.append({"name": node.name, "op": "placeholder", "type": kind})

@@ -8,7 +8,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from compiled import _torch
+from compiled import _inductor, _torch
 from compiled._imports import after_import
 
 
@@ -23,7 +23,7 @@ def _lazy(module: str, function: str) -> Callable[..., Any]:
 def enable() -> bool:
     if not _torch.is_supported():
         return False
-    _torch.hook_inductor(
+    _inductor.hook_inductor(
         reachable=_lazy("_client", "reachable"),
         digest_of=_lazy("_digests", "of_package"),
         expect_probes=_lazy("_cxx", "expect_probes"),

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiled import _client, _eager, _fallbacks, _native, _profile, _torch
+from compiled import _autograd, _client, _eager, _fallbacks, _inductor, _native, _profile, _torch
 from compiled._document import OWN_FUNCTIONS, SHIFTED, Document
 from compiled._errors import Code, Error
 from compiled._log import warn_once
@@ -46,25 +46,25 @@ def _with_version_of(base: Any, view: Any) -> Any:
     return shared
 
 
-class EagerGraph(_torch.output_code_base()):  # type: ignore[misc]
+class EagerGraph(_autograd.output_code_base()):  # type: ignore[misc]
     """One that has no document, and so is not cached."""
 
     def __init__(self, module: Any) -> None:
-        _torch.start_output_code(self)
+        _autograd.start_output_code(self)
         self._module = module
 
     def prepare_for_serialization(self) -> None:
-        raise _torch.cache_bypass("the graph runs in eager PyTorch")
+        raise _autograd.cache_bypass("the graph runs in eager PyTorch")
 
     def __call__(self, values: list[Any]) -> Any:
         return self._module.forward(*values)
 
 
-class Graph(_torch.output_code_base()):  # type: ignore[misc]
+class Graph(_autograd.output_code_base()):  # type: ignore[misc]
     """It compiles in the background from `start` until its first call."""
 
     def __init__(self, document: Document, name: str, options: Options) -> None:
-        _torch.start_output_code(self)
+        _autograd.start_output_code(self)
         self._document, self._name, self._options = document, name, options
         self._outputs = _picker(document.outputs)
         self._functions = {**OWN_FUNCTIONS, **document.functions}
@@ -75,7 +75,7 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
 
     def prepare_for_serialization(self) -> None:
         if self._document.functions or self._document.has_custom_ops:
-            raise _torch.cache_bypass("no key covers the code of a custom op")
+            raise _autograd.cache_bypass("no key covers the code of a custom op")
 
     def post_compile(self, *_: object) -> None:
         self.start()
@@ -135,7 +135,7 @@ class Graph(_torch.output_code_base()):  # type: ignore[misc]
     def _save(self, directory: Path) -> None:
         text = self._document.text.encode()
         name = f"{self._name}_{hashlib.sha256(text).hexdigest()[:12]}.json"
-        _torch.write_file(directory / name, text)
+        _inductor.write_file(directory / name, text)
 
     def _submit(self) -> "_native.Job":
         keys = (self._options.split_on, self._options.only)

@@ -15,7 +15,7 @@ from concurrent.futures import Executor, Future
 from functools import partial
 from typing import Any
 
-from compiled import _client, _native, _server, _torch, triton_cache
+from compiled import _client, _inductor, _native, _server, triton_cache
 from compiled._errors import Error
 
 # Yields each job that it submits, and goes on when that has finished.
@@ -33,7 +33,7 @@ class Pool(Executor):
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()
         call = partial(function, *args, **kwargs)
-        if _torch.is_readiness_check(call):
+        if _inductor.is_readiness_check(call):
             # Ready at once, or each rank would compile for itself while the fork server warms.
             future.set_result(call())
         else:
@@ -77,11 +77,11 @@ class Pool(Executor):
             self._inductors_pool().submit(call).add_done_callback(partial(_copy_outcome, future))
 
     def _run_in_daemon(self, call: partial[Any]) -> _Steps:
-        _torch.choose_assembler()
+        _inductor.choose_assembler()
         setting = _server.Setting.here()
-        label, source = _torch.describe_call(call)
+        label, source = _inductor.describe_call(call)
         if source and triton_cache.is_ours() and not triton_cache.is_debugging():
-            key = f"{_torch.toolchain()}\n{_server.steering(setting)}\n{source}"
+            key = f"{_inductor.toolchain()}\n{_server.steering(setting)}\n{source}"
             files = yield from self._send(label, setting, _server.return_triton_files, call, key)
             call = partial(_server.with_triton_files, files, call)
         return pickle.loads((yield from self._send(label, setting, _server.return_pickled, call)))
@@ -102,7 +102,7 @@ class Pool(Executor):
             return _native.output(_client.wait(job))
         except Error as error:
             if details := _client.verdict(job, error):
-                raise _torch.worker_error(details) from None
+                raise _inductor.worker_error(details) from None
             raise
 
 

@@ -6,7 +6,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from compiled import _torch
+from compiled import _autograd, _torch
 
 
 def swap_rng_state(state: torch.Tensor | None) -> torch.Tensor:
@@ -48,7 +48,7 @@ def _unwrap_second_draw(node: Node, first: Node) -> None:
 
 def unwrap_random_ops(forward: Graph, backward: Graph) -> None:
     """Those that the backward graph repeats, from the state that the forward graph saved."""
-    saving, restoring = _torch.rng_wrappers()
+    saving, restoring = _autograd.rng_wrappers()
     firsts = {}
     for node in forward.find_nodes(op="call_function", target=saving):
         _unwrap_first_draw(node)

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from compiled import _torch, triton_cache
+from compiled import _inductor, triton_cache
 from compiled._errors import Code
 
 _STEERING_PREFIXES = ("INDUCTOR_", "TORCHINDUCTOR_", "TORCH_COMPILE_", "TRITON_")
@@ -65,7 +65,7 @@ def steering(setting: Setting) -> dict[str, str]:
 def _identity() -> str:
     """Changes when a package that the server has imported does."""
     own_code = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    return hashlib.sha256(b"".join([_torch.toolchain().encode(), *own_code])).hexdigest()[:12]
+    return hashlib.sha256(b"".join([_inductor.toolchain().encode(), *own_code])).hexdigest()[:12]
 
 
 @functools.lru_cache(1)
@@ -84,7 +84,7 @@ def command(setting: Setting) -> bytes:
     }
     words = ["/usr/bin/env", "-i", *(f"{name}={variables[name]}" for name in sorted(variables))]
     words += [sys.executable, "-c", f"from {__name__} import serve; serve()"]
-    words.append(_torch.source_key().hex())
+    words.append(_inductor.source_key().hex())
     return os.fsencode(f"# {sys.executable} {_identity()}\n{shlex.join(words)}")
 
 
@@ -159,7 +159,7 @@ def serve() -> NoReturn:
         return code
 
     gc.disable()
-    _torch.prepare_worker(bytes.fromhex(torch_key))
+    _inductor.prepare_worker(bytes.fromhex(torch_key))
     gc.freeze()  # so that workers do not copy these pages
     gc.enable()
     functions = (
