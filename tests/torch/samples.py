@@ -51,10 +51,40 @@ def describe(value):
     return repr(value)
 
 
+@dataclasses.dataclass
+class Sample(Case):
+    """A case that is one call, from which others can be made."""
+
+    op: torch._ops.OpOverload | None = None
+    arguments: dict | None = None  # by name, with the defaults
+
+    def changed(self, /, **arguments):
+        given = self.arguments | arguments
+        keywords = [each.name for each in self.op._schema.arguments if each.kwarg_only]
+        args = tuple(value for name, value in given.items() if name not in keywords)
+        return case_of(self.op, args, {name: given[name] for name in keywords})
+
+
+def default_of(parameter):
+    """A schema gives a number for a type or a memory format."""
+    kind, value = str(parameter.real_type), parameter.default_value
+    if value is not None and "ScalarType" in kind:
+        return torch.int64
+    return torch.contiguous_format if value is not None and "MemoryFormat" in kind else value
+
+
+def by_name(op, args, kwargs):
+    parameters = op._schema.arguments
+    given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
+    return {each.name: given.get(each.name, default_of(each)) for each in parameters}
+
+
 def case_of(op, args, kwargs):
     leaves, tree = tree_flatten((args, kwargs))
     places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
-    tensors = [twin_of([leaves[i].detach()])[0] for i in places]
+    for i in places:
+        leaves[i] = twin_of([leaves[i].detach()])[0]
+    tensors = [leaves[i] for i in places]
     others = [None if i in places else leaf for i, leaf in enumerate(leaves)]
 
     def call(*inputs):
@@ -67,7 +97,8 @@ def case_of(op, args, kwargs):
 
     words = [*map(describe, args), *(f"{key}={describe(value)}" for key, value in kwargs.items())]
     unset = any(word in str(op) for word in UNSET_RESULTS)
-    case = Case(f"{op}({', '.join(words)})", call, tensors, one_op=True, checks_values=not unset)
+    case = Sample(f"{op}({', '.join(words)})", call, tensors, one_op=True, checks_values=not unset)
+    case.op, case.arguments = op, by_name(op, *tree_unflatten(leaves, tree))
     case.checks_strides = op != torch.ops.aten.view.dtype  # which is compiled as a copy
     return case
 
