@@ -11,6 +11,7 @@
 #include <sys/uio.h>
 #include <sys/un.h>
 
+#include "daemon/kernel/watch/probe_call.h"
 #include "shared/scope.h"
 
 #if defined(__x86_64__)
@@ -133,6 +134,11 @@ static char *read_socket_path(const struct held_call *held)
     return g_strndup(address.sun_path, address.sun_family == AF_UNIX ? sizeof address.sun_path : 0);
 }
 
+static bool is_from_probe(const struct held_call *held)
+{
+    return held->number == SYS_faccessat && (int)held->arguments[0] == PROBE_DESCRIPTOR;
+}
+
 static char *read_path(const struct system_call *call, const struct held_call *held, bool moved)
 {
     if (call->action == TRACE_CONNECT)
@@ -141,8 +147,8 @@ static char *read_path(const struct system_call *call, const struct held_call *h
         return g_strdup("");
 
     g_autofree char *path = read_string(held->thread, held->arguments[call->path - 1]);
-    if (!path)
-        return NULL;
+    if (!path || is_from_probe(held))
+        return TAKE(path);
     int directory = call->directory ? (int)held->arguments[call->directory - 1] : AT_FDCWD;
     const char *name = path;
     if (g_str_has_prefix(path, OWN_DIRECTORY)) {
@@ -170,6 +176,8 @@ static const struct system_call *system_call_of(int number)
 
 static enum trace_action action_of(const struct system_call *call, const struct held_call *held)
 {
+    if (is_from_probe(held))
+        return TRACE_VARIABLE;
     uint64_t flags = call->open_flags ? held->arguments[call->open_flags - 1] : 0;
     if (flags & O_PATH)
         return TRACE_LOOK;

@@ -12,15 +12,16 @@
 #define OWN_DIRECTORY "/proc/self/cwd/"
 
 enum trace_action {
-    TRACE_LOOK,    /* stat or access */
-    TRACE_READ,    /* open for reading */
-    TRACE_WRITE,   /* create, replace or open for writing */
-    TRACE_LINK,    /* readlink */
-    TRACE_RUN,     /* exec */
-    TRACE_ENTER,   /* chdir; the path may be empty */
-    TRACE_LOCATE,  /* getcwd; the path is empty */
-    TRACE_CONNECT, /* the path is a Unix socket's, or empty */
-    TRACE_BLIND,   /* something goes unseen; the path says why */
+    TRACE_LOOK,     /* stat or access */
+    TRACE_READ,     /* open for reading */
+    TRACE_WRITE,    /* create, replace or open for writing */
+    TRACE_LINK,     /* readlink */
+    TRACE_RUN,      /* exec */
+    TRACE_ENTER,    /* chdir; the path may be empty */
+    TRACE_LOCATE,   /* getcwd; the path is empty */
+    TRACE_CONNECT,  /* the path is a Unix socket's, or empty */
+    TRACE_VARIABLE, /* getenv, by way of probe.h; the path is the name */
+    TRACE_BLIND,    /* something goes unseen; the path says why */
 };
 
 struct trace_event {

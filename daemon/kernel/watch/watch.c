@@ -5,6 +5,7 @@
 
 #include "daemon/cache/context.h"
 #include "daemon/kernel/common/words.h"
+#include "daemon/kernel/watch/variables.h"
 #include "shared/io.h"
 #include "shared/scope.h"
 
@@ -404,6 +405,9 @@ void watch_observe(const struct trace_event *event, void *observer)
         witness_give_up(watch->witness, "%s", event->path);
     } else if (event->action == TRACE_CONNECT) {
         note_connection(watch, event->path);
+    } else if (event->action == TRACE_VARIABLE) {
+        if (*event->path && variable_can_change_module(event->path))
+            witness_variable(watch->witness, event->path);
     } else if (event->action == TRACE_LOCATE) {
         note_location(watch, event->thread);
     } else {
