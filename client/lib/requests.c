@@ -27,12 +27,13 @@ static compiled_job *send_job(sender *send, compiled_client *client, Pb__Job *jo
     return send(client, &request, err);
 }
 
-static compiled_job *send_spec(sender *send, compiled_client *client, const char *kind,
-                               const char *label, const void *spec, struct error *err)
+/* Completes the context. A directory that has been deleted has no name, and none is sent. */
+static compiled_job *send_in_context(sender *send, compiled_client *client, Pb__Context context,
+                                     const char *kind, const char *label, const void *spec,
+                                     struct error *err)
 {
     AUTO_FREE char *directory = getcwd(NULL, 0);
     AUTO_FREE char *view = path_view();
-    Pb__Context context = PB__CONTEXT__INIT;
     context.directory = directory;
     context.environment = environ;
     context.n_environment = client_count_strings((const char *const *)environ);
@@ -46,6 +47,20 @@ static compiled_job *send_spec(sender *send, compiled_client *client, const char
         MESSAGE_SET(&job, spec, message_pack(spec));
     AUTO_FREE uint8_t *packed = job.spec.data;
     return send_job(send, client, &job, err);
+}
+
+static compiled_job *send_spec(sender *send, compiled_client *client, const char *kind,
+                               const char *label, const void *spec, struct error *err)
+{
+    return send_in_context(send, client, (Pb__Context)PB__CONTEXT__INIT, kind, label, spec, err);
+}
+
+compiled_job *client_submit_uncached(compiled_client *client, const char *kind, const char *label,
+                                     const void *spec, struct error *err)
+{
+    Pb__Context context = PB__CONTEXT__INIT;
+    MESSAGE_SET(&context, without_cache, true);
+    return send_in_context(client_send, client, context, kind, label, spec, err);
 }
 
 compiled_job *client_submit(compiled_client *client, const char *kind, const char *label,

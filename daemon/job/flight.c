@@ -34,6 +34,11 @@ struct flight {
     char *runtime;
 };
 
+static bool uses_cache(const struct submission *submission)
+{
+    return submission->key && !submission->job->context->without_cache;
+}
+
 static void stop_boarding(struct flight *flight)
 {
     if (g_hash_table_lookup(flight->engine->flights, &flight->id) == flight)
@@ -208,6 +213,8 @@ static void on_round_done(void *data, Pb__Outcome *outcome, uint64_t cost_us)
         fail(flight, &err);
     } else if (outcome->entry) {
         legacy_apply(&flight->legacy, outcome->entry);
+        if (!uses_cache(flight->founder) && !outcome->entry->uncached_reason)
+            outcome->entry->uncached_reason = g_strdup("its client has turned caching off");
     }
     if (flight->claim)
         claim_publish(flight->claim, flight->outcome->entry);
@@ -260,7 +267,7 @@ static void take_off(struct flight *flight)
     static const struct claim_events events = { on_lacking, leave_pool, on_verdict };
     const struct submission *founder = flight->founder;
     struct remote *remote = flight->engine->remote;
-    if (remote && founder->key && !founder->kind->host_only)
+    if (remote && uses_cache(founder) && !founder->kind->host_only)
         flight->claim = claim_start(remote, founder->key, founder->job, &events, flight);
     else
         produce(flight);
@@ -329,7 +336,7 @@ void flight_board(struct submission *submission)
         g_hash_table_insert(engine->flights, &flight->id, flight);
 
     /* An identical flight may have landed between the look-up and now. */
-    if (submission->key && submission->stores_seen != engine->stores)
+    if (uses_cache(submission) && submission->stores_seen != engine->stores)
         offload(flight, look_again, after_second_look);
     else
         take_off(flight);

@@ -109,8 +109,9 @@ static void look_up(void *data)
     key_seal(key);
     submission->key = key;
 
-    Pb__Entry *hit =
-        cache_lookup(submission->engine->cache, key, job->context, &submission->change);
+    Pb__Entry *hit = job->context->without_cache ? NULL
+                                                 : cache_lookup(submission->engine->cache, key,
+                                                                job->context, &submission->change);
     if (hit) {
         lookup->found = outcome_of_entry(hit);
         return;
@@ -148,6 +149,7 @@ struct submission *submission_start(struct engine *engine, Pb__Job *job, uint32_
         .data = data,
         .began_us = clock_now_us(),
         .stores_seen = engine->stores,
+        .picky = job->context->without_cache,
         .waiting.data = submission,
     };
     if (!parent)
@@ -202,14 +204,9 @@ static void after_check(void *data)
     submission_release(submission);
 }
 
-/* Running into a limit, or crashing twice, is too costly to try once more for each waiter. */
-static bool is_hopeless(const Pb__Failure *failure)
-{
-    return failure && (failure->code == ERR_LIMIT || failure->code == ERR_CRASHED);
-}
-
 /* An equal key is not enough: a waiter may see other headers than the founder did, or may have
- * edited one since the flight read it. */
+ * edited one since the flight read it. That goes for a time-out or a crash too, which one header
+ * can cause. */
 void submission_receive(struct submission *submission, struct landing *landing,
                         const struct submission *founder, uint64_t founded_us)
 {
@@ -218,7 +215,7 @@ void submission_receive(struct submission *submission, struct landing *landing,
                         digest_equal(&submission->context_digest, &founder->context_digest);
     if (submission == founder) {
         conclude(submission, outcome, landing->source);
-    } else if (saw_the_same || is_hopeless(outcome->failure)) {
+    } else if (saw_the_same) {
         conclude(submission, outcome, source_for_joiner(landing));
     } else if (outcome->entry && !outcome->entry->uncached_reason) {
         struct check *check = g_new0(struct check, 1);
