@@ -10,7 +10,7 @@ import subprocess
 import cases
 import pytest
 import torch
-from runner import Failure
+from runner import Failure, compile_text
 from safetensors.torch import load_file, save_file
 
 # Name, sizes, strides and offset in one buffer.
@@ -77,12 +77,15 @@ class Program:
         if overlap(layout):
             self.lines.append(f"assume_alias(b, a, {layout[1][3] - layout[0][3]})")
         self.strided_inputs = layout != LAYOUTS[0]
-        for _ in range(14):
-            self.step()
-        self.outputs = ["a", "b", *self.rng.sample(self.tensors(), 3)]
+        self.outputs = self.generate()
         self.lines.append(f"return ({', '.join(self.outputs)})")
         body = "".join(f"    {line}\n" for line in self.lines)
         self.text = f"def forward(self, {', '.join(parameters)}):\n{body}"
+
+    def generate(self):
+        for _ in range(14):
+            self.step()
+        return ["a", "b", *self.rng.sample(self.tensors(), 3)]
 
     def tensors(self):
         return [name for name, value in self.values.items() if torch.is_tensor(value)]
@@ -110,7 +113,7 @@ class Program:
                     self.call(target, name, *arguments)
         elif kind < 0.6:
             self.call("add.Tensor", name, 100)
-        elif all(stride or size == 1 for size, stride in zip(x.shape, x.stride(), strict=True)):
+        elif is_writable(x):
             self.write(name, x)
 
     def write(self, name, x):
@@ -133,6 +136,36 @@ class Program:
         ]
         target, *arguments = rng.choice(calls)
         self.call(target, name, *arguments)
+
+
+class Chain(Program):
+    """One long chain of views, with reads and writes anywhere along it."""
+
+    def generate(self):
+        rng = self.rng
+        chain = ["a"]
+        while len(chain) < 30:
+            x = self.values[chain[-1]]
+            target, *arguments = view_call(rng, x)
+            if target == "as_strided.default" and self.strided_inputs:
+                continue
+            with contextlib.suppress(RuntimeError, IndexError):
+                name = self.call(target, chain[-1], *arguments)
+                view = self.values[name]
+                kept = view.ndim in range(1, 6) and x.numel() * 0.6 < view.numel() < 100
+                if kept and storage(view) == storage(x):
+                    chain.append(name)
+            name = rng.choice([chain[-1], rng.choice(chain), self.tensors()[-1]])
+            if rng.random() < 0.3:
+                self.call("add.Tensor", name, 100)
+            elif is_writable(self.values[name]):
+                self.write(name, self.values[name])
+        return ["a", "b", chain[-1], *rng.sample(self.tensors(), 10)]
+
+
+def is_writable(x):
+    """Whether no two elements share their place in memory."""
+    return torch.arange(2000).as_strided(x.shape, x.stride()).unique().numel() == x.numel()
 
 
 def storage(tensor):
@@ -169,9 +202,10 @@ def assert_functional(printed):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=["plain", "strided", "twice", "overlapping"])
-def test_the_functional_graph_equals_the_program(compilectl, layout, sweep):
-    for seed in range(100 * sweep):
-        program = Program(seed, layout)
+@pytest.mark.parametrize(("kind", "count"), [(Program, 100), (Chain, 25)], ids=["tree", "chain"])
+def test_the_functional_graph_equals_the_program(compilectl, layout, kind, count, sweep):
+    for seed in range(count * sweep):
+        program = kind(seed, layout)
         printed = compilectl("graph", "-", "--functionalize", text=program.text)
         assert_functional(printed)
         inputs = make_inputs(layout)
@@ -182,11 +216,12 @@ def test_the_functional_graph_equals_the_program(compilectl, layout, sweep):
         assert aliasing(actual) == aliasing(expected), message
 
 
-def test_compiled_programs_give_the_same(compilectl, tmp_path, sweep):
+@pytest.mark.parametrize(("kind", "count"), [(Program, 15), (Chain, 4)], ids=["tree", "chain"])
+def test_compiled_programs_give_the_same(compilectl, tmp_path, kind, count, sweep):
     inputs, outputs = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
     save_file({name: x.clone() for name, x in make_inputs(LAYOUTS[0]).items()}, inputs)
-    for seed in range(15 * sweep):
-        program = Program(seed, LAYOUTS[0])
+    for seed in range(count * sweep):
+        program = kind(seed, LAYOUTS[0])
         compilectl("run", "-", "--inputs", inputs, "--outputs", outputs, text=program.text)
         expected = {str(i): program.values[name] for i, name in enumerate(program.outputs)}
         torch.testing.assert_close(load_file(outputs), expected, msg=program.text)
@@ -283,3 +318,62 @@ def test_a_write_reaches_each_input_that_it_overlaps(compilectl):
 
     printed = compilectl("graph", "-", "--functionalize", text=text)
     torch.testing.assert_close(run(printed), run(text))
+
+
+def test_a_write_to_part_of_an_as_strided_that_repeats_elements():
+    def function(x):
+        x.as_strided([2, 3], [1, 1])[0].add_(1)
+        return [x * 2]
+
+    assert not cases.check([cases.Case("windows", function, [torch.randn(4)])])
+
+
+LINKS = {
+    "cycle": lambda x, _: x.t(),
+    "slices": lambda x, i: x[1:] if i % 2 else x.t(),
+    "reshapes": lambda x, i: x.view(-1)[4:].view(-1, 4) if i % 3 else x.unsqueeze(0)[0],
+    "detaches": lambda x, i: x.detach() if i % 5 == 4 else x[1:],
+    "early detach": lambda x, i: x.detach() if i == 1 else x[1:],
+    "bitcasts": lambda x, i: x.view(torch.int32).view(x.dtype) if i % 6 == 5 else x[1:],
+}
+
+
+class Links(torch.nn.Module):
+    def __init__(self, link):
+        super().__init__()
+        self.link = link
+
+    def forward(self, x, other):
+        views, total = [x * 2], other.sum()
+        for i in range(14):
+            views.append(self.link(views[-1], i))
+            total = total + (views[-1] * 0.1).sin().sum()
+            views[-1].add_(other[i])
+            views[i // 2][0].mul_(0.5)
+        return total + sum((view * 0.1).cos().sum() for view in views)
+
+
+@pytest.mark.parametrize("name", LINKS)
+def test_gradients_through_a_long_chain_of_views(name):
+    module, inputs = Links(LINKS[name]), (torch.randn(16, 12), torch.randn(14))
+    text = str(torch.export.export(module, inputs))
+    actual = compile_text(text, "--joint")(*inputs, torch.tensor(1.0))
+    result = module(*(x.requires_grad_() for x in inputs))
+    torch.testing.assert_close(actual, [result, *torch.autograd.grad(result, inputs)])
+
+
+class CopiesOfTail(torch.nn.Module):
+    def forward(self, x):
+        for _ in range(10):
+            x = x[:, 1:]
+        x.add_(1)
+        return [x.contiguous(), x.reshape(-1), x]
+
+
+def test_copies_of_a_distant_view_are_apart():
+    function, ours = CopiesOfTail(), torch.randn(3, 14)
+    program = compile_text(str(torch.export.export(function, (ours.clone(),))))
+    eagers = ours.clone()
+    actual, expected = [*program(ours), ours], [*function(eagers), eagers]
+    torch.testing.assert_close(actual, expected)
+    assert aliasing(actual) == aliasing(expected)

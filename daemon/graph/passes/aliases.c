@@ -4,18 +4,49 @@
 
 #include "daemon/graph/ops/table/table.h"
 #include "daemon/graph/passes/copies.h"
+#include "daemon/graph/passes/inverses.h"
 #include "daemon/graph/passes/overlaps.h"
+#include "daemon/graph/passes/positions.h"
 
-static bool is_as_strided(const struct tensor *view)
+/* Up to this depth a view is read and written through its ancestors, which costs nothing at run
+ * time. Models stay below it, unless they loop. */
+enum {
+    NEAR_DEPTH = 8
+};
+
+bool view_is_as_strided(const struct tensor *view)
 {
     return node_calls(view->recipe, "aten.as_strided.default");
 }
 
-/* Such as alias, or a contiguous or a cast that had nothing to do. */
-static bool is_identity(const struct tensor *view)
+bool view_is_identity(const struct tensor *view)
 {
-    return view->source->aliases && !is_as_strided(view) &&
+    return view->source->aliases && !view_is_as_strided(view) &&
            type_same_layout(type_of_tensor(view), type_of_tensor(view->parent));
+}
+
+bool view_is_bitcast(const struct tensor *view)
+{
+    return node_calls(view->recipe, "aten.view.dtype");
+}
+
+/* Autograd keeps separate histories for a tensor and its detach, though they share memory. */
+static bool is_detach(const struct tensor *view)
+{
+    return node_calls(view->recipe, "aten.detach.default") || view_is_bitcast(view);
+}
+
+static bool stops_gradient(const struct tensor *view)
+{
+    return is_detach(view) || view->recipe->meta.no_grad;
+}
+
+bool keeps_elements(const struct tensor *root, const struct type *viewed)
+{
+    enum dtype dtype = type_of_tensor(root)->dtype;
+    return viewed->kind != TYPE_TENSOR || viewed->dtype == dtype ||
+           (dtype_is_generated(viewed->dtype) &&
+            dtype_def(viewed->dtype)->size == dtype_def(dtype)->size);
 }
 
 static bool is_dense(const struct type *type)
@@ -36,9 +67,10 @@ static bool is_dense(const struct type *type)
     return count == type->rank;
 }
 
-void mark_scaffold(struct aliases *aliases, struct node *node, enum scaffold scaffold)
+struct node *mark_scaffold(struct aliases *aliases, struct node *node, enum scaffold scaffold)
 {
     g_hash_table_insert(aliases->scaffolds, node, GUINT_TO_POINTER(scaffold));
+    return node;
 }
 
 /* The dimension that an op such as split or unbind cuts, or -1 if that is not a literal. */
@@ -92,8 +124,68 @@ static void bypass_tuple(struct graph *graph, struct tensor *piece)
     piece->parent = pieces->parent;
 }
 
-struct tensor *tensor_track(struct aliases *aliases, const struct node *source, struct node *value,
-                            struct tensor *parent)
+/* Of the view's nearer ancestors, the farthest that has the same elements in the same order. A view
+ * other than as_strided lies within its base, so one with an ancestor's strides and sizes has its
+ * offset too. */
+static struct tensor *equal_ancestor(const struct tensor *view)
+{
+    struct tensor *equal = NULL;
+    const struct tensor *below = view;
+    for (size_t i = 0; i < 2 * (size_t)NEAR_DEPTH && below->parent; i++, below = below->parent) {
+        if (!below->source->aliases || view_is_as_strided(below) || stops_gradient(below))
+            break;
+        if (type_same_layout(type_of_tensor(view), type_of_tensor(below->parent)))
+            equal = below->parent;
+    }
+    return equal;
+}
+
+/* A loop that reshapes or permutes a tensor back and forth then stays near the root. */
+static void bypass_cycle(struct graph *graph, struct tensor *view)
+{
+    struct tensor *equal = equal_ancestor(view);
+    if (!equal)
+        return;
+    struct node recipe = { .kind = NODE_CALL,
+                           .target = "aten.alias.default",
+                           .args = ARENA_NEW(graph->arena, struct arg, 1),
+                           .arg_count = 1,
+                           .meta = view->recipe->meta };
+    view->recipe = arena_copy(graph->arena, &recipe, sizeof recipe);
+    view->parent = equal;
+}
+
+static bool reaches_gaps(const struct tensor *root, const struct node *view)
+{
+    return node_calls(view, "aten.as_strided.default") && !is_dense(type_of_tensor(root));
+}
+
+static bool keeps_positions(const struct tensor *base, const struct node *view)
+{
+    return base->by_position && view->type && keeps_elements(base->root, view->type) &&
+           !reaches_gaps(base->root, view);
+}
+
+static bool is_distant(const struct tensor *tensor)
+{
+    return tensor->depth > NEAR_DEPTH && tensor->by_position;
+}
+
+static void attach_view(struct graph *graph, struct tensor *view)
+{
+    if (node_calls(view->first, "operator.getitem"))
+        bypass_tuple(graph, view);
+    if (view->parent->depth >= NEAR_DEPTH && view->parent->by_position)
+        bypass_cycle(graph, view);
+    const struct tensor *parent = view->parent;
+    view->depth = parent->depth + 1;
+    view->cut = stops_gradient(view) ? view : parent->cut;
+    view->detach = is_detach(view) ? view : parent->detach;
+    view->by_position = !view->uncertain && keeps_positions(parent, view->first);
+}
+
+static struct tensor *tensor_new(struct aliases *aliases, const struct node *source,
+                                 struct node *value, struct tensor *parent, bool uncertain)
 {
     struct tensor *tensor = ARENA_NEW(aliases->graph->arena, struct tensor, 1);
     *tensor = (struct tensor){ .source = source,
@@ -102,10 +194,33 @@ struct tensor *tensor_track(struct aliases *aliases, const struct node *source, 
                                .recipe = value,
                                .version = parent ? parent->version : 0,
                                .root = parent ? parent->root : tensor,
-                               .parent = parent };
-    if (parent && node_calls(value, "operator.getitem"))
-        bypass_tuple(aliases->graph, tensor);
+                               .parent = parent,
+                               .uncertain = uncertain };
+    const struct type *type = source->type;
+    if (parent)
+        attach_view(aliases->graph, tensor);
+    else
+        tensor->by_position = type && type->kind == TYPE_TENSOR && dtype_is_generated(type->dtype);
     return tensor;
+}
+
+struct tensor *tensor_track(struct aliases *aliases, const struct node *source, struct node *value,
+                            struct tensor *parent)
+{
+    return tensor_new(aliases, source, value, parent, false);
+}
+
+struct tensor *tensor_track_uncertain(struct aliases *aliases, const struct node *source,
+                                      struct node *value, struct tensor *parent)
+{
+    return tensor_new(aliases, source, value, parent, true);
+}
+
+/* Making a tuple again for the sake of one item would cost as much as all of them. */
+bool tensor_defers_view(const struct tensor *base, const struct node *view)
+{
+    return (is_distant(base) || type_of_tensor(base)->kind == TYPE_TUPLE) &&
+           keeps_positions(base, view);
 }
 
 void tensor_replace_root(struct tensor *root, struct node *value)
@@ -115,10 +230,8 @@ void tensor_replace_root(struct tensor *root, struct node *value)
     root->version++;
 }
 
-/* Calls `target` with the leading arguments, then those of the view after its base. */
-static struct node *call_like(struct aliases *aliases, const struct tensor *view,
-                              const char *target, struct node *first, struct node *second,
-                              const struct metadata *meta)
+struct node *view_call(struct aliases *aliases, const struct tensor *view, const char *target,
+                       struct node *first, struct node *second, const struct metadata *meta)
 {
     size_t leading = second ? 2 : 1, rest = view->recipe->arg_count - 1;
     g_autofree struct arg *args = g_new(struct arg, 2 + rest);
@@ -134,7 +247,7 @@ static bool check_view(struct aliases *aliases, const struct tensor *view)
         return node_error(aliases->at, aliases->err,
                           "a write cannot be followed through %s (%s), which only the host can run",
                           view->source->name, view->source->target);
-    if (is_as_strided(view) && !is_dense(type_of_tensor(view->root)))
+    if (reaches_gaps(view->root, view->recipe))
         return node_error(aliases->at, aliases->err,
                           "a write cannot be followed through %s: %s has gaps or overlaps",
                           view->source->name, view->root->source->name);
@@ -159,12 +272,6 @@ static struct node *laid_out_as(struct aliases *aliases, const struct tensor *te
     struct node *copy = EMIT(aliases, "aten.copy.default", arg_node(old), arg_node(value));
     mark_scaffold(aliases, copy, SCAFFOLD_LAYOUT);
     return typed_as(copy, type_of_tensor(tensor));
-}
-
-/* Autograd keeps separate histories for a tensor and its detach, though they share memory. */
-static bool is_detach(const struct tensor *view)
-{
-    return node_calls(view->recipe, "aten.detach.default");
 }
 
 /* `value`, whose gradient goes to the tensor's old value. */
@@ -206,7 +313,7 @@ struct node *tensor_read(struct aliases *aliases, struct tensor *tensor)
         /* Both marks would make the user's view_as into one of with_own_history()'s. */
         meta.regenerated |= !meta.no_grad || !node_calls(view->recipe, "aten.view_as.default");
         struct node *value =
-            call_like(aliases, view, view->recipe->target, view->parent->value, NULL, &meta);
+            view_call(aliases, view, view->recipe->target, view->parent->value, NULL, &meta);
         value->type = view->source->type;
         mark_scaffold(aliases, value, SCAFFOLD_IF_UNUSED);
         view->value = view->history ? with_own_history(aliases, view, value) : value;
@@ -215,142 +322,50 @@ struct node *tensor_read(struct aliases *aliases, struct tensor *tensor)
     return tensor->value;
 }
 
-static bool are_literal_integers(const struct arg *list)
+/* `value`, which has the element type of `from`, with that of `to`. */
+static struct node *bitcast(struct aliases *aliases, struct node *value, const struct tensor *from,
+                            const struct tensor *to, const struct metadata *meta)
 {
-    bool literal = list && list->kind == ARG_LIST;
-    for (size_t i = 0; literal && i < list->count; i++)
-        literal = list->items[i].kind == ARG_INT;
-    return literal;
+    enum dtype dtype = type_of_tensor(to)->dtype;
+    return dtype == type_of_tensor(from)->dtype
+               ? value
+               : SCAFFOLD(aliases, meta, "aten.view.dtype", arg_node(value), arg_dtype(dtype));
 }
 
-/* Whether the op table's way back applies to this call of the view. */
-static bool has_inverse(const struct graph *graph, const struct tensor *view)
+/* The gradient of a view under a detach goes to what was written into that detach, if anything. */
+static struct node *take_by_position(struct aliases *aliases, struct tensor *view)
 {
-    const struct op *op = op_find(view->recipe->target);
-    if (is_identity(view) || node_calls(view->recipe, "aten.view.dtype"))
-        return true;
-    switch (op ? op->def->write_back : WRITE_BACK_NONE) {
-    case WRITE_BACK_NONE:
-    case WRITE_BACK_PIECES:
-    case WRITE_BACK_UNBIND:
-        return false;
-    case WRITE_BACK_PERMUTE:
-        return are_literal_integers(node_arg(view->recipe, 1, "dims"));
-    case WRITE_BACK_SWAPPED:
-        return node_arg(view->recipe, 2, NULL) != NULL;
-    case WRITE_BACK_NARROW:
-        return node_arg(view->recipe, 3, NULL) && view->recipe->args[1].kind == ARG_INT &&
-               arg_as_size(graph, &view->recipe->args[2]);
-    default:
-        /* It counts in the memory of the root, and may reach outside its own base. */
-        return !is_as_strided(view) || view->parent == view->root;
-    }
-}
-
-static struct node *unpermute(struct aliases *aliases, const struct tensor *view,
-                              struct node *value)
-{
-    const struct arg *dims = node_arg(view->recipe, 1, "dims");
-    struct arg inverse[GRAPH_MAX_RANK];
-    for (int64_t i = 0; i < dims->count; i++)
-        inverse[(dims->items[i].integer + dims->count) % dims->count] = arg_int(i);
-    return EMIT(aliases, "aten.permute.default", arg_node(value),
-                arg_list(aliases->graph, inverse, dims->count));
-}
-
-static struct node *unnarrow(struct aliases *aliases, const struct tensor *view, struct node *base,
-                             struct node *value)
-{
-    const struct type *type = type_of_tensor(view);
-    const struct arg *args = view->recipe->args;
-    size_t dim = (args[1].integer + type->rank) % type->rank;
-    const struct size *start = size_from_end(arg_as_size(aliases->graph, &args[2]),
-                                             type_of_tensor(view->parent)->sizes[dim]);
-    return EMIT(aliases, "aten.slice_scatter.default", arg_node(base), arg_node(value), args[1],
-                arg_size(start), arg_size(size_add(start, type->sizes[dim])));
-}
-
-/* The value of the view's base, which is up to date, once the view holds `value`. */
-static struct node *invert(struct aliases *aliases, const struct tensor *view, struct node *value)
-{
-    const struct type *base_type = type_of_tensor(view->parent);
-    const struct metadata *meta = &aliases->at->meta;
-    if (is_identity(view))
-        return value;
-    if (node_calls(view->recipe, "aten.view.dtype"))
-        return EMIT(aliases, "aten.view.dtype", arg_node(value), arg_dtype(base_type->dtype));
-
-    const struct op_def *def = op_find(view->recipe->target)->def;
-    switch (def->write_back) {
-    case WRITE_BACK_SAME:
-        return call_like(aliases, view, view->recipe->target, value, NULL, meta);
-    case WRITE_BACK_RESHAPE:
-        return EMIT(aliases, "aten.reshape.default", arg_node(value), sizes_of(aliases, base_type));
-    case WRITE_BACK_PERMUTE:
-        return unpermute(aliases, view, value);
-    case WRITE_BACK_SWAPPED:
-        return EMIT(aliases, view->recipe->target, arg_node(value), view->recipe->args[2],
-                    view->recipe->args[1]);
-    case WRITE_BACK_NARROW:
-        return unnarrow(aliases, view, view->parent->value, value);
-    default:
-        return call_like(aliases, view, def->scatter, view->parent->value, value, meta);
-    }
-}
-
-static struct node *flattened(struct aliases *aliases, struct node *value, struct arg count)
-{
-    return EMIT(aliases, "aten.reshape.default", arg_node(value),
-                arg_list(aliases->graph, &count, 1));
-}
-
-/* The views from the root down to `tensor`, taken of `value` instead. */
-static struct node *viewed_like(struct aliases *aliases, const struct tensor *tensor,
-                                struct node *value)
-{
-    g_autoptr(GPtrArray) path = g_ptr_array_new();
-    for (; tensor->parent; tensor = tensor->parent)
-        g_ptr_array_add(path, (void *)tensor);
-    for (size_t i = path->len; i-- > 0;) {
-        const struct tensor *view = path->pdata[i];
-        const struct type *viewed = type_of_tensor(view);
-        if (viewed->kind == TYPE_TENSOR && viewed->dtype != type_of_tensor(tensor)->dtype) {
-            node_error(aliases->at, aliases->err,
-                       "a write cannot be followed through %s, which changes the element type",
-                       view->source->name);
-            return NULL;
-        }
-        if (!is_identity(view))
-            value = call_like(aliases, view, view->recipe->target, value, NULL, &aliases->at->meta);
-    }
-    return value;
-}
-
-/* `whole`, a value of the root, once the view holds `value`. Works for any views: the same views
- * of the root's element numbers say where each value goes. */
-static struct node *put_by_position(struct aliases *aliases, const struct tensor *view,
-                                    struct node *whole, struct node *value)
-{
-    const struct tensor *root = view->root;
-    const struct type *type = type_of_tensor(root);
-    struct arg count = arg_size(size_product(aliases->graph->sizes, type->sizes, type->rank));
-    struct arg integers = arg_keyword("dtype", arg_dtype(DTYPE_I64));
-
-    struct node *positions = EMIT(aliases, "aten.arange.default", count, integers);
-    positions = EMIT(aliases, "aten.view.default", arg_node(positions), sizes_of(aliases, type));
-    if (!type_is_contiguous(type)) {
-        struct node *layout =
-            EMIT(aliases, "aten.empty_like.default", arg_node(root->value), integers);
-        positions = EMIT(aliases, "aten.copy.default", arg_node(layout), arg_node(positions));
-    }
-    positions = viewed_like(aliases, view, positions);
-    if (!positions)
+    struct tensor *cut = view->cut;
+    struct metadata meta = view->recipe->meta;
+    meta.regenerated = true;
+    struct node *whole = bitcast(aliases, view->root->value, view->root, view, &meta);
+    if (!positions_find(aliases, view))
         return NULL;
+    if (!cut || !cut->history) {
+        meta.no_grad = cut != NULL;
+        return positions_take(aliases, view, whole, &meta);
+    }
+    struct node *untracked = SCAFFOLD(aliases, &meta, "aten.detach.default", arg_node(whole));
+    if (cut == view)
+        return with_own_history(aliases, cut, positions_take(aliases, view, untracked, &meta));
+    struct node *seen = tensor_read_elements(aliases, cut);
+    if (!seen)
+        return NULL;
+    return positions_take(aliases, view, positions_put(aliases, cut, untracked, seen), &meta);
+}
 
-    struct arg indices = arg_list(aliases->graph, (struct arg[]){ arg_node(positions) }, 1);
-    struct node *flat = flattened(aliases, whole, count);
-    flat = EMIT(aliases, "aten.index_put.default", arg_node(flat), indices, arg_node(value));
-    return EMIT(aliases, "aten.reshape.default", arg_node(flat), sizes_of(aliases, type));
+struct node *tensor_read_elements(struct aliases *aliases, struct tensor *tensor)
+{
+    unsigned version = tensor->root->version;
+    if (!is_distant(tensor) || tensor->version == version ||
+        type_of_tensor(tensor)->kind == TYPE_TUPLE)
+        return tensor_read(aliases, tensor);
+    copies_check(aliases, tensor->root);
+    if (tensor->elements_version != version) {
+        tensor->elements = take_by_position(aliases, tensor);
+        tensor->elements_version = version;
+    }
+    return graph_check_count(aliases->graph, aliases->err) ? tensor->elements : NULL;
 }
 
 static bool overlaps_itself(const struct type *type)
@@ -370,7 +385,7 @@ static struct node *write_by_inverses(struct aliases *aliases, struct tensor *te
     for (struct tensor *view = tensor; view->parent; view = view->parent) {
         if (view == detached)
             view->history = value;
-        value = typed_as(invert(aliases, view, value), type_of_tensor(view->parent));
+        value = typed_as(inverse_call(aliases, view, value), type_of_tensor(view->parent));
     }
     return value;
 }
@@ -379,14 +394,30 @@ static struct node *write_by_inverses(struct aliases *aliases, struct tensor *te
 static struct node *write_by_position(struct aliases *aliases, struct tensor *tensor,
                                       struct tensor *detached, struct node *value)
 {
-    struct tensor *root = tensor->root;
-    struct node *whole = root->value;
+    const struct metadata *meta = &aliases->at->meta;
+    if (!positions_find(aliases, tensor))
+        return NULL;
+    struct node *whole = bitcast(aliases, tensor->root->value, tensor->root, tensor, meta);
+    if (detached) {
+        struct node *seen = tensor_read_elements(aliases, detached);
+        if (!seen)
+            return NULL;
+        whole = positions_put(aliases, detached, whole, seen);
+    }
+    whole = positions_put(aliases, tensor, whole, value);
     if (detached)
-        whole = put_by_position(aliases, detached, whole, detached->value);
-    whole = whole ? put_by_position(aliases, tensor, whole, value) : NULL;
-    if (whole && detached)
-        detached->history = viewed_like(aliases, detached, laid_out_as(aliases, root, whole));
-    return whole;
+        detached->history = positions_take(aliases, detached, whole, meta);
+    return bitcast(aliases, whole, tensor, tensor->root, meta);
+}
+
+/* Brings the views on the way to the root up to date, as their inverses need. */
+static bool prepare_way(struct aliases *aliases, struct tensor *tensor)
+{
+    for (const struct tensor *view = tensor; view->parent; view = view->parent) {
+        if (!check_view(aliases, view))
+            return false;
+    }
+    return tensor_read(aliases, tensor) != NULL;
 }
 
 bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *value)
@@ -397,18 +428,11 @@ bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *v
                           "it writes to a tensor in which several elements share one place in "
                           "memory; clone that first");
 
-    bool invertible = true;
-    struct tensor *detached = NULL; /* the one whose history the write joins, if not the root */
-    for (struct tensor *view = tensor; view != root; view = view->parent) {
-        if (!check_view(aliases, view))
-            return false;
-        invertible &= has_inverse(aliases->graph, view);
-        if (!detached && is_detach(view))
-            detached = view;
-    }
-    if (!tensor_read(aliases, tensor))
+    if (!is_distant(tensor) && !prepare_way(aliases, tensor))
         return false;
 
+    bool invertible = !is_distant(tensor) && inverses_exist(aliases->graph, tensor);
+    struct tensor *detached = tensor->detach; /* whose history the write joins, if not the root's */
     bool no_grad = aliases->at->meta.no_grad;
     bool joins_history = detached && !no_grad && dtype_is_float(type_of_tensor(detached)->dtype);
     value = (invertible ? write_by_inverses : write_by_position)(

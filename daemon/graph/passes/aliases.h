@@ -1,7 +1,10 @@
 /* Follows which tensors share memory while a graph is rebuilt without writes.
  *
  * Views form trees. A root always knows its latest value; a view is up to date only while it has
- * its root's version, and is made again when it is next used. A write goes up the tree at once. */
+ * its root's version, and is made again when it is next used. A write goes up the tree at once.
+ *
+ * Both cost a node for each view on the way, so the way is kept short. In a long chain, a view that
+ * equals an ancestor hangs directly under it; any other is `distant`, and goes by positions.h. */
 #pragma once
 
 #include "daemon/graph/ir/graph.h"
@@ -21,6 +24,14 @@ struct tensor {
     struct tensor *parent; /* of a view */
     bool uncertain;        /* a view that only the host can make, and may be a copy instead */
     bool reshaped;         /* an op such as t_ has given it another shape, under another name */
+    unsigned depth;        /* how many views lead to it from the root */
+    struct tensor *cut;    /* the nearest view on that way, or itself, that stops the gradient */
+    struct tensor *detach; /* the nearest that is a detach */
+
+    struct node *positions; /* see positions.h */
+    bool by_position;       /* it is known to be a view, and its positions would be right */
+    struct node *elements;  /* of a distant view: a copy of them, at a version of the root */
+    unsigned elements_version;
 
     bool resized;                  /* of a root: resize_ has moved its elements to another tensor */
     const struct node *last_write; /* of a root */
@@ -52,8 +63,19 @@ struct aliases {
 struct tensor *tensor_track(struct aliases *aliases, const struct node *source, struct node *value,
                             struct tensor *parent);
 
-/* The tensor's value now. Null after an error. */
+/* For a result that only the host knows to be a view of `parent`, or a copy. */
+struct tensor *tensor_track_uncertain(struct aliases *aliases, const struct node *source,
+                                      struct node *value, struct tensor *parent);
+
+/* The tensor's value now, which is a view of its root's. Null after an error. */
 struct node *tensor_read(struct aliases *aliases, struct tensor *tensor);
+
+/* The same, but it may be a copy. */
+struct node *tensor_read_elements(struct aliases *aliases, struct tensor *tensor);
+
+/* Whether `view`, a call that surely views `base`, is better made of the base's old value. It is
+ * then out of date from the start. */
+bool tensor_defers_view(const struct tensor *base, const struct node *view);
 
 /* `value` has the tensor's sizes, and no other tensor holds it. */
 bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *value);
@@ -61,7 +83,21 @@ bool tensor_write(struct aliases *aliases, struct tensor *tensor, struct node *v
 /* Gives a root another value, so that its views are out of date. */
 void tensor_replace_root(struct tensor *root, struct node *value);
 
-void mark_scaffold(struct aliases *aliases, struct node *node, enum scaffold scaffold);
+/* Returns the node. */
+struct node *mark_scaffold(struct aliases *aliases, struct node *node, enum scaffold scaffold);
+
+/* Such as alias, or a contiguous or a cast that had nothing to do. */
+bool view_is_identity(const struct tensor *view);
+bool view_is_bitcast(const struct tensor *view);
+bool view_is_as_strided(const struct tensor *view);
+
+/* Whether each element of a view with this type is one of the root's, perhaps bitcast. */
+bool keeps_elements(const struct tensor *root, const struct type *viewed);
+
+/* Calls `target` with `first`, `second` if there is one, then the view's arguments after its base.
+ */
+struct node *view_call(struct aliases *aliases, const struct tensor *view, const char *target,
+                       struct node *first, struct node *second, const struct metadata *meta);
 
 static inline const struct type *type_of_tensor(const struct tensor *tensor)
 {
@@ -76,3 +112,8 @@ static inline struct arg sizes_of(struct aliases *aliases, const struct type *ty
 /* A call with the metadata of the node at hand. */
 #define EMIT(aliases, target, ...) \
     GRAPH_CALL((aliases)->graph, target, NULL, &(aliases)->at->meta, __VA_ARGS__)
+
+/* A call that goes again if nothing uses it. */
+#define SCAFFOLD(aliases, meta, target, ...)                                              \
+    mark_scaffold(aliases, GRAPH_CALL((aliases)->graph, target, NULL, meta, __VA_ARGS__), \
+                  SCAFFOLD_IF_UNUSED)

@@ -2,7 +2,7 @@
 
 #include "daemon/graph/ops/table/table.h"
 
-static bool copies_only_if_needed(const struct node *node, const struct type *base)
+bool copies_only_if_needed(const struct node *node, const struct type *base)
 {
     const struct op *op = node->kind == NODE_CALL ? op_find(node->target) : NULL;
     if (!op || op->twin || op->def->write_back != WRITE_BACK_RESHAPE || !node->type ||

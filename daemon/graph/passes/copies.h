@@ -13,6 +13,9 @@ struct family {
     struct tensor *changed; /* a list of the copies that have changed, and are still in doubt */
 };
 
+/* Of a call that has copied its first argument: whether other strides would have given a view. */
+bool copies_only_if_needed(const struct node *node, const struct type *base);
+
 /* For the root that a call has just made from its first argument, `base`. */
 void copies_track(struct aliases *aliases, struct tensor *root, const struct tensor *base);
 

@@ -13,6 +13,10 @@ struct pass {
     struct tensor **tensors; /* by source index */
     struct node **map;       /* by source index; up to date for the operands of the node at hand */
     bool failed;
+
+    /* Of the node at hand. */
+    const struct node *deferred; /* an operand whose old value will do */
+    bool needs_memory;           /* its result may share memory with the other operands */
 };
 
 bool graph_has_writes(const struct graph *graph)
@@ -30,16 +34,40 @@ static void refresh_operand(struct node *operand, void *context)
     struct tensor *tensor = pass->tensors[operand->index];
     if (pass->failed)
         return;
+    struct node *value = NULL;
     if (tensor->reshaped || tensor->root->resized)
-        pass->failed = !node_error(
-            pass->aliases.at, pass->aliases.err,
-            "an in-place op has changed the shape of %s; use that op's result", operand->name);
+        node_error(pass->aliases.at, pass->aliases.err,
+                   "an in-place op has changed the shape of %s; use that op's result",
+                   operand->name);
+    else if (operand == pass->deferred)
+        value = tensor->value;
     else
-        pass->failed = !(pass->map[operand->index] = tensor_read(&pass->aliases, tensor));
+        value = (pass->needs_memory ? tensor_read : tensor_read_elements)(&pass->aliases, tensor);
+    pass->map[operand->index] = value;
+    pass->failed = !value;
+}
+
+/* Unlike node_views(), this tells t_ from add_, and knows an item of a tuple of views. */
+static enum view_kind views_first_argument(const struct pass *pass, const struct node *node)
+{
+    if (node->arg_count == 0 || node->args[0].kind != ARG_NODE)
+        return VIEW_NEVER;
+    if (node_calls(node, "operator.getitem"))
+        return pass->tensors[node->args[0].node->index]->parent ? VIEW_SURELY : VIEW_NEVER;
+    if (node_writes(node) == WRITES_NOTHING)
+        return node_views(node);
+    const char *pure = node->aliases ? pure_target(pass->aliases.graph->arena, node) : NULL;
+    const struct op *op = pure ? op_find(pure) : NULL;
+    return op && op->view ? VIEW_SURELY : VIEW_NEVER;
 }
 
 static bool refresh_operands(struct pass *pass, const struct node *node)
 {
+    enum view_kind view = views_first_argument(pass, node);
+    const struct node *base = view == VIEW_SURELY ? node->args[0].node : NULL;
+    pass->deferred = base && tensor_defers_view(pass->tensors[base->index], node) ? base : NULL;
+    pass->needs_memory = node->kind == NODE_OUTPUT || node_viewed_list(node) ||
+                         (view != VIEW_NEVER && !pass->deferred);
     node_visit_operands(node, refresh_operand, pass);
     return !pass->failed;
 }
@@ -66,10 +94,9 @@ static struct tensor *track_list_views(struct pass *pass, const struct node *nod
                                        struct node *value, const struct arg *list)
 {
     struct tensor **items = ARENA_NEW(pass->aliases.graph->arena, struct tensor *, list->count);
-    for (size_t i = 0; i < list->count; i++) {
-        items[i] = tensor_track(&pass->aliases, node, value, tensor_of(pass, &list->items[i]));
-        items[i]->uncertain = true;
-    }
+    for (size_t i = 0; i < list->count; i++)
+        items[i] =
+            tensor_track_uncertain(&pass->aliases, node, value, tensor_of(pass, &list->items[i]));
     if (list->count == 1 && node->type->kind == TYPE_TENSOR)
         return items[0];
     struct tensor *tuple = tensor_track(&pass->aliases, node, value, NULL);
@@ -100,15 +127,26 @@ static void track(struct pass *pass, const struct node *node, struct node *value
     if (node_calls(node, "operator.getitem"))
         parent = viewed_by_item(pass, node);
 
-    struct tensor *tensor = tensor_track(&pass->aliases, node, value, parent);
-    tensor->uncertain = view == VIEW_PERHAPS;
+    struct tensor *tensor = (view == VIEW_PERHAPS ? tensor_track_uncertain : tensor_track)(
+        &pass->aliases, node, value, parent);
     pass->tensors[node->index] = tensor;
     if (base && !parent)
         copies_track(&pass->aliases, tensor, base);
 }
 
+/* A distant view's elements have no gaps, so a reshape that copies the view might not copy them. */
+static void copy_in_advance(struct pass *pass, const struct node *node)
+{
+    const struct tensor *base = tensor_of(pass, node_arg(node, 0, NULL));
+    struct node **operand = base ? &pass->map[node->args[0].node->index] : NULL;
+    if (base && *operand == base->elements && copies_only_if_needed(node, type_of_tensor(base)))
+        *operand = EMIT(&pass->aliases, "aten.clone.default", arg_node(*operand),
+                        arg_keyword("memory_format", arg_text(ARG_ENUM, "contiguous_format")));
+}
+
 static bool copy_node(struct pass *pass, const struct node *node)
 {
+    copy_in_advance(pass, node);
     struct node *copy = graph_copy_node(pass->aliases.graph, node, pass->map);
     pass->map[node->index] = copy;
     track(pass, node, copy);
@@ -210,8 +248,7 @@ static bool rewrite_in_place(struct pass *pass, const struct node *node, const c
         return refuse_write(pass, node);
     if (node_calls(node, "aten.resize_.default"))
         return resize(pass, node, pure, self);
-    const struct op *op = op_find(pure);
-    if (op && op->view && node->type && node->aliases)
+    if (node->type && views_first_argument(pass, node) == VIEW_SURELY)
         return reshape_in_place(pass, node, pure, self);
     return write_result(pass, node, self, call_as(pass, node, pure, node->arg_count));
 }

@@ -187,10 +187,58 @@ static void a_write_through_view_reaches_a_base_whose_strides_are_not_stated(voi
     assert_contains(printed, "copy_.default(x, ");
 }
 
+/* Each view is taken of the last by the next of `links`, and is written to. So is the root, if
+ * `alternates`. */
+static const struct graph *chain_of(struct sandbox *box, const char *const *links, size_t length,
+                                    bool alternates)
+{
+    g_autoptr(GString) body = g_string_new(NULL);
+    size_t period = g_strv_length((char **)links);
+    for (size_t i = 0; i < length; i++) {
+        g_auto(GStrv) around = g_strsplit(links[i % period], "@", 2);
+        g_string_append_printf(body, ATEN("v%zu", "%sv%zu%s"), i + 1, around[0], i, around[1]);
+        g_string_append_printf(body, ATEN("a%zu", "add_.Tensor(v%zu, 1)"), i, i + 1);
+        if (alternates)
+            g_string_append_printf(body, ATEN("b%zu", "neg_.default(v0)"), i);
+    }
+    const char *text = sandbox_printf(
+        box, GRAPH("v0: \"f32[400, 4]\"", "%s" LINE("return (v%zu,)")), body->str, length);
+    return PREPARED(box, text, .functionalize = true);
+}
+
+static void chains_of_written_views_grow_linearly(void **state)
+{
+    static const char *const chains[][5] = {
+        { "t.default(@)" },
+        { "slice.Tensor(@, 0, 1)" },
+        { "detach.default(@)" },
+        { "unsqueeze.default(@, 0)", "select.int(@, 0, 0)" },
+        { "view.dtype(@, torch.int32)", "view.dtype(@, torch.float32)" },
+        { "view.default(@, [-1])", "narrow.default(@, 0, 0, 8)", "unfold.default(@, 0, 2, 2)" },
+        { "view.default(@, [-1, 4])", "permute.default(@, [1, 0])", "slice.Tensor(@, 1, 1)",
+          "t.default(@)" },
+    };
+    for (size_t i = 0; i < 2 * COUNT_OF(chains); i++) {
+        size_t shorter = chain_of(*state, chains[i / 2], 100, i % 2)->count;
+        size_t longer = chain_of(*state, chains[i / 2], 300, i % 2)->count;
+        assert_in_range(longer, 300, 3 * shorter + 100);
+    }
+}
+
+static void a_chain_that_goes_in_circles_needs_no_indexing(void **state)
+{
+    static const char *const links[] = { "view.default(@, [20, 20, 4])", "transpose.int(@, 0, 2)",
+                                         "transpose.int(@, 2, 0)", "view.default(@, [400, 4])",
+                                         NULL };
+    assert_null(strstr(sandbox_printed(*state, chain_of(*state, links, 50, false)), "index"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_write_through_view_reaches_a_base_whose_strides_are_not_stated),
+        cmocka_unit_test(chains_of_written_views_grow_linearly),
+        cmocka_unit_test(a_chain_that_goes_in_circles_needs_no_indexing),
         cmocka_unit_test(narrow_and_movedim_are_undone_without_indexing),
         cmocka_unit_test(inputs_that_lie_apart_in_one_buffer_do_not_see_each_others_writes),
         cmocka_unit_test(a_regenerated_view_has_the_metadata_of_the_original),
