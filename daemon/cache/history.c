@@ -7,6 +7,7 @@
 #include "daemon/cache/envelope.h"
 #include "daemon/cache/explain.h"
 #include "daemon/cache/internal.h"
+#include "daemon/cache/secrets.h"
 
 enum {
     MAX_TEXT = 400, /* of a label or a message */
@@ -24,6 +25,13 @@ struct ended_job {
 static char *copy_text(const char *text)
 {
     return text ? g_utf8_make_valid(text, strnlen(text, MAX_TEXT)) : NULL;
+}
+
+/* A message may quote a flag or a line of source. */
+static char *copy_message(const char *message)
+{
+    g_autofree char *cut = copy_text(message);
+    return cut ? secrets_hide(cut, strlen(cut)) : NULL;
 }
 
 void history_free_job(void *job)
@@ -74,9 +82,9 @@ void history_record(struct cache *cache, const struct job_record *record)
         .source = record->source,
         .kind = copy_text(record->job->kind),
         .label = copy_text(record->job->label ? record->job->label : ""),
-        .error = copy_text(record->failure ? record->failure->message : NULL),
-        .change = copy_text(record->change),
-        .uncached_reason = copy_text(record->uncached_reason),
+        .error = copy_message(record->failure ? record->failure->message : NULL),
+        .change = copy_message(record->change),
+        .uncached_reason = copy_message(record->uncached_reason),
         .ended_us = g_get_real_time(),
         .elapsed_us = record->elapsed_us,
     };
