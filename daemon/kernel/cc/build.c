@@ -7,6 +7,8 @@
 #include "daemon/kernel/cc/command.h"
 #include "daemon/kernel/cc/source.h"
 #include "daemon/kernel/cc/toolchain.h"
+#include "daemon/kernel/watch/probe.h"
+#include "daemon/kernel/watch/variables.h"
 #include "proto/message.h"
 #include "proto/protocol.h"
 #include "shared/io.h"
@@ -18,20 +20,6 @@ enum {
     EXIT_CANNOT_RUN = 127,
 };
 
-/* These change only the wording of diagnostics, so they matter only where there are some. */
-static const char *const wording_variables[] = {
-    "LANG",
-    "LANGUAGE",
-    "LC_ALL",
-    "LC_CTYPE",
-    "LC_MESSAGES",
-    "GCC_COLORS",
-    "GCC_URLS",
-    "TERM_URLS",
-    "COLLECT_NO_DEMANGLE",
-    "GCC_EXTRA_DIAGNOSTIC_OUTPUT",
-};
-
 static int start_compiler(void *argument)
 {
     const struct command *command = argument;
@@ -41,12 +29,7 @@ static int start_compiler(void *argument)
     return EXIT_CANNOT_RUN;
 }
 
-struct ending {
-    int status;
-    bool reached_linker;
-};
-
-static bool command_run(struct command *command, struct build *build, struct ending *ending,
+static bool command_run(struct command *command, struct build *build, int *status,
                         struct error *err)
 {
     g_autoptr(Watch) watch =
@@ -54,6 +37,7 @@ static bool command_run(struct command *command, struct build *build, struct end
     watch_exempt(watch, scratch_directory(build->scratch, err));
     if (build->prelude)
         watch_exempt(watch, build->prelude);
+    AUTO_CLOSE int probe = probe_add(command->environment);
     struct trace_plan plan = {
         .directory = context_directory(build->context),
         .input = command->input,
@@ -63,10 +47,9 @@ static bool command_run(struct command *command, struct build *build, struct end
         .observe = watch_observe,
         .observer = watch,
     };
-    if (!trace_run(&plan, &ending->status, err))
+    if (!trace_run(&plan, status, err))
         return false;
     watch_finish(watch);
-    ending->reached_linker = watch_reached_linker(watch);
     build->text_size = watch_text_size(watch);
     return true;
 }
@@ -82,6 +65,7 @@ static char *read_diagnostics(int fd, const struct build *build)
     ssize_t count = pread(fd, text, kept, 0);
     g_autofree char *valid = g_utf8_make_valid(text, MAX(count, 0));
     GString *diagnostics = g_string_new(valid);
+    probe_remove_complaints(diagnostics);
     if (build->text)
         g_string_replace(diagnostics, OWN_DIRECTORY, "", 0);
     if (build->prelude) {
@@ -141,9 +125,9 @@ static bool mentions(const Pb__Product *product, const char *text)
 static void examine_product(const struct command *command, const struct build *build,
                             const Pb__Product *product)
 {
-    for (size_t i = 0; product->diagnostics && i < COUNT_OF(wording_variables); i++)
-        witness_variable(build->witness, wording_variables[i]);
-    if (mentions(product, context_directory(build->context)))
+    if (product->diagnostics)
+        variables_witness_wording(build->witness);
+    if (command->names_profile || mentions(product, context_directory(build->context)))
         witness_directory(build->witness);
     if (context_variable(build->context, "CCC_OVERRIDE_OPTIONS"))
         witness_processor(build->witness);
@@ -154,23 +138,22 @@ static void examine_product(const struct command *command, const struct build *b
             witness_give_up(build->witness,
                             "its flags ask for a second output (%s), which is not returned", name);
     }
+    if (!build->text && mentions(product, command->directory))
+        witness_give_up(build->witness, "its result names the directory in which it was built");
 }
 
-/* Null if the link failed without collect2, which would have had its say. */
-static Pb__Outcome *run_once(struct build *build, bool may_skip_collect2)
+static Pb__Outcome *run_once(struct build *build, struct guesses guesses)
 {
     struct error err;
     CLEANUP(command_release) struct command command = { 0 };
-    struct ending ending;
-    if (!command_init(&command, build, may_skip_collect2, &err) ||
-        !command_run(&command, build, &ending, &err))
+    int status;
+    if (!command_init(&command, build, guesses, &err) ||
+        !command_run(&command, build, &status, &err))
         return outcome_of_error(&err);
-    if (ending.status != 0 && ending.reached_linker && command.skips_collect2)
-        return NULL;
 
     AUTO_MESSAGE Pb__Product *product = message_new(&pb__product__descriptor);
     product->diagnostics = read_diagnostics(command.messages, build);
-    if (!check_status(build->spec, ending.status, product->diagnostics, &err) ||
+    if (!check_status(build->spec, status, product->diagnostics, &err) ||
         !read_module(&command, build, product, &err)) {
         Pb__Failure *failure = failure_from_error(&err);
         failure->diagnostics = TAKE(product->diagnostics);
@@ -185,6 +168,10 @@ static Pb__Outcome *run_once(struct build *build, bool may_skip_collect2)
 
 Pb__Outcome *build_run(struct build *build)
 {
-    Pb__Outcome *outcome = run_once(build, true);
-    return outcome ? outcome : run_once(build, false);
+    struct guesses guesses = command_guess(build);
+    for (;;) {
+        AUTO_MESSAGE Pb__Outcome *outcome = run_once(build, guesses);
+        if (!command_correct_guesses(&guesses, outcome_diagnostics(outcome)))
+            return TAKE(outcome);
+    }
 }

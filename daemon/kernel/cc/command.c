@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "daemon/cache/context.h"
+#include "daemon/kernel/cc/profile.h"
 #include "daemon/kernel/cc/source.h"
 #include "daemon/kernel/cc/toolchain.h"
 #include "daemon/kernel/common/spec.h"
@@ -25,23 +26,6 @@ static void add_words(struct command *command, const char *const *words)
 {
     for (; words && *words; words++)
         g_ptr_array_add(command->arguments, g_strdup(*words));
-}
-
-/* On ELF, collect2 only searches for tools and starts ld, which takes a tenth of a small build. gcc
- * runs ld itself where there is no collect2, or where its specs say so. */
-static void skip_collect2(struct command *command, const struct build *build)
-{
-    static const char specs[] = "*linker:\nld\n\n";
-    const struct flag_summary *flags = &command->flags;
-    if (!command->links || build->text || !flags->allows_prelude || flags->steers_linker ||
-        context_variable(build->context, "COMPILER_PATH") ||
-        context_variable(build->context, "GCC_EXEC_PREFIX"))
-        return;
-    g_autofree char *path = g_build_filename(command->directory, "linker", NULL);
-    AUTO_CLOSE int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    command->skips_collect2 = io_write_all(file, specs, strlen(specs));
-    if (command->skips_collect2)
-        g_ptr_array_add(command->arguments, g_strconcat("-specs=", path, NULL));
 }
 
 static void add_defaults(struct command *command, const struct build *build, enum driver driver)
@@ -75,6 +59,14 @@ static const char *language_name(const struct build *build)
     return spec_is_c(build->spec) ? "c" : "c++";
 }
 
+/* The language would apply to later inputs too, but clang objects to a reset that none follows. */
+static void add_input(struct command *command, const struct build *build, const char *name)
+{
+    add_words(command, WORDS("-x", language_name(build), name));
+    if (command->guesses.has_more_inputs)
+        add_words(command, WORDS("-x", "none"));
+}
+
 static void add_file(struct command *command, const struct build *build)
 {
     const char *path = build->spec->path;
@@ -83,7 +75,7 @@ static void add_file(struct command *command, const struct build *build)
                                : ENDS_WITH_ONE_OF(path, ".cc", ".cpp"))
         add_words(command, WORDS(argument));
     else
-        add_words(command, WORDS("-x", language_name(build), argument, "-x", "none"));
+        add_input(command, build, argument);
 }
 
 /* Text goes in on standard input, so that no scratch path gets into the module. */
@@ -91,7 +83,7 @@ static bool add_text(struct command *command, const struct build *build, const c
                      size_t size, struct error *err)
 {
     const char *name = build->input_name ? build->input_name : "-";
-    add_words(command, WORDS("-x", language_name(build), name, "-x", "none"));
+    add_input(command, build, name);
     return (io_write_all(command->input, text, size) && lseek(command->input, 0, SEEK_SET) == 0) ||
            error_set_errno(err, "cannot pass the source to the compiler");
 }
@@ -145,6 +137,9 @@ static void add_flags(struct command *command, const struct build *build)
     g_autoptr(GPtrArray) compiling = build->stop ? flags_for_compiling(build->spec) : NULL;
     for (size_t i = 0; i < (compiling ? compiling->len : build->spec->n_flags); i++)
         add_words(command, WORDS(compiling ? compiling->pdata[i] : build->spec->flags[i]));
+    g_auto(GStrv) profile = profile_flags(build->spec, build->context, command->guesses.driver);
+    command->names_profile = profile;
+    add_words(command, (const char *const *)profile);
     add_words(command, build->extra_flags);
     add_words(command, WORDS(build->stop));
 }
@@ -191,13 +186,35 @@ static void add_environment(struct command *command, const struct build *build)
     g_ptr_array_add(command->environment, NULL);
 }
 
-bool command_init(struct command *command, const struct build *build, bool may_skip_collect2,
+struct guesses command_guess(const struct build *build)
+{
+    const Pb__KernelSpec *spec = build->spec;
+    return (struct guesses){
+        .driver = toolchain_driver(spec, build->context),
+        .has_more_inputs =
+            !build->stop && (spec->n_objects > 0 || flags_summarize(spec).may_name_input),
+    };
+}
+
+bool command_correct_guesses(struct guesses *guesses, const char *diagnostics)
+{
+    if (guesses->driver == DRIVER_OTHER && strstr(diagnostics, PROFILE_EXTENSION))
+        guesses->driver = DRIVER_CLANG;
+    else if (guesses->has_more_inputs && strstr(diagnostics, "'-x none' after last input"))
+        guesses->has_more_inputs = false;
+    else
+        return false;
+    return true;
+}
+
+bool command_init(struct command *command, const struct build *build, struct guesses guesses,
                   struct error *err)
 {
     const Pb__KernelSpec *spec = build->spec;
     struct flag_summary flags = flags_summarize(spec);
     *command = (struct command){
         .flags = flags,
+        .guesses = guesses,
         .links = flags.links && !build->stop,
         .arguments = g_ptr_array_new_with_free_func(g_free),
         .environment = g_ptr_array_new_with_free_func(g_free),
@@ -214,11 +231,8 @@ bool command_init(struct command *command, const struct build *build, bool may_s
     command->output = build->header_output ? g_strdup(build->header_output)
                                            : g_build_filename(command->directory, name, NULL);
 
-    enum driver driver = driver_of(build->context, compiler);
     add_words(command, WORDS(compiler));
-    add_defaults(command, build, driver);
-    if (driver == DRIVER_GCC && may_skip_collect2)
-        skip_collect2(command, build);
+    add_defaults(command, build, guesses.driver);
     if (!add_source(command, build, err) || (!build->stop && !add_objects(command, spec, err)))
         return false;
     add_flags(command, build);

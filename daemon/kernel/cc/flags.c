@@ -101,6 +101,7 @@ struct flag_summary flags_summarize(const Pb__KernelSpec *spec)
         summary.links &= !IS_ONE_OF(flag, "-c", "-S", "-E");
         summary.hides_directory |= strcmp(flag, FLAG_HIDING_DIRECTORY) == 0;
         summary.names_output |= STARTS_WITH_ONE_OF(flag, "-o", "--output");
+        summary.may_name_input |= *flag != '-';
         summary.warns |= class == FLAG_COMPILING && g_str_has_prefix(flag, "-W");
         silenced |= strcmp(flag, "-w") == 0;
         summary.names_contraction |= g_str_has_prefix(flag, "-ffp-contract=");

@@ -11,7 +11,8 @@ struct flag_summary {
     bool hides_directory;
     bool links;
     bool names_output;
-    bool warns; /* about more than the compiler does by default */
+    bool may_name_input; /* a word is no option, nor the value of a known one */
+    bool warns;          /* about more than the compiler does by default */
     bool names_contraction;
     bool rounds_freely; /* may reorder arithmetic, or fuse it across statements */
     bool names_library;

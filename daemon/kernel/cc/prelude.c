@@ -65,7 +65,9 @@ union sighting {
 
 bool prelude_is_wanted(const struct unit *unit)
 {
-    if (!unit->source || unit->source->prelude->len == 0)
+    /* A job that stores nothing has nowhere to keep a precompiled header. */
+    bool is_stored = !unit->context || !unit->context->without_cache;
+    if (!is_stored || !unit->source || unit->source->prelude->len == 0)
         return false;
     struct digest identity = prelude_identity(unit);
     struct digest body = digest_of(unit->source->body->str, unit->source->body->len);
