@@ -123,7 +123,7 @@ const struct cli_command cache_command = {
                "  list    its entries, most recently used first\n"
                "  recent  the latest jobs, and where each result came from\n"
                "  verify  check every entry now, and remove any that is damaged\n"
-               "  clear   remove every entry; counters and recent jobs stay",
+               "  clear   remove every entry, and all stored source and flags; the counters stay",
     .max_arguments = 1,
     .run = run_cache,
 };

@@ -157,8 +157,8 @@ static Pb__Entry *open_stored(const struct cache *cache, const struct stored *st
 static void remove_damaged(struct cache *cache, const struct stored *stored)
 {
     struct session *session = database_write(cache->database);
-    bool present =
-        SQL_ROW(session, "DELETE FROM entry WHERE id = ? RETURNING id", sql_integer(stored->id));
+    SQL_RUN(session, "DELETE FROM entry WHERE id = ?", sql_integer(stored->id));
+    bool present = session_changes(session) > 0;
     cache_sweep_attachments(cache, session);
 
     /* If it has gone already, then it was evicted while we were reading it. */
@@ -253,13 +253,12 @@ static uint64_t deposit_size(const struct deposit *deposit)
 static void insert_attachment(const struct cache *cache, struct session *session, int64_t id,
                               const struct deposit *deposit)
 {
-    /* Ids start again in a replaced database, and a path must never name other files. */
-    AUTO_FREE char *name =
-        path_printf("%.16s-%" G_GINT64_FORMAT, deposit->key.text, g_get_real_time());
+    AUTO_FREE char *name = attachment_name(&deposit->key);
     AUTO_FREE char *path = path_printf("%s/%s", cache->attachments, name);
-    if (!SQL_ROW(session, "INSERT INTO attachment VALUES (?, ?, ?, ?) RETURNING id",
-                 sql_integer(id), sql_text(name), sql_integer(deposit->attachment.disk_use),
-                 sql_text(digest_text(&deposit->attachment.stamp).text)))
+    SQL_RUN(session, "INSERT INTO attachment VALUES (?, ?, ?, ?)", sql_integer(id), sql_text(name),
+            sql_integer(deposit->attachment.disk_use),
+            sql_text(digest_text(&deposit->attachment.stamp).text));
+    if (session_changes(session) == 0)
         return;
     if (g_mkdir_with_parents(cache->attachments, 0700) < 0 ||
         rename(deposit->entry->attachment, path) < 0) {
@@ -280,13 +279,13 @@ static bool insert(struct cache *cache, const struct deposit *deposit, struct er
             "DELETE FROM entry WHERE id IN "
             "(SELECT id FROM entry WHERE key = ? ORDER BY used_us DESC LIMIT -1 OFFSET ?)",
             sql_text(deposit->key.text), sql_integer(MAX_ENTRIES_PER_KEY - 1));
-    int64_t id = SQL_INTEGER(
+    SQL_RUN(
         session,
-        "INSERT INTO entry (key, kind, label, size, cost_us, used_us) VALUES (?, ?, ?, ?, ?, ?) "
-        "RETURNING id",
+        "INSERT INTO entry (key, kind, label, size, cost_us, used_us) VALUES (?, ?, ?, ?, ?, ?)",
         sql_text(deposit->key.text), sql_text(deposit->job->kind), sql_text(deposit->job->label),
         sql_integer(deposit_size(deposit)), sql_integer(entry->cost_us),
         sql_integer(g_get_real_time()));
+    int64_t id = session_inserted_id(session);
     SQL_RUN(session, "INSERT INTO body VALUES (?, ?)", sql_integer(id),
             sql_blob(deposit->envelope));
     for (size_t i = 0; i < entry->n_aliases; i++)

@@ -8,16 +8,13 @@
 #include <sys/stat.h>
 
 #include "daemon/cache/directory.h"
+#include "daemon/cache/inspect.h"
 #include "shared/log.h"
 #include "shared/paths.h"
 #include "shared/scope.h"
 
 enum {
     BUSY_TIMEOUT_MS = 2000, /* for another daemon's transaction */
-};
-
-static const char schema[] = {
-#include "daemon/cache/embedded/schema.sql.inc"
 };
 
 struct session {
@@ -28,10 +25,11 @@ struct session {
     GHashTable *statements; /* prepared, by the address of their text */
     struct error failure;
     bool damaged;
+    bool alone; /* it locks others out, and so needs no file for the log's index */
 };
 
 struct database {
-    char *directory, *path, *log_path, *index_path;
+    char *directory, *path, *log_path, *index_path, *journal_path;
     uint64_t log_size;
     struct backlog *backlog;
     atomic_uint replacements;
@@ -57,21 +55,16 @@ void session_condemn(struct session *session, const char *reason)
     error_set(&session->failure, ERR_CACHE, "%s is damaged: %s", session->database->path, reason);
 }
 
-/* Our statements are fixed and fit the schema, so one that sqlite rejects means damage too. */
-static bool means_damage(int status)
-{
-    return status == SQLITE_CORRUPT || status == SQLITE_NOTADB || status == SQLITE_ERROR ||
-           status == SQLITE_CONSTRAINT || status == SQLITE_READONLY;
-}
-
 static bool check(struct session *session, int status)
 {
     if (status == SQLITE_OK || status == SQLITE_ROW || status == SQLITE_DONE)
         return true;
-    const char *message = sqlite3_errmsg(session->handle);
-    if (means_damage(status))
+    if (has_failed(session))
+        return false;
+    g_autofree char *message = g_strdup(sqlite3_errmsg(session->handle));
+    if (inspect_is_damaged(session->handle, status))
         session_condemn(session, message);
-    else if (!has_failed(session))
+    else
         error_set(&session->failure, ERR_CACHE, "%s: %s", session->database->path, message);
     return false;
 }
@@ -114,6 +107,16 @@ sqlite3_stmt *session_next(struct session *session, sqlite3_stmt *row)
         return NULL;
     int status = sqlite3_step(row);
     return check(session, status) && status == SQLITE_ROW ? row : NULL;
+}
+
+int64_t session_changes(const struct session *session)
+{
+    return has_failed(session) ? 0 : sqlite3_changes(session->handle);
+}
+
+int64_t session_inserted_id(const struct session *session)
+{
+    return has_failed(session) ? 0 : sqlite3_last_insert_rowid(session->handle);
 }
 
 int64_t row_first_integer(sqlite3_stmt *row)
@@ -172,8 +175,6 @@ static int64_t check_version(struct session *session)
                   "%s has schema version %" PRId64 ", and this compiled reads version %d: upgrade "
                   "compiled, or choose another directory with --cache-dir or COMPILED_CACHE_DIR",
                   session->database->path, version, SCHEMA_VERSION);
-    else if (version != SCHEMA_VERSION && version != 0)
-        session_condemn(session, "its schema version is unknown");
     return version;
 }
 
@@ -183,19 +184,88 @@ static void create_schema(struct session *session)
     g_autofree char *script = g_strdup_printf(
         "PRAGMA synchronous = OFF; PRAGMA page_size = %d; PRAGMA auto_vacuum = FULL;"
         "PRAGMA journal_mode = WAL; BEGIN; %s PRAGMA user_version = %d; COMMIT",
-        DATABASE_PAGE_SIZE, schema, SCHEMA_VERSION);
+        DATABASE_PAGE_SIZE, database_schema, SCHEMA_VERSION);
     run_script(session, script);
 }
 
+/* A copy made by VACUUM INTO comes without a log. Reading from the file then makes its index. */
 static void configure(struct session *session)
 {
     uint64_t log_size = session->database->log_size;
     g_autofree char *script = g_strdup_printf(
+        "PRAGMA journal_mode = WAL; PRAGMA user_version;"
         "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF;"
         "PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON; PRAGMA cache_size = -1024;"
         "PRAGMA journal_size_limit = %" PRIu64 "; PRAGMA wal_autocheckpoint = %" PRIu64,
         log_size, log_size / DATABASE_PAGE_SIZE);
     run_script(session, script);
+}
+
+static bool exists(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0;
+}
+
+static void refuse_file(struct session *session, const char *path)
+{
+    session->damaged = false;
+    error_set(&session->failure, ERR_USAGE,
+              "%s is not known to be compiled's, and is left as it is: move it, or choose another "
+              "directory with --cache-dir or COMPILED_CACHE_DIR",
+              path);
+}
+
+/* sqlite would delete whatever it finds under these names beside a new file. */
+static void claim_names(struct session *session)
+{
+    const struct database *database = session->database;
+    const char *paths[] = { database->path, database->log_path, database->index_path,
+                            database->journal_path };
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        if (exists(paths[i])) {
+            refuse_file(session, paths[i]);
+            return;
+        }
+    }
+    directory_mark(database->directory, &session->failure);
+}
+
+static bool has_contents(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && status.st_size > 0;
+}
+
+/* Without the directory's mark, only the whole schema proves that a file is ours. With it, the file
+ * is ours however damaged, unless it is a sound database of something else. */
+static void check_ownership(struct session *session, enum likeness likeness)
+{
+    const struct database *database = session->database;
+    bool marked = directory_is_marked(database->directory);
+    if (likeness == FILE_UNREADABLE && !session->damaged)
+        return;
+    if (marked ? likeness == FILE_FOREIGN : likeness != FILE_COMPLETE) {
+        sqlite3_db_config(session->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
+                          has_contents(database->log_path), NULL);
+        refuse_file(session, database->path);
+    } else if (!marked) {
+        directory_mark(database->directory, NULL);
+    }
+}
+
+static void check_schema(struct session *session)
+{
+    int64_t version = check_version(session);
+    enum likeness likeness =
+        has_failed(session) ? FILE_UNREADABLE : inspect_schema(session->handle);
+    if (likeness == FILE_UNREADABLE)
+        check(session, sqlite3_errcode(session->handle));
+    check_ownership(session, likeness);
+    if (likeness == FILE_EMPTY)
+        create_schema(session);
+    else if (version != SCHEMA_VERSION)
+        session_condemn(session, "its schema version is unknown");
 }
 
 /* The directory's lock keeps anyone from pairing one file with the log of its replacement. */
@@ -205,13 +275,18 @@ static void connect_session(struct session *session)
     if (!directory_prepare(database->directory, &session->failure))
         return;
     AUTO_CLOSE int lock = directory_lock(database->directory, LOCK_EX);
+    if (!directory_is_marked(database->directory) && !has_contents(database->path))
+        claim_names(session);
+    if (has_failed(session))
+        return;
+
     int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
     check(session, sqlite3_open_v2(database->path, &session->handle, flags, NULL));
     session->inode = inode_of(database->path);
     sqlite3_busy_timeout(session->handle, BUSY_TIMEOUT_MS);
-
-    if (check_version(session) == 0)
-        create_schema(session);
+    if (session->alone)
+        run_script(session, "PRAGMA locking_mode = EXCLUSIVE");
+    check_schema(session);
     configure(session);
 }
 
@@ -221,20 +296,29 @@ static void disconnect_session(struct session *session)
     sqlite3_close(TAKE(session->handle));
 }
 
-/* Deleting comes before closing, so that sqlite leaves the files alone as it closes. */
-static void discard_file(struct session *session)
+/* Deleting comes before closing, so that sqlite leaves the files alone as it closes. False if
+ * another file has taken its place already. */
+static bool delete_file(struct session *session)
 {
-    struct database *database = session->database;
+    const struct database *database = session->database;
     AUTO_CLOSE int lock = directory_lock(database->directory, LOCK_EX);
-    if (inode_of(database->path) == session->inode) {
-        log_warning("%s; starting an empty cache", session->failure.message);
-        atomic_fetch_add(&database->replacements, 1);
-        backlog_count(database->backlog, "damaged", 1);
+    bool same = inode_of(database->path) == session->inode;
+    if (same) {
         unlink(database->log_path);
         unlink(database->index_path);
         unlink(database->path);
     }
     disconnect_session(session);
+    return same;
+}
+
+static void discard_file(struct session *session)
+{
+    if (!delete_file(session))
+        return;
+    log_warning("%s; starting an empty cache", session->failure.message);
+    atomic_fetch_add(&session->database->replacements, 1);
+    backlog_count(session->database->backlog, "damaged", 1);
 }
 
 /* sqlite maps the log's index, so touching one that was cut short would raise SIGBUS. */
@@ -284,14 +368,53 @@ struct session *database_read(struct database *database)
     return &database->reader;
 }
 
+static void begin_transaction(struct session *session)
+{
+    SQL_RUN(session, "BEGIN IMMEDIATE");
+    check_version(session);
+}
+
 struct session *database_write(struct database *database)
+{
+    borrow(&database->writer);
+    ensure_connected(&database->writer);
+    begin_transaction(&database->writer);
+    return &database->writer;
+}
+
+struct session *database_salvage(struct database *database)
 {
     struct session *session = &database->writer;
     borrow(session);
     ensure_connected(session);
-    SQL_RUN(session, "BEGIN IMMEDIATE");
+    if (session->failure.code == ERR_CACHE && !session->handle) {
+        session->alone = true;
+        ensure_connected(session);
+    }
     check_version(session);
     return session;
+}
+
+bool session_may_replace(const struct session *session)
+{
+    enum error_code code = session->failure.code;
+    return code == ERR_NONE ||
+           (code == ERR_CACHE && directory_is_marked(session->database->directory));
+}
+
+/* The reader must let go of the file too, or its space would not come back. */
+void session_replace_file(struct session *session)
+{
+    struct session *reader = &session->database->reader;
+    borrow(reader);
+    if (!session->handle)
+        session->inode = inode_of(session->database->path);
+    delete_file(session);
+    disconnect_session(reader);
+    session->damaged = session->alone = reader->damaged = false;
+    ensure_connected(session);
+    pthread_mutex_unlock(&reader->mutex);
+    begin_transaction(session);
 }
 
 static void finish_statements(struct session *session)
@@ -325,6 +448,9 @@ bool session_end(struct session *session, struct error *err)
     if (!succeeded && err)
         *err = session->failure;
     start_afresh(session);
+    if (session->alone)
+        disconnect_session(session);
+    session->alone = false;
     pthread_mutex_unlock(&session->mutex);
     return succeeded;
 }
@@ -356,6 +482,7 @@ struct database *database_new(const char *directory, uint64_t log_size, struct b
     database->path = path_printf("%s/cache.db", directory);
     database->log_path = path_printf("%s-wal", database->path);
     database->index_path = path_printf("%s-shm", database->path);
+    database->journal_path = path_printf("%s-journal", database->path);
     database->log_size = log_size;
     database->backlog = backlog;
     session_init(&database->reader, database);
@@ -388,6 +515,7 @@ void database_free(struct database *database)
     free(database->path);
     free(database->log_path);
     free(database->index_path);
+    free(database->journal_path);
     g_free(database);
 }
 

@@ -1,4 +1,5 @@
-/* The cache's sqlite file, which replaces itself when it is damaged or deleted.
+/* The cache's sqlite file, which replaces itself when it is damaged or deleted. A file that cannot
+ * be shown to be the cache's is refused, and never changed.
  *
  * There is one connection for reading and one for writing, so a lookup never waits for a store.
  * A thread borrows one for a session. A session's first failure sticks: later statements do
@@ -35,6 +36,15 @@ unsigned database_replacements(const struct database *database);
 /* Neither fails here. A writing session is one transaction. */
 struct session *database_read(struct database *database);
 struct session *database_write(struct database *database);
+
+/* A session that reads what is to outlast the file. It needs no room on the disk. */
+struct session *database_salvage(struct database *database);
+
+/* Whether the file of such a session is known to be ours, and of our version. */
+bool session_may_replace(const struct session *session);
+
+/* If so: deletes the file, and goes on as a writing session on an empty one. */
+void session_replace_file(struct session *session);
 
 /* Commits, or rolls back after a failure. Rows that were read do not outlive it. */
 bool session_end(struct session *session, struct error *err);
@@ -75,6 +85,11 @@ static inline struct sql_value sql_blob(ProtobufCBinaryData bytes)
 
 sqlite3_stmt *session_query(struct session *session, const char *sql,
                             const struct sql_value *values);
+
+/* Of the last statement: how many rows it changed, and the id of the row that it added. 0 after a
+ * failure. (RETURNING came with sqlite 3.35, and RHEL 9 has 3.34.) */
+int64_t session_changes(const struct session *session);
+int64_t session_inserted_id(const struct session *session);
 
 /* The row after this one, or null. */
 sqlite3_stmt *session_next(struct session *session, sqlite3_stmt *row);

@@ -53,6 +53,25 @@ bool directory_prepare(const char *directory, struct error *err)
                      cause.message);
 }
 
+static char *mark_path(const char *directory)
+{
+    return path_printf("%s/.compiled-cache", directory);
+}
+
+bool directory_is_marked(const char *directory)
+{
+    AUTO_FREE char *path = mark_path(directory);
+    return access(path, F_OK) == 0;
+}
+
+/* It is empty, so that a full disk has room for it. */
+bool directory_mark(const char *directory, struct error *err)
+{
+    AUTO_FREE char *path = mark_path(directory);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    return fd >= 0 || error_set(err, ERR_CACHE, "cannot create %s: %m", path);
+}
+
 int directory_lock(const char *directory, int operation)
 {
     AUTO_CLOSE int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -10,6 +10,11 @@
  * system, in a message that names the setting to change. */
 bool directory_prepare(const char *directory, struct error *err);
 
+/* The mark is a file whose name no other program would choose. It is made only where the names of
+ * the database's files are free, or known to be ours, and so says whose those files are. */
+bool directory_is_marked(const char *directory);
+bool directory_mark(const char *directory, struct error *err);
+
 /* A descriptor that holds flock's `operation` on the directory until it is closed, or -1. */
 int directory_lock(const char *directory, int operation);
 

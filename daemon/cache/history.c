@@ -110,9 +110,9 @@ static uint64_t max_precedent_bytes(const struct cache *cache)
 }
 
 struct precedent {
-    char *label, *key;
+    char *label, *key; /* null if there is no precedent */
     bool failed;
-    Pb__KeyText *text; /* null if there is no precedent */
+    Pb__KeyText *text; /* null too if it has been cleared */
 };
 
 static void precedent_clear(struct precedent *precedent)
@@ -150,7 +150,7 @@ static json_t *describe_miss(const struct ended_job *job, const struct precedent
         return json_sprintf("it cannot be cached: %s", job->uncached_reason);
     if (job->change)
         return json_string(job->change);
-    if (!precedent->text)
+    if (!precedent->key)
         return json_sprintf("it is the first %s job on record", job->kind);
     if (g_str_equal(precedent->key, job->name.text))
         return json_string(precedent->failed ? "it failed last time, and failures are not cached"
@@ -177,7 +177,8 @@ static char *explain_miss(struct session *session, const struct ended_job *job,
 static bool is_precedent(struct session *session, const struct ended_job *job)
 {
     return SQL_INTEGER(session,
-                       "SELECT key = ? AND failed = ? FROM precedent WHERE kind = ? AND label = ?",
+                       "SELECT key = ? AND failed = ? AND length(envelope) > 0 FROM precedent "
+                       "WHERE kind = ? AND label = ?",
                        sql_text(job->name.text), sql_integer(job->error != NULL),
                        sql_text(job->kind), sql_text(job->label));
 }

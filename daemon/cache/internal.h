@@ -32,7 +32,10 @@ struct found cache_load_before(struct cache *cache, int64_t before);
  * have gone. */
 void cache_evict(struct cache *cache, uint64_t enough);
 
-/* Removes the attachments that no entry has. The session must be a writing one. */
+/* For a new attachment's directory. Allocated. */
+char *attachment_name(const struct digest_text *key);
+
+/* Removes the attachments that no entry has, in a writing session; with a null one, all. */
 void cache_sweep_attachments(const struct cache *cache, struct session *session);
 
 /* Ends the session, and gives up the report if it failed. */

@@ -17,7 +17,7 @@ static int memo_fd = -1;
 void memo_locate(const char *cache_directory)
 {
     if (!memo_path && cache_directory)
-        memo_path = g_build_filename(cache_directory, "memo", NULL);
+        memo_path = g_build_filename(cache_directory, MEMO_FILE_NAME, NULL);
 }
 
 static void memo_open(void)
@@ -60,4 +60,10 @@ void memo_store(enum memo_class class, const struct digest *key, const struct di
     struct slot slot = { *value, seal_of(key, value) };
     ssize_t written = pwrite(memo_descriptor(), &slot, sizeof slot, slot_offset(class, key));
     (void)written; /* Forgetting is allowed. */
+}
+
+void memo_clear(void)
+{
+    int failed = ftruncate(memo_descriptor(), 0);
+    (void)failed; /* There may be no file. */
 }

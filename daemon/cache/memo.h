@@ -6,6 +6,9 @@
 
 #include "shared/digest.h"
 
+/* Its contents cannot show whose file it is, so its name must. */
+#define MEMO_FILE_NAME "compiled.memo"
+
 /* Facts compete for room only within their class. */
 enum memo_class {
     MEMO_SMALL_FILE,
@@ -22,3 +25,6 @@ void memo_locate(const char *cache_directory);
 
 bool memo_find(enum memo_class class, const struct digest *key, struct digest *value);
 void memo_store(enum memo_class class, const struct digest *key, const struct digest *value);
+
+/* Forgets everything, for every process. */
+void memo_clear(void);

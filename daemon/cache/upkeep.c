@@ -3,12 +3,10 @@
 #include "daemon/cache/history.h"
 #include "daemon/cache/internal.h"
 #include "proto/message.h"
-#include "shared/paths.h"
 
 enum {
     /* Short transactions keep the log small, and let stores in between. */
     EVICTIONS_PER_TRANSACTION = 64,
-    CLEARED_PER_TRANSACTION = 512,
     MAX_LISTED = 1000,
 };
 
@@ -20,22 +18,11 @@ static uint64_t cache_size(struct session *session)
     return pages * DATABASE_PAGE_SIZE + SQL_INTEGER(session, "SELECT sum(size) FROM attachment");
 }
 
-void cache_sweep_attachments(const struct cache *cache, struct session *session)
-{
-    g_autoptr(GDir) listing = g_dir_open(cache->attachments, 0, NULL);
-    for (const char *name; listing && (name = g_dir_read_name(listing));) {
-        if (SQL_INTEGER(session, "SELECT NOT EXISTS (SELECT 1 FROM attachment WHERE name = ?)",
-                        sql_text(name))) {
-            AUTO_FREE char *path = path_printf("%s/%s", cache->attachments, name);
-            path_remove_tree(path);
-        }
-    }
-}
-
 static bool evict_one(struct session *session)
 {
-    return SQL_INTEGER(session, "DELETE FROM entry WHERE id = "
-                                "(SELECT id FROM entry ORDER BY used_us LIMIT 1) RETURNING 1");
+    SQL_RUN(session,
+            "DELETE FROM entry WHERE id = (SELECT id FROM entry ORDER BY used_us LIMIT 1)");
+    return session_changes(session) > 0;
 }
 
 static int evict_some(struct cache *cache, struct session *session, uint64_t target)
@@ -121,25 +108,4 @@ json_t *cache_verify(struct cache *cache, struct error *err)
     json_t *report = json_pack("{sI sI sb}", "checked", checked, "damaged", damaged, "replaced",
                                database_replacements(cache->database) != replacements);
     return session_report(database_read(cache->database), report, err);
-}
-
-/* Newest first: those lie at the end of the file, which then shrinks without moving other pages. */
-json_t *cache_clear(struct cache *cache, struct error *err)
-{
-    json_int_t removed = 0;
-    for (int64_t below = INT64_MAX; below > 0;) {
-        struct session *session = database_write(cache->database);
-        int64_t first = SQL_INTEGER(
-            session, "SELECT id FROM entry WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET ?",
-            sql_integer(below), sql_integer(CLEARED_PER_TRANSACTION));
-        SQL_RUN(session, "DELETE FROM entry WHERE id >= ? AND id < ?", sql_integer(first),
-                sql_integer(below));
-        removed += SQL_INTEGER(session, "SELECT changes()");
-        cache_sweep_attachments(cache, session);
-        if (!session_end(session, err))
-            return NULL;
-        below = first;
-    }
-    cache_rest(cache);
-    return json_pack("{sI}", "removed", removed);
 }

@@ -13,6 +13,9 @@
 /* Enough for a large precompiled header. */
 #define ROOM_TO_BUILD ((uint64_t)256 << 20)
 
+/* The parent may hold a user's files too, so only names of this form are ever removed. */
+#define NAME_PATTERN "^compiled-[0-9]+-[0-9a-f]{8}\\z"
+
 struct site {
     char *parent; /* shared with other daemons; its lock keeps a sweep from a new directory */
     char *path;
@@ -29,7 +32,7 @@ static struct site site_new(char *parent)
 {
     return (struct site){
         .parent = parent,
-        .path = path_printf("%s/%d-%08x", parent, (int)getpid(), g_random_int()),
+        .path = path_printf("%s/compiled-%d-%08x", parent, (int)getpid(), g_random_int()),
         .lock = -1,
     };
 }
@@ -68,6 +71,8 @@ static void site_sweep(const struct site *site)
         return;
     g_autoptr(GDir) listing = g_dir_open(site->parent, 0, NULL);
     for (const char *name; listing && (name = g_dir_read_name(listing));) {
+        if (!g_regex_match_simple(NAME_PATTERN, name, G_REGEX_RAW, 0))
+            continue;
         AUTO_FREE char *path = path_printf("%s/%s", site->parent, name);
         AUTO_CLOSE int lock = lock_if_abandoned(site->parent, path);
         if (lock >= 0)

@@ -13,7 +13,8 @@ static char large_file_digests[MEMO_CLASS_SIZE];
 static int open_memo(struct sandbox *box)
 {
     g_mkdir_with_parents(box->cache, 0700);
-    return open(sandbox_printf(box, "%s/memo", box->cache), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    return open(sandbox_printf(box, "%s/" MEMO_FILE_NAME, box->cache), O_RDWR | O_CREAT | O_CLOEXEC,
+                0600);
 }
 
 int leave_compilers(void **state)

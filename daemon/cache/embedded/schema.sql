@@ -1,4 +1,5 @@
--- Changing this file means raising SCHEMA_VERSION. Times are microseconds since 1970.
+-- Changing this file means raising SCHEMA_VERSION. A database is known for ours by the text of these
+-- definitions, down to their spaces. Times are microseconds since 1970.
 
 CREATE TABLE entry (
     id INTEGER PRIMARY KEY AUTOINCREMENT,

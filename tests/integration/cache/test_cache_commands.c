@@ -75,6 +75,37 @@ static void the_cache_can_be_listed_checked_and_cleared(void **state)
     assert_exits(sandbox_ctl(box, "cache", "polish", NULL), 2);
 }
 
+static bool cache_holds(struct sandbox *box, const char *text)
+{
+    return sandbox_run(box, "grep", "-rq", text, box->cache, NULL)->status == 0;
+}
+
+static void clearing_leaves_no_source_or_flags(void **state)
+{
+    struct sandbox *box = start(state);
+    for (int i = 0; i < 3; i++) {
+        sandbox_write(box, "a.c", sandbox_printf(box, "int private_source = %d;\n", i));
+        SUBMIT(box, "a.c", "--", sandbox_printf(box, "-Dprivate_flag=%d", i));
+    }
+    sandbox_write(box, "g.txt", "def forward(self, x: \"f32[2]\"):\n    return (private_name,)\n");
+    assert_exits(sandbox_ctl(box, "submit", "g.txt", NULL), 1);
+    assert_contains(sandbox_ctl(box, "why", "a.c", NULL)->out, "private_flag");
+    assert_true(cache_holds(box, "private_name"));
+
+    assert_exits(sandbox_ctl(box, "cache", "clear", NULL), 0);
+    assert_false(cache_holds(box, "private_"));
+    assert_contains(sandbox_ctl(box, "cache", "recent", NULL)->out, "a.c");
+    assert_contains(sandbox_ctl(box, "why", "a.c", NULL)->out, "cleared");
+    assert_int_equal(sandbox_status_number(box, "counters.misses"), 3);
+
+    /* A comparison would show text that is stored compressed. */
+    sandbox_write(box, "a.c", "int value;\n");
+    SUBMIT(box, "a.c", "--", "-O1");
+    assert_null(strstr(sandbox_ctl(box, "why", "--json", NULL)->out, "private_"));
+    SUBMIT(box, "a.c", "--", "-O2");
+    assert_why(box, "flags", "old: -O1", "new: -O2");
+}
+
 static void doctor_finds_a_broken_compiler(void **state)
 {
     struct sandbox *box = start(state);
@@ -97,6 +128,7 @@ int main(void)
         sandbox_test(why_names_each_change_to_a_kernel),
         sandbox_test(why_names_a_shape_and_an_annotation),
         sandbox_test(the_cache_can_be_listed_checked_and_cleared),
+        sandbox_test(clearing_leaves_no_source_or_flags),
         sandbox_test(doctor_finds_a_broken_compiler),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

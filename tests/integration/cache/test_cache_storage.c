@@ -126,6 +126,32 @@ static void a_full_noexec_disk_fails_no_job(void **state)
     assert_answer(box, 2, "compiled");
 }
 
+static void assert_clears_when_full(struct sandbox *box)
+{
+    assert_contains(sandbox_ctl(box, "cache", "clear", NULL)->out, "removed 1 ");
+    assert_int_equal(sandbox_status_number(box, "counters.hits"), 1);
+    unlink(cache_file(box, "filler"));
+    assert_answer(box, 1, "compiled");
+}
+
+static void a_full_disk_can_be_cleared(void **state)
+{
+    struct sandbox *box = *state;
+    mount_cache(box, 0);
+    const char *filler = cache_file(box, "filler");
+    sandbox_start(box, NULL);
+    assert_answer(box, 1, "compiled");
+    assert_answer(box, 1, "cache");
+    sandbox_run(box, "cp", "/dev/zero", filler, NULL);
+    assert_clears_when_full(box);
+
+    /* This daemon has no room even to open the database. */
+    sandbox_stop(box);
+    sandbox_run(box, "cp", "/dev/zero", filler, NULL);
+    sandbox_start(box, NULL);
+    assert_clears_when_full(box);
+}
+
 static void assert_daemon_refuses(struct sandbox *box, const char *reason)
 {
     const struct finished_program *daemon =
@@ -166,6 +192,7 @@ int main(void)
         /* These come before any connection, whose threads would stay in the old namespace. */
         sandbox_test(a_read_only_directory_is_refused),
         sandbox_test(a_full_noexec_disk_fails_no_job),
+        sandbox_test(a_full_disk_can_be_cleared),
 
         sandbox_test(hits_and_counters_survive_a_restart),
         sandbox_test(a_damaged_or_deleted_cache_is_rebuilt),

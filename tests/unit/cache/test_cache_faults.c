@@ -87,6 +87,65 @@ static void a_damaged_header_starts_a_new_cache(void **state)
     assert_works(cache);
 }
 
+static void assert_replaced_once(struct sandbox *box)
+{
+    AUTO_CACHE struct cache *cache = open_cache(box, 10 * MEGABYTE);
+    assert_works(cache);
+    assert_false(hits(cache, 1));
+    assert_int_equal(counter(cache, "damaged"), 1);
+    cache_close(TAKE(cache));
+    path_remove_tree(box->cache);
+}
+
+static void damage_that_sqlite_calls_something_else_heals(void **state)
+{
+    static const char *const scripts[] = {
+        "DROP TABLE body",
+        "PRAGMA user_version = 0",
+        "INSERT INTO body VALUES (2, x'00')",
+    };
+    for (size_t i = 0; i < COUNT_OF(scripts); i++) {
+        fill_and_close(*state, 1);
+        tamper(*state, scripts[i]);
+        assert_replaced_once(*state);
+    }
+    static const off_t format_numbers[] = { 18, 47 };
+    for (size_t i = 0; i < COUNT_OF(format_numbers); i++) {
+        fill_and_close(*state, 1);
+        overwrite(cache_file(*state, "cache.db"), format_numbers[i], "\x7f", 1);
+        assert_replaced_once(*state);
+    }
+}
+
+/* The first is what a statement meets in an sqlite that lacks one of its features. */
+static void a_rejected_statement_is_not_damage(void **state)
+{
+    static const char *const actions[] = { "no_such_function()", "raise(ABORT, 'no')" };
+    fill_and_close(*state, 1);
+    AUTO_CACHE struct cache *cache = open_cache(*state, 10 * MEGABYTE);
+    for (size_t i = 0; i < COUNT_OF(actions); i++) {
+        tamper(*state, sandbox_printf(
+                           *state, "CREATE TRIGGER trap BEFORE INSERT ON body BEGIN SELECT %s; END",
+                           actions[i]));
+        assert_false(try_store(cache, 2, 100, NULL));
+        tamper(*state, "DROP TRIGGER trap");
+    }
+    assert_works(cache);
+    assert_true(hits(cache, 1));
+    assert_int_equal(counter(cache, "damaged"), 0);
+}
+
+static void a_restored_copy_is_not_damage(void **state)
+{
+    struct sandbox *box = *state;
+    fill_and_close(box, 1);
+    tamper(box, sandbox_printf(box, "VACUUM INTO '%s'", sandbox_path(box, "copy")));
+    assert_int_equal(rename(sandbox_path(box, "copy"), cache_file(box, "cache.db")), 0);
+    AUTO_CACHE struct cache *cache = open_cache(box, 10 * MEGABYTE);
+    assert_works(cache);
+    assert_true(hits(cache, 1));
+}
+
 static void random_damage_never_gives_a_wrong_entry(void **state)
 {
     struct sandbox *box = *state;
@@ -279,6 +338,9 @@ int main(void)
         sandbox_test(verifying_finds_damage_before_a_job_does),
         sandbox_test(a_damaged_attachment_is_a_counted_miss),
         sandbox_test(a_damaged_header_starts_a_new_cache),
+        sandbox_test(damage_that_sqlite_calls_something_else_heals),
+        sandbox_test(a_rejected_statement_is_not_damage),
+        sandbox_test(a_restored_copy_is_not_damage),
         sandbox_test(random_damage_never_gives_a_wrong_entry),
         sandbox_test(files_cut_short_under_an_open_cache_heal),
         sandbox_test(a_vanished_directory_comes_back),
