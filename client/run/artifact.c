@@ -13,8 +13,7 @@ struct file_header {
     struct digest checksum; /* of the message that follows */
 };
 
-static const char magic[8] = "\x89"
-                             "CGRAPH\n";
+static const char magic[8] = { '\x89', 'C', 'G', 'R', 'A', 'P', 'H', '\n' };
 
 static void fold_constants(struct artifact *artifact)
 {
