@@ -1,6 +1,7 @@
 #include "client/run/blas.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 
 #include "shared/cpu.h"
 #include "shared/scope.h"
@@ -13,9 +14,10 @@ enum {
     OPENBLAS_THREAD = 1,
 };
 
-/* oneDNN gains nothing on less, and generates its code in the first call. */
 enum {
-    WORTH_ONEDNN = 1 << 15 /* multiplications */
+    /* Multiplications. oneDNN gains nothing on fewer, and generates its code in the first call. */
+    WORTH_ONEDNN = 1 << 15,
+    LAST_ONEDNN_MINOR = 24, /* that is looked for */
 };
 
 typedef void sgemm_function(int order, int transpose_a, int transpose_b, int m, int n, int k,
@@ -83,13 +85,23 @@ static bool load_cblas(struct blas *blas, struct error *err)
            error_set(err, ERR_NOT_FOUND, "matrix products need CBLAS: install OpenBLAS");
 }
 
+/* Debian puts the minor version in the library's name, as in libdnnl.so.3.6, and has no shorter one
+ * without the package for developers. */
+static void *open_onednn(void)
+{
+    void *library = dlopen("libdnnl.so.3", RTLD_NOW);
+    for (int minor = LAST_ONEDNN_MINOR; !library && minor >= 0; minor--) {
+        char name[32];
+        snprintf(name, sizeof name, "libdnnl.so.3.%d", minor);
+        library = dlopen(name, RTLD_NOW);
+    }
+    return library ?: dlopen("libdnnl.so.2", RTLD_NOW);
+}
+
 /* It is used where it has measured faster than OpenBLAS, which is with AVX-512. */
 static void seek_onednn(struct blas *blas)
 {
-    static const char *const names[] = { "libdnnl.so.3", "libdnnl.so.2" };
-    void *library = NULL;
-    for (size_t i = 0; i < COUNT_OF(names) && !library && cpu_has("avx512vl"); i++)
-        library = dlopen(names[i], RTLD_NOW);
+    void *library = cpu_has("avx512vl") ? open_onednn() : NULL;
     if (library) {
         blas->onednn_f32 = dlsym(library, "dnnl_sgemm");
         blas->onednn_bf16 = cpu_has("avx512bf16") ? dlsym(library, "dnnl_gemm_bf16bf16f32") : NULL;
