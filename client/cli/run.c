@@ -65,6 +65,9 @@ static bool read_inputs(struct session *session, const char *const *paths, struc
     for (size_t i = 0; i < session->signature->input_count; i++) {
         const compiled_port *port = &session->signature->inputs[i];
         const DLTensor *tensor = find_tensor(session->tensors, port->name);
+        const char *unusable = tensor ? safetensors_unusable(tensor) : NULL;
+        if (unusable)
+            return error_set(err, ERR_INPUT, "--inputs: tensor %s: %s", port->name, unusable);
         if (tensor)
             session->inputs[i] = (compiled_value){ .kind = COMPILED_TENSOR, .tensor = *tensor };
         else if (port->kind != COMPILED_NONE)

@@ -14,12 +14,14 @@ struct stored_tensor {
     DLTensor tensor;
     struct layout layout;
     GBytes *elements;
+    char *unusable; /* why it has no tensor, if so */
 };
 
 static void free_stored_tensor(void *tensor)
 {
     struct stored_tensor *stored = tensor;
     g_bytes_unref(stored->elements);
+    g_free(stored->unusable);
     g_free(stored);
 }
 
@@ -38,17 +40,22 @@ static const struct dtype_def *dtype_named(const char *name)
     return NULL;
 }
 
-static bool parse_layout(json_t *entry, struct layout *layout, size_t *size, struct error *err)
+/* A tensor that the format allows but graphs cannot take is an error only once it is used. */
+static bool parse_layout(json_t *entry, struct stored_tensor *stored, size_t *size,
+                         struct error *err)
 {
+    struct layout *layout = &stored->layout;
     const char *dtype;
     json_t *shape;
     if (json_unpack(entry, "{s:s, s:o}", "dtype", &dtype, "shape", &shape) < 0 ||
         !json_is_array(shape))
         return error_set(err, ERR_INPUT, "it needs a dtype and a shape");
     if (!(layout->dtype = dtype_named(dtype)))
-        return error_set(err, ERR_INPUT, "its dtype %s is unknown", dtype);
-    if (json_array_size(shape) > PLAN_MAX_RANK)
-        return error_set(err, ERR_LIMIT, "it has more than %d dimensions", PLAN_MAX_RANK);
+        stored->unusable = g_strdup_printf("its dtype %s is unknown", dtype);
+    else if (json_array_size(shape) > PLAN_MAX_RANK)
+        stored->unusable = g_strdup_printf("it has more than %d dimensions", PLAN_MAX_RANK);
+    if (stored->unusable)
+        return true;
     layout->rank = json_array_size(shape);
     for (int d = 0; d < layout->rank; d++) {
         json_t *extent = json_array_get(shape, d);
@@ -59,30 +66,32 @@ static bool parse_layout(json_t *entry, struct layout *layout, size_t *size, str
 }
 
 /* `*unclaimed` keeps tensors that overlap from adding up to more than the file holds. */
-static struct stored_tensor *parse_tensor(json_t *entry, GBytes *data, size_t *unclaimed,
-                                          struct error *err)
+static bool parse_tensor(json_t *entry, GBytes *data, size_t *unclaimed,
+                         struct stored_tensor *stored, struct error *err)
 {
-    struct layout layout = { 0 };
     size_t size = 0;
     json_int_t begin, end;
-    if (!parse_layout(entry, &layout, &size, err))
-        return NULL;
+    if (!parse_layout(entry, stored, &size, err))
+        return false;
+    if (stored->unusable)
+        return true;
     if (json_unpack(entry, "{s:[II!]}", "data_offsets", &begin, &end) < 0 || begin < 0 ||
-        end < begin || (uint64_t)(end - begin) != size) {
-        error_set(err, ERR_INPUT, "its data_offsets do not span the %zu bytes of its shape", size);
-        return NULL;
-    }
-    if ((uint64_t)end > g_bytes_get_size(data) || size > *unclaimed) {
-        error_set(err, ERR_INPUT, "its data lies beyond the end of the file, or on another's");
-        return NULL;
-    }
+        end < begin || (uint64_t)(end - begin) != size)
+        return error_set(err, ERR_INPUT, "its data_offsets do not span the %zu bytes of its shape",
+                         size);
+    if ((uint64_t)end > g_bytes_get_size(data) || size > *unclaimed)
+        return error_set(err, ERR_INPUT,
+                         "its data lies beyond the end of the file, or on another's");
     *unclaimed -= size;
-    struct stored_tensor *stored = g_new(struct stored_tensor, 1);
-    stored->layout = layout;
     stored->elements = g_bytes_new_from_bytes(data, begin, size);
     stored->tensor =
         layout_to_tensor(&stored->layout, (void *)g_bytes_get_data(stored->elements, NULL), 0);
-    return stored;
+    return true;
+}
+
+const char *safetensors_unusable(const DLTensor *tensor)
+{
+    return ((const struct stored_tensor *)tensor)->unusable;
 }
 
 static json_t *parse_header(const char *bytes, size_t size, size_t *header_size, struct error *err)
@@ -118,10 +127,11 @@ bool safetensors_parse(GBytes *file, GHashTable *table, struct error *err)
     size_t unclaimed = size - header_size;
     g_autoptr(GBytes) data = g_bytes_new_from_bytes(file, header_size, unclaimed);
     for (void *it = json_object_iter(header); it; it = json_object_iter_next(header, it)) {
-        struct stored_tensor *stored =
-            parse_tensor(json_object_iter_value(it), data, &unclaimed, err);
-        if (!stored)
+        struct stored_tensor *stored = g_new0(struct stored_tensor, 1);
+        if (!parse_tensor(json_object_iter_value(it), data, &unclaimed, stored, err)) {
+            free_stored_tensor(stored);
             return error_prefix(err, "tensor %s", json_object_iter_key(it));
+        }
         g_hash_table_replace(table, g_strdup(json_object_iter_key(it)), stored);
     }
     return true;

@@ -19,6 +19,9 @@ GHashTable *safetensors_table_new(void);
 bool safetensors_parse(GBytes *file, GHashTable *table, struct error *err);
 bool safetensors_read(const char *path, GHashTable *table, struct error *err);
 
+/* For a tensor of such a table: why it is only a name, such as for an unknown dtype; or null. */
+const char *safetensors_unusable(const DLTensor *tensor);
+
 /* Takes tensors of any strides. */
 bool safetensors_write(const char *path, const struct named_tensor *tensors, size_t count,
                        struct error *err);

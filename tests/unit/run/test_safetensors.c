@@ -34,7 +34,6 @@ static void test_damage_is_named(void **state)
         { "{" ENTRY("x", "F32", "[3]", "[0,12]") "}", "tensor x: its data lies beyond the end" },
         { "{" ENTRY("x", "F32", "[1]", "[0,8]") "}", "do not span the 4 bytes" },
         { "{" ENTRY("x", "F32", "[1]", "[-4,0]") "}", "do not span" },
-        { "{" ENTRY("x", "F31", "[1]", "[0,4]") "}", "dtype F31 is unknown" },
         { "{" ENTRY("x", "U8", "[4294967296,4294967296]", "[0,0]") "}", "shape is impossible" },
         { "{" ENTRY("x", "U8", "[8]", "[0,8]") "," ENTRY("y", "U8", "[8]", "[0,8]") "}",
           "another's" },
@@ -57,6 +56,29 @@ static void test_damage_is_named(void **state)
     assert_contains(err.message, "not a safetensors file");
 }
 
+static void test_an_unknown_dtype_fails_only_its_users(void **state)
+{
+    struct sandbox *box = *state;
+    static const char header[] =
+        "{" ENTRY("packed", "F4", "[8]", "[0,4]") "," ENTRY("x", "F32", "[1]", "[4,8]") "}";
+    char file[8 + sizeof header + 7] = { sizeof header - 1 };
+    memcpy(file + 8, header, sizeof header);
+    const char *in = sandbox_path(box, "in"), *out = sandbox_path(box, "out");
+    assert_true(g_file_set_contents(in, file, sizeof file, NULL));
+    sandbox_start(box, NULL);
+
+    static const char text[] =
+        GRAPH("x: \"f32[1]\"", ATEN("y", "add.Tensor(x, 3)") LINE("return (y,)"));
+    const char *graph = sandbox_write(box, "graph.txt", text);
+    assert_exits(sandbox_ctl(box, "run", graph, "-i", in, "-o", out, NULL), 0);
+    assert_elements_are(g_hash_table_lookup(sandbox_tensors(box, out), "0"), (double[]){ 3 }, 1);
+
+    sandbox_write(box, "graph.txt", GRAPH("packed: \"u8[4]\"", LINE("return (packed,)")));
+    const struct finished_program *ctl = sandbox_ctl(box, "run", graph, "-i", in, "-o", out, NULL);
+    assert_exits(ctl, 1);
+    assert_contains(ctl->err, "tensor packed: its dtype F4 is unknown");
+}
+
 static void test_changing_a_tensor_leaves_its_file_alone(void **state)
 {
     const char *path = sandbox_path(*state, "file");
@@ -72,6 +94,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         sandbox_test(test_any_strides_round_trip),
         cmocka_unit_test(test_damage_is_named),
+        sandbox_test(test_an_unknown_dtype_fails_only_its_users),
         sandbox_test(test_changing_a_tensor_leaves_its_file_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
