@@ -30,7 +30,8 @@ struct nvrtc {
     int (*add_name)(struct program *program, const char *expression);
     int (*compile)(struct program *program, int option_count, const char *const *options);
     int (*lowered_name)(struct program *program, const char *expression, const char **name);
-    struct output log, cubin, lto, ptx;
+    struct output log, cubin, lto, optix, ptx;
+    struct output tile; /* null before NVRTC had Tile IR */
 };
 
 static const struct {
@@ -50,6 +51,8 @@ static const struct {
     { "nvrtcGetCUBIN", offsetof(struct nvrtc, cubin.copy) },
     { "nvrtcGetLTOIRSize", offsetof(struct nvrtc, lto.size) },
     { "nvrtcGetLTOIR", offsetof(struct nvrtc, lto.copy) },
+    { "nvrtcGetOptiXIRSize", offsetof(struct nvrtc, optix.size) },
+    { "nvrtcGetOptiXIR", offsetof(struct nvrtc, optix.copy) },
     { "nvrtcGetPTXSize", offsetof(struct nvrtc, ptx.size) },
     { "nvrtcGetPTX", offsetof(struct nvrtc, ptx.copy) },
 };
@@ -74,6 +77,8 @@ struct nvrtc *nvrtc_load(const struct toolkit *toolkit, struct error *err)
         }
         memcpy((char *)nvrtc + functions[i].offset, &function, sizeof function);
     }
+    nvrtc->tile =
+        (struct output){ dlsym(library, "nvrtcGetTileIRSize"), dlsym(library, "nvrtcGetTileIR") };
     int major = 0, minor = 0;
     nvrtc->get_version(&major, &minor);
     nvrtc->version = 100 * major + minor;
@@ -89,11 +94,12 @@ bool nvrtc_can_precompile(const struct nvrtc *nvrtc)
 static ProtobufCBinaryData take_output(struct program *program, const struct output *output)
 {
     size_t size = 0;
-    if (output->size(program, &size) != NVRTC_SUCCESS || size <= 1)
+    if (!output->size || output->size(program, &size) != NVRTC_SUCCESS || size <= 1)
         return (ProtobufCBinaryData){ 0 };
-    ProtobufCBinaryData bytes = { size, g_malloc0(size) };
-    output->copy(program, (char *)bytes.data);
-    return bytes;
+    g_autofree char *bytes = g_malloc0(size);
+    if (output->copy(program, bytes) != NVRTC_SUCCESS)
+        return (ProtobufCBinaryData){ 0 };
+    return (ProtobufCBinaryData){ size, (uint8_t *)TAKE(bytes) };
 }
 
 static int run(const struct nvrtc *nvrtc, struct program *program, const struct nvrtc_input *input)
@@ -109,15 +115,30 @@ static int run(const struct nvrtc *nvrtc, struct program *program, const struct 
     return nvrtc->compile(program, (int)options->len, (const char *const *)options->pdata);
 }
 
+static ProtobufCBinaryData take_module(const struct nvrtc *nvrtc, struct program *program)
+{
+    const struct output *finest_first[] = { &nvrtc->cubin, &nvrtc->lto, &nvrtc->optix, &nvrtc->ptx,
+                                            &nvrtc->tile };
+    ProtobufCBinaryData module = { 0 };
+    for (size_t i = 0; i < COUNT_OF(finest_first) && module.len == 0; i++)
+        module = take_output(program, finest_first[i]);
+    return module;
+}
+
 static Pb__Outcome *collect_product(const struct nvrtc *nvrtc, struct program *program,
                                     const struct nvrtc_input *input)
 {
+    ProtobufCBinaryData module = take_module(nvrtc, program);
+    if (module.len == 0) {
+        struct error err;
+        error_set(&err, ERR_INPUT,
+                  "with these flags NVRTC gives no cubin, PTX, LTO IR, OptiX IR or Tile IR");
+        return outcome_of_error(&err);
+    }
     Pb__Entry *entry = message_new(&pb__entry__descriptor);
     Pb__Product *product = entry->product = message_new(&pb__product__descriptor);
     product->diagnostics = (char *)take_output(program, &nvrtc->log).data;
-    const struct output *finest_first[] = { &nvrtc->cubin, &nvrtc->lto, &nvrtc->ptx };
-    for (size_t i = 0; i < COUNT_OF(finest_first) && product->module.len == 0; i++)
-        MESSAGE_SET(product, module, take_output(program, finest_first[i]));
+    MESSAGE_SET(product, module, module);
 
     for (size_t i = 0; i < input->entry_count; i++) {
         const char *name;
@@ -127,16 +148,23 @@ static Pb__Outcome *collect_product(const struct nvrtc *nvrtc, struct program *p
     return outcome_of_entry(entry);
 }
 
+static const char *advice_for(const char *log)
+{
+    if (g_regex_match_simple("cannot open source file \"((crt|cub|cuda|nv|thrust)/|cuda_)", log, 0,
+                             0))
+        return "; if CUDA's headers are missing, " TOOLKIT_ADVICE;
+    if (strstr(log, "cannot open source file") || strstr(log, "host functions"))
+        return "; it compiles device code only, and has <cuda/std/...> in place of the host's "
+               "headers";
+    return "";
+}
+
 static Pb__Outcome *collect_failure(const struct nvrtc *nvrtc, struct program *program, int status)
 {
     char *log = program ? (char *)take_output(program, &nvrtc->log).data : NULL;
-    bool wants_host =
-        log && (strstr(log, "cannot open source file") || strstr(log, "host functions"));
     struct error err;
     error_set(&err, ERR_INPUT, "NVRTC failed with %s%s", nvrtc->describe(status),
-              wants_host ? "; it compiles device code only, and has <cuda/std/...> in place of the "
-                           "host's headers"
-                         : "");
+              advice_for(log ?: ""));
     Pb__Failure *failure = failure_from_error(&err);
     failure->diagnostics = log;
     return outcome_of_failure(failure);

@@ -19,5 +19,6 @@ struct nvrtc_input {
     size_t entry_count;
 };
 
-/* An entry whose module is a cubin, LTO IR or PTX, as the options ask; or a failure. */
+/* An entry whose module is a cubin, PTX or an IR, as the options ask, and never empty; or a
+ * failure. */
 Pb__Outcome *nvrtc_compile(const struct nvrtc *nvrtc, const struct nvrtc_input *input);

@@ -5,9 +5,7 @@
 #include "daemon/cache/context.h"
 #include "shared/scope.h"
 
-#define INSTALL_ADVICE                                                                       \
-    "install CUDA 12 or later, or `pip install nvidia-cuda-nvrtc nvidia-cuda-runtime`, and " \
-    "set CUDA_HOME if it is in an unusual place"
+#define INSTALL_ADVICE TOOLKIT_ADVICE ", and set CUDA_HOME if it is in an unusual place"
 
 /* The paths under a directory that match a pattern, sorted. The directory is no pattern. */
 static GPtrArray *find_under(const char *directory, const char *pattern)
@@ -88,10 +86,14 @@ static char *usual_library(const Pb__Context *context)
 static GPtrArray *find_includes(const char *directory)
 {
     static const char *const places[] = {
-        "../include",    "../include/cccl", "../../cuda_runtime/include", "../../cuda_cccl/include",
+        "../include", /* a toolkit, or the wheels of CUDA 13 */
+        "../include/cccl",
+        "../../cuda_runtime/include", /* the wheels of CUDA 12 */
+        "../../cuda_cccl/include",
+        "../../cuda_nvcc/include",
         "../../include", /* from /usr/lib/ARCHITECTURE */
     };
-    static const char *const landmarks[] = { "cuda_fp16.h", "cuda/std" };
+    static const char *const landmarks[] = { "cuda_fp16.h", "cuda/std", "crt/mma.h" };
     GPtrArray *includes = g_ptr_array_new_with_free_func(g_free);
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         g_autofree char *place = g_canonicalize_filename(places[i], directory);

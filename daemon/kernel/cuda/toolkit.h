@@ -6,6 +6,10 @@
 #include "proto/compiled.pb-c.h"
 #include "shared/error.h"
 
+#define TOOLKIT_ADVICE                                                                 \
+    "install CUDA 12 or later, or `pip install nvidia-cuda-nvrtc nvidia-cuda-runtime " \
+    "nvidia-cuda-cccl nvidia-cuda-crt`"
+
 struct toolkit {
     char *library;       /* with links resolved */
     GPtrArray *builtins; /* the libraries beside it, one of which it loads */

@@ -1,4 +1,4 @@
-/* Results are checked in PTX, which is text. All but the first test need NVRTC. */
+/* Results are checked in PTX, which is text. Most tests need NVRTC. */
 #include <elf.h>
 
 #include "daemon/kernel/cuda/toolkit.h"
@@ -72,6 +72,51 @@ static void the_architecture_chooses_a_cubin_or_ptx(void **state)
     assert_result(COMPILE(box, .source = source, .architecture = "compute_90"), "compiled",
                   ".target sm_90");
     assert_contains(sandbox_ctl(box, "why", NULL)->out, "old: compute_80");
+}
+
+static void optix_ir_is_returned(void **state)
+{
+    struct sandbox *box = start_or_skip(state);
+    size_t size = 0;
+    const char *ir =
+        compiled_job_output(COMPILE(box, .source = STORE_VALUE,
+                                    .flags = (const char *[]){ "-DVALUE=1", "--optix-ir", NULL }),
+                            &size);
+    assert_true(size > 100);
+    assert_null(memmem(ir, size, ".target", strlen(".target")));
+}
+
+static void the_headers_of_separate_wheels_are_found(void **state)
+{
+    struct sandbox *box = *state;
+    static const char *const layouts[][4] = {
+        { "cuda_nvrtc/lib/libnvrtc.so.12", "cuda_runtime/include/cuda_fp16.h",
+          "cuda_cccl/include/cuda/std/array", "cuda_nvcc/include/crt/mma.h" },
+        { "cu13/lib/libnvrtc.so.13", "cu13/include/cuda_fp16.h", "cu13/include/cccl/cuda/std/array",
+          "cu13/include/crt/mma.h" },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(layouts); i++) {
+        const char *paths[4];
+        for (size_t k = 0; k < 4; k++)
+            paths[k] =
+                sandbox_write(box, sandbox_printf(box, "wheels%zu/%s", i, layouts[i][k]), "");
+        g_autoptr(Toolkit) toolkit = toolkit_of_library(paths[0]);
+        for (size_t k = 1; k < 4; k++) {
+            bool found = false;
+            for (size_t d = 0; d < toolkit->includes->len; d++)
+                found |= g_str_has_prefix(paths[k], toolkit->includes->pdata[d]);
+            assert_true(found);
+        }
+    }
+}
+
+static void a_missing_header_of_cuda_names_its_wheel(void **state)
+{
+    struct sandbox *box = start_or_skip(state);
+    sandbox_write(box, "a.cu", "#include <cub/absent.cuh>\n");
+    const struct finished_program *ctl = sandbox_ctl(box, "submit", "a.cu", NULL);
+    assert_exits(ctl, 1);
+    assert_contains(ctl->err, "nvidia-cuda-cccl");
 }
 
 static void a_changed_or_shadowed_header_is_a_miss(void **state)
@@ -192,6 +237,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         sandbox_test(without_nvrtc_the_error_says_what_to_install),
         sandbox_test(the_architecture_chooses_a_cubin_or_ptx),
+        sandbox_test(optix_ir_is_returned),
+        sandbox_test(the_headers_of_separate_wheels_are_found),
+        sandbox_test(a_missing_header_of_cuda_names_its_wheel),
         sandbox_test(a_changed_or_shadowed_header_is_a_miss),
         sandbox_test(the_time_is_never_cached),
         sandbox_test(errors_and_warnings_name_their_line),
