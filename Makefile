@@ -10,6 +10,9 @@ BUILD ?= build$(if $(SANITIZE),/sanitize-$(subst $(comma),-,$(SANITIZE)))
 # STRICT=1 makes warnings errors.
 CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config
+
+# protobuf-c 1.5.1 warns that protoc-c is deprecated.
+PROTOC ?= $(or $(shell command -v protoc),protoc-c)
 PYTHON_ENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/compiled-dev/venv
 
 CLIENT_PACKAGES := libprotobuf-c jansson nettle
@@ -83,7 +86,7 @@ $(BUILD)/obj/%.pb-c.o: $(BUILD)/gen/%.pb-c.c | $(GENERATED)
 
 $(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: %.proto
 	@mkdir -p $(@D)
-	protoc-c --c_out=$(BUILD)/gen $<
+	$(PROTOC) --c_out=$(BUILD)/gen $<
 
 $(BUILD)/gen/%.inc: %
 	@mkdir -p $(@D)
