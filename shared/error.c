@@ -5,11 +5,22 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "shared/escape.h"
+
+/* Messages quote users' text, and any program may print them. */
+static void format_message(struct error *err, const char *format, va_list args)
+{
+    char raw[ERROR_MESSAGE_SIZE];
+    vsnprintf(raw, sizeof raw, format, args);
+    escape_controls(err->message, sizeof err->message, raw, strlen(raw));
+}
+
 static void append_cause(struct error *err, const char *cause)
 {
     size_t used = strlen(err->message);
-    snprintf(err->message + used, sizeof err->message - used, ": %.*s", ERROR_MESSAGE_SIZE - 3,
-             cause);
+    char raw[ERROR_MESSAGE_SIZE + 2];
+    snprintf(raw, sizeof raw, ": %s", cause);
+    escape_controls(err->message + used, sizeof err->message - used, raw, strlen(raw));
 }
 
 bool error_set(struct error *err, enum error_code code, const char *format, ...)
@@ -18,7 +29,7 @@ bool error_set(struct error *err, enum error_code code, const char *format, ...)
         return false;
     va_list args;
     va_start(args, format);
-    vsnprintf(err->message, sizeof err->message, format, args);
+    format_message(err, format, args);
     va_end(args);
     err->code = code;
     return false;
@@ -31,7 +42,7 @@ bool error_set_errno(struct error *err, const char *format, ...)
     int number = errno;
     va_list args;
     va_start(args, format);
-    vsnprintf(err->message, sizeof err->message, format, args);
+    format_message(err, format, args);
     va_end(args);
 
     char buffer[128];
@@ -48,7 +59,7 @@ bool error_prefix(struct error *err, const char *format, ...)
     struct error cause = *err;
     va_list args;
     va_start(args, format);
-    vsnprintf(err->message, sizeof err->message, format, args);
+    format_message(err, format, args);
     va_end(args);
     append_cause(err, cause.message);
     return false;

@@ -1,4 +1,5 @@
-/* Errors are values. Whoever handles one logs it, once. */
+/* Errors are values. Whoever handles one logs it, once. A message holds no control character but
+ * newline and tab. */
 #pragma once
 
 #include <stdbool.h>

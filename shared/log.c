@@ -1,6 +1,5 @@
 #include "shared/log.h"
 
-#include <ctype.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -8,6 +7,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "shared/escape.h"
 #include "shared/io.h"
 #include "shared/scope.h"
 
@@ -83,16 +83,17 @@ void log_write(enum log_level level, const char *format, ...)
 {
     if (level > threshold)
         return;
-    char line[2048];
+    char line[2048], message[sizeof line];
     size_t used = (size_t)write_prefix(line, sizeof line, level);
     va_list args;
     va_start(args, format);
-    vsnprintf(line + used, sizeof line - used, format, args);
+    vsnprintf(message, sizeof message, format, args);
     va_end(args);
+    escape_controls(line + used, sizeof line - used, message, strlen(message));
 
     /* A client's text must not forge a line of its own. */
     for (; line[used]; used++) {
-        if (iscntrl((unsigned char)line[used]))
+        if (line[used] == '\n' || line[used] == '\t')
             line[used] = ' ';
     }
     line[used++] = '\n';

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "client/cli/terminal.h"
 #include "proto/protocol.h"
 #include "shared/io.h"
 
@@ -53,8 +54,9 @@ bool cli_wait(compiled_job *job, struct error *err)
 {
     bool succeeded = compiled_job_wait(job, COMPILED_FOREVER, NULL);
     const char *diagnostics = compiled_job_diagnostics(job);
-    if (diagnostics)
-        fprintf(stderr, "%s%s", diagnostics, g_str_has_suffix(diagnostics, "\n") ? "" : "\n");
+    g_autofree char *plain = diagnostics ? terminal_strip_styles(diagnostics) : NULL;
+    if (plain)
+        fprintf(stderr, "%s%s", plain, g_str_has_suffix(plain, "\n") ? "" : "\n");
     return succeeded || failure_to_error(client_reply(job)->failure, err);
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/cli/arguments.h"
+#include "client/cli/terminal.h"
 
 enum exit_status {
     EXIT_DONE,
@@ -98,6 +99,7 @@ static bool run(int argc, char **argv, struct error *err)
 
 int main(int argc, char **argv)
 {
+    terminal_guard_streams();
     struct error err = { 0 };
     bool done = run(argc, argv, &err);
     if ((fflush(stdout) != 0 || ferror(stdout)) && done)

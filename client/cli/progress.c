@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+/* Written straight to the descriptor, since the stream would escape it. */
 #define ERASE_LINE "\r\033[K"
 
 struct progress progress_start(size_t total)
@@ -20,15 +21,16 @@ void progress_draw(struct progress *progress, size_t done, size_t failed)
     int width = sizeof full - 1;
     int filled = (int)(done * (size_t)width / progress->total);
     fflush(stdout);
-    fprintf(stderr, ERASE_LINE "[%-*.*s] %zu/%zu", width, filled, full, done, progress->total);
+    dprintf(STDERR_FILENO, ERASE_LINE "[%-*.*s] %zu/%zu", width, filled, full, done,
+            progress->total);
     if (failed > 0)
-        fprintf(stderr, ", %zu failed", failed);
+        dprintf(STDERR_FILENO, ", %zu failed", failed);
     progress->on_screen = true;
 }
 
 void progress_erase(struct progress *progress)
 {
     if (progress->on_screen)
-        fputs(ERASE_LINE, stderr);
+        dprintf(STDERR_FILENO, ERASE_LINE);
     progress->on_screen = false;
 }

@@ -6,11 +6,6 @@
 #include "client/cli/graph_input.h"
 #include "shared/io.h"
 
-enum {
-    CONTEXT_LINES = 2,
-    MAX_SOURCE_SIZE = 16 << 20,
-};
-
 static const unsigned char page[] = {
 #include "client/cli/embedded/report.html.inc"
 };
@@ -23,54 +18,20 @@ static const unsigned char script[] = {
 #include "client/cli/embedded/report.js.inc"
 };
 
-/* No lines, if the file is not here. */
-static GPtrArray *read_lines(const char *path)
-{
-    GPtrArray *lines = g_ptr_array_new_with_free_func(g_free);
-    bool regular = g_file_test(path, G_FILE_TEST_IS_REGULAR);
-    AUTO_FREE char *text = regular ? io_read_file(path, MAX_SOURCE_SIZE, NULL, NULL) : NULL;
-    for (char *rest = text; rest;)
-        g_ptr_array_add(lines, g_strchomp(g_utf8_make_valid(strsep(&rest, "\n"), -1)));
-    return lines;
-}
-
-static void set_line(json_t *file, size_t number, const char *text)
-{
-    g_autofree char *key = g_strdup_printf("%zu", number);
-    json_object_set_new(file, key, json_string(text));
-}
-
-/* A file is quoted only around a line that still reads as the trace has it. That keeps out a file
- * that has been edited, and one that a graph from elsewhere merely names. */
-static void quote(json_t *file, const GPtrArray *lines, const Pb__Trace *trace)
-{
-    const char *code = trace->code ? trace->code : "";
-    bool exists = trace->line >= 1 && trace->line <= lines->len;
-    const char *found = exists ? lines->pdata[trace->line - 1] : "";
-    if (!*code || !g_str_equal(found + strspn(found, " \t"), code)) {
-        set_line(file, trace->line, code);
-        return;
-    }
-    size_t first = MAX(trace->line, CONTEXT_LINES + 1) - CONTEXT_LINES;
-    for (size_t number = first; number <= MIN(trace->line + CONTEXT_LINES, lines->len); number++)
-        set_line(file, number, lines->pdata[number - 1]);
-}
-
-/* { FILE: { LINE: text } } */
+/* { FILE: { LINE: text } }, from the traces alone. The page gets passed on, and the files may hold
+ * what the graph's owner never meant to share. */
 static json_t *sources(const Pb__Artifact *message)
 {
-    g_autoptr(GHashTable) read =
-        g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_ptr_array_unref);
     json_t *files = json_object();
     for (size_t i = 0; i < message->n_traces; i++) {
         const Pb__Trace *trace = message->traces[i];
         if (!trace->file)
             continue;
-        if (!g_hash_table_contains(read, trace->file)) {
-            g_hash_table_insert(read, trace->file, read_lines(trace->file));
+        if (!json_object_get(files, trace->file))
             json_object_set_new(files, trace->file, json_object());
-        }
-        quote(json_object_get(files, trace->file), g_hash_table_lookup(read, trace->file), trace);
+        g_autofree char *line = g_strdup_printf("%u", trace->line);
+        json_object_set_new(json_object_get(files, trace->file), line,
+                            json_string(trace->code ? trace->code : ""));
     }
     return files;
 }
@@ -166,8 +127,7 @@ const struct cli_command report_command = {
     .summary = "write a page that links source, graph and generated code",
     .details =
         "GRAPH is a graph's file, an artifact, or the hash of a cached graph. The page needs "
-        "no\nother file and no network. It quotes the lines of your source that the graph "
-        "came from.",
+        "no\nother file and no network. It quotes only the source lines that the graph holds.",
     .options = { options, graph_options, target_options },
     .min_arguments = 1,
     .max_arguments = 1,

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "shared/escape.h"
+
 enum {
     MAX_COLUMNS = 16,
     COLUMN_GAP = 2
@@ -17,12 +19,10 @@ struct table {
 
 char *printable(const char *text)
 {
-    char *copy = g_utf8_make_valid(text, -1);
-    for (char *c = copy; *c; c++) {
-        if (g_ascii_iscntrl(*c))
-            *c = ' ';
-    }
-    return copy;
+    size_t size = strlen(text), room = size * strlen("\\u0000") + 1;
+    char *copy = g_malloc(room);
+    escape_controls(copy, room, text, size);
+    return g_strdelimit(copy, "\n\t", ' ');
 }
 
 struct unit_text format_age(double time_us)

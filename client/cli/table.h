@@ -18,7 +18,7 @@ void table_row(struct table *table, const char *format, ...) PRINTF_LIKE(2);
 /* Prints the table and frees it. Every cell is made printable. */
 void table_print(struct table *table);
 
-/* A copy in valid UTF-8, with no character that could steer a terminal. Free it with g_free(). */
+/* A copy on one line, as it will be shown, so that its width is known. Free it with g_free(). */
 char *printable(const char *text);
 
 /* How long ago a time in microseconds since 1970 was. */

@@ -161,14 +161,14 @@ static void test_gdb_shows_kernels_and_their_lines(void **state)
     assert_contains(gdb->out, sandbox_printf(box, "int %s(", symbol));
 }
 
-static void test_a_report_quotes_only_source_that_still_matches(void **state)
+static void test_a_report_quotes_only_the_graphs_lines(void **state)
 {
     struct sandbox *box = *state;
     sandbox_write(box, "model.py",
                   "\n\n\n\n\n\n\n\n# nearby\n    y = x.exp()\n\n\n\n\n\n\n\n\n# secret\nedited\n");
     assert_exits(sandbox_ctl(box, "report", "layers.txt", "-o", "report.html", NULL), 0);
     const char *page = sandbox_read(box, "report.html");
-    assert_contains(page, "# nearby");
+    assert_null(strstr(page, "nearby"));
     assert_contains(page, "z = y.exp()");
     assert_null(strstr(page, "secret"));
     assert_null(strstr(page, "<b id"));
@@ -207,7 +207,7 @@ int main(void)
         cmocka_unit_test(test_profiles_total_by_kernel_and_annotation),
         cmocka_unit_test(test_frames_gain_their_nodes),
         cmocka_unit_test(test_gdb_shows_kernels_and_their_lines),
-        cmocka_unit_test(test_a_report_quotes_only_source_that_still_matches),
+        cmocka_unit_test(test_a_report_quotes_only_the_graphs_lines),
         cmocka_unit_test(test_the_report_works_in_a_browser),
     };
     return cmocka_run_group_tests(tests, setup, sandbox_teardown);
