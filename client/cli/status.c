@@ -9,10 +9,15 @@
 static const struct {
     const char *key, *name;
 } fault_counters[] = {
-    { "worker_crashes", "worker crashes" },  { "job_timeouts", "out of time" },
-    { "job_memory_stops", "out of memory" }, { "refused", "refused" },
-    { "damaged", "damaged entries" },        { "failed_stores", "failed stores" },
-    { "remote_errors", "Redis errors" },     { "remote_rejected", "rejected remote entries" },
+    { "worker_crashes", "worker crashes" },
+    { "job_timeouts", "out of time" },
+    { "job_memory_stops", "out of memory" },
+    { "refused", "refused" },
+    { "damaged", "damaged entries" },
+    { "failed_stores", "failed stores" },
+    { "remote_errors", "Redis errors" },
+    { "remote_timeouts", "Redis timeouts" },
+    { "remote_rejected", "rejected remote entries" },
 };
 
 static void add_daemon(struct table *table, const json_t *status)

@@ -5,9 +5,12 @@
  *               -> an entry holds: take it
  *               -> won: compile, renewing the lease
  *               -> lost: poll the lease until it ends, then look
+ *
+ * Once the job's budget for waiting on Redis is spent, it compiles.
  */
 #include "daemon/cache/evidence.h"
 #include "daemon/cache/history.h"
+#include "daemon/cache/remote/budget.h"
 #include "daemon/cache/remote/internal.h"
 #include "daemon/loop/loop.h"
 #include "shared/log.h"
@@ -34,7 +37,7 @@ enum bid {
     BID_REFUSED
 };
 
-/* Its owner, each command under way and an examination have a reference. */
+/* Each of its timers, each command under way and an examination have a reference. */
 struct remote_claim {
     struct remote *remote;
     struct key *key;
@@ -43,6 +46,10 @@ struct remote_claim {
     const struct claim_events *events; /* null once it is decided or has ended */
     void *data;
     uv_timer_t timer; /* for polls or renewals */
+
+    struct budget *budget; /* reference-counted */
+    uv_timer_t deadline;
+    bool asking; /* the job is waiting for a reply */
 
     enum bid bid;
     bool leased, waiting;
@@ -62,6 +69,7 @@ static void clear_claim(void *data)
     message_free(claim->job);
     key_free(claim->key);
     g_ptr_array_unref(claim->envelopes);
+    g_rc_box_release(claim->budget);
     remote_close(claim->remote);
 }
 
@@ -114,8 +122,17 @@ static bool stop_holding(struct remote_claim *claim)
     return leased;
 }
 
+static void stop_asking(struct remote_claim *claim, bool charged)
+{
+    if (claim->asking)
+        budget_end_wait(claim->budget, clock_now_us(), charged);
+    claim->asking = false;
+    uv_timer_stop(&claim->deadline);
+}
+
 static void decide(struct remote_claim *claim)
 {
+    stop_asking(claim, true);
     if (claim->rejected > 0)
         log_warning("entry %s in Redis is not signed with this fleet's key", claim->name.text);
     for (unsigned i = 0; i < claim->rejected; i++)
@@ -132,14 +149,33 @@ static void decide_on_timer(uv_timer_t *timer)
 
 static void decide_soon(struct remote_claim *claim)
 {
-    uv_timer_start(&claim->timer, decide_on_timer, 0, 0);
+    uv_timer_start(&claim->deadline, decide_on_timer, 0, 0);
+}
+
+static void give_up(uv_timer_t *timer)
+{
+    struct remote_claim *claim = timer->data;
+    history_count(claim->remote->cache, "remote_timeouts");
+    decide(claim);
+}
+
+/* False if there is no time left to. */
+static bool start_asking(struct remote_claim *claim)
+{
+    if (claim->asking)
+        return true;
+    uint64_t now_us = clock_now_us(), deadline_us = budget_begin_wait(claim->budget, now_us);
+    claim->asking = true;
+    loop_arm(&claim->deadline, give_up, deadline_us);
+    return now_us < deadline_us;
 }
 
 static void on_entries(void *data, const redisReply *reply);
 
 static bool look(struct remote_claim *claim)
 {
-    return ASK(claim, on_entries, "LRANGE " ENTRIES_OF " 0 %d", claim->name.text, LAST_ENTRY_INDEX);
+    return start_asking(claim) &&
+           ASK(claim, on_entries, "LRANGE " ENTRIES_OF " 0 %d", claim->name.text, LAST_ENTRY_INDEX);
 }
 
 static void poll_lease(uv_timer_t *timer);
@@ -162,6 +198,7 @@ static void on_lease(void *data, const redisReply *reply)
         return;
     bool held = reply && reply->type == REDIS_REPLY_STRING && g_str_equal(reply->str, LEASE_HELD);
     bool ended = reply && reply->type == REDIS_REPLY_NIL;
+    stop_asking(claim, !held);
     claim->bid = BID_NONE;
     if (!(held && poll_later(claim)) && !(ended && look(claim)))
         decide(claim);
@@ -170,7 +207,7 @@ static void on_lease(void *data, const redisReply *reply)
 static void poll_lease(uv_timer_t *timer)
 {
     struct remote_claim *claim = timer->data;
-    if (!ASK(claim, on_lease, "GET " LEASE_OF, claim->name.text))
+    if (!start_asking(claim) || !ASK(claim, on_lease, "GET " LEASE_OF, claim->name.text))
         decide(claim);
 }
 
@@ -190,7 +227,8 @@ static void on_bid(void *data, const redisReply *reply)
 /* The second look catches a holder that finished since the first. */
 void claim_bid(struct remote_claim *claim)
 {
-    if (!ASK(claim, on_bid, "SET " LEASE_OF " " LEASE_HELD " NX PX %lld", claim->name.text,
+    if (!start_asking(claim) ||
+        !ASK(claim, on_bid, "SET " LEASE_OF " " LEASE_HELD " NX PX %lld", claim->name.text,
              redis_milliseconds(claim->remote->config->lease_us)) ||
         !look(claim))
         decide_soon(claim);
@@ -246,6 +284,7 @@ static void on_entries(void *data, const redisReply *reply)
     AUTO_CLAIM struct remote_claim *claim = data;
     if (!claim->events)
         return;
+    stop_asking(claim, true);
     if (!reply || reply->type != REDIS_REPLY_ARRAY) {
         decide(claim);
         return;
@@ -261,6 +300,13 @@ static void on_entries(void *data, const redisReply *reply)
         after_examining(g_rc_box_acquire(claim));
 }
 
+static struct budget *budget_new(const struct remote *remote)
+{
+    struct budget *budget = g_rc_box_new0(struct budget);
+    budget->left_us = remote->config->timeout_us;
+    return budget;
+}
+
 struct remote_claim *claim_start(struct remote *remote, const struct key *key, const Pb__Job *job,
                                  const struct claim_events *events, void *data)
 {
@@ -274,10 +320,13 @@ struct remote_claim *claim_start(struct remote *remote, const struct key *key, c
         .job = message_copy(&outline),
         .events = events,
         .data = data,
+        .budget = budget_new(remote),
         .envelopes = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref),
     };
     uv_timer_init(remote->loop, &claim->timer);
+    uv_timer_init(remote->loop, &claim->deadline);
     claim->timer.data = claim;
+    claim->deadline.data = g_rc_box_acquire(claim);
     if (!look(claim))
         decide_soon(claim);
     return claim;
@@ -304,8 +353,10 @@ void claim_end(struct remote_claim *claim)
     if (!claim)
         return;
     claim->events = NULL;
+    stop_asking(claim, true);
     set_waiting(claim, false);
     if (stop_holding(claim))
         remote_release_lease(claim->remote, &claim->name);
     uv_close((uv_handle_t *)&claim->timer, on_timer_closed);
+    uv_close((uv_handle_t *)&claim->deadline, on_timer_closed);
 }

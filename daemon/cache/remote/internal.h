@@ -28,7 +28,8 @@ struct remote {
     struct cache *cache;
     GBytes *secret;
     struct link *queries, *uploads; /* apart, so that no look-up waits behind an upload */
-    int waiting, holding;           /* claims */
+    struct refusal *refusal;
+    int waiting, holding; /* claims */
 };
 
 static inline long long redis_milliseconds(uint64_t us)

@@ -13,14 +13,13 @@
 #define LONGEST_DELAY_US (30 * US_PER_SECOND)
 
 enum {
-    /* A large reply may take this many timeouts, as long as its bytes keep coming. */
-    TIMEOUTS_PER_REPLY = 20,
     MAX_UNANSWERED_BYTES = 128 << 20,
 };
 
 struct command {
     struct link *link;
-    char *text; /* null once hiredis has it */
+    const char *format; /* which starts with its name; null for a probe */
+    char *text;         /* null once hiredis has it */
     int size;
     reply_fn *replied;
     void *data;
@@ -37,6 +36,8 @@ struct connection {
 struct link {
     const struct remote_config *config;
     struct cache *cache;
+    struct refusal *refusal;
+    unsigned timeouts_per_reply;
     uv_timer_t watchdog;
     uv_getaddrinfo_t resolver;
     bool resolving, closing;
@@ -46,7 +47,7 @@ struct link {
     uint64_t progress_us, replied_us;
 
     char *trouble;
-    bool silent, refusal_logged;
+    bool silent;
     uint64_t delay_us, retry_us;
 };
 
@@ -56,8 +57,8 @@ static void on_watchdog(uv_timer_t *timer);
 static void review(struct link *link)
 {
     uint64_t timeout_us = link->config->timeout_us;
-    uint64_t deadline_us =
-        MIN(link->progress_us + timeout_us, link->replied_us + TIMEOUTS_PER_REPLY * timeout_us);
+    uint64_t deadline_us = MIN(link->progress_us + timeout_us,
+                               link->replied_us + link->timeouts_per_reply * timeout_us);
     bool may_go = link->closing && !link->resolving;
     loop_arm(&link->watchdog, on_watchdog, link->unanswered ? deadline_us : may_go ? 0 : NEVER);
 }
@@ -115,23 +116,42 @@ static void on_watchdog(uv_timer_t *timer)
     struct link *link = timer->data;
     if (link->unanswered > 0) {
         link->silent = true;
-        fail(link, "it does not answer");
+        fail(link, "it does not answer in time");
         review(link);
         return;
     }
     hang_up(link);
     g_free(link->trouble);
+    g_rc_box_release(link->refusal);
     loop_close_and_free(timer);
 }
 
-/* The text of an error may repeat the arguments, so only its first word is logged. */
-static void note_refusal(struct link *link, const redisReply *reply)
+static void copy_first_word(char *word, size_t size, const char *text)
 {
+    g_strlcpy(word, text, MIN(size, strspn(text, G_CSET_A_2_Z) + 1));
+}
+
+/* The text of an error may repeat the arguments, so only its first word is kept. */
+static void note_answer(const struct command *command, const redisReply *reply)
+{
+    struct link *link = command->link;
+    struct refusal *refusal = link->refusal;
+    char name[sizeof refusal->command];
+    note_success(link);
+    if (!command->format)
+        return;
+    copy_first_word(name, sizeof name, command->format);
+    if (reply->type != REDIS_REPLY_ERROR) {
+        if (g_str_equal(name, refusal->command))
+            refusal->command[0] = '\0';
+        return;
+    }
     history_count(link->cache, "remote_errors");
-    if (!link->refusal_logged)
-        log_warning("%s refused a command with %.*s", link->config->address->shown,
-                    (int)strspn(reply->str, G_CSET_A_2_Z), reply->str);
-    link->refusal_logged = true;
+    memcpy(refusal->command, name, sizeof name);
+    copy_first_word(refusal->error, sizeof refusal->error, reply->str);
+    if (!refusal->logged)
+        log_warning("%s refused %s with %s", link->config->address->shown, name, refusal->error);
+    refusal->logged = true;
 }
 
 static void on_reply(redisAsyncContext *redis, void *answer, void *data)
@@ -142,12 +162,10 @@ static void on_reply(redisAsyncContext *redis, void *answer, void *data)
     link->replied_us = clock_now_us();
     if (!reply)
         note_failure(link, redis->c.err ? redis->c.errstr : "the connection was closed");
-    else if (reply->type != REDIS_REPLY_ERROR)
-        note_success(link);
-    else if (g_str_has_prefix(reply->str, "NOAUTH"))
+    else if (reply->type == REDIS_REPLY_ERROR && g_str_has_prefix(reply->str, "NOAUTH"))
         fail(link, "it wants a password");
     else
-        note_refusal(link, reply);
+        note_answer(command, reply);
 
     /* hiredis aborts on a reply that nothing asked for. */
     if (reply && link->unanswered == 1 && redis->c.reader->pos < redis->c.reader->len)
@@ -320,7 +338,7 @@ bool link_send(struct link *link, reply_fn *replied, void *data, const char *for
             probe(link);
         return false;
     }
-    struct command command = { .link = link, .replied = replied, .data = data };
+    struct command command = { .link = link, .format = format, .replied = replied, .data = data };
     va_list arguments;
     va_start(arguments, format);
     command.size = redisvFormatCommand(&command.text, format, arguments);
@@ -328,10 +346,16 @@ bool link_send(struct link *link, reply_fn *replied, void *data, const char *for
     return submit(link, command);
 }
 
-struct link *link_new(uv_loop_t *loop, const struct remote_config *config, struct cache *cache)
+struct link *link_new(uv_loop_t *loop, const struct remote_config *config, struct cache *cache,
+                      struct refusal *refusal, unsigned timeouts_per_reply)
 {
     struct link *link = g_new(struct link, 1);
-    *link = (struct link){ .config = config, .cache = cache };
+    *link = (struct link){
+        .config = config,
+        .cache = cache,
+        .refusal = g_rc_box_acquire(refusal),
+        .timeouts_per_reply = timeouts_per_reply,
+    };
     uv_timer_init(loop, &link->watchdog);
     link->watchdog.data = link->resolver.data = link;
     return link;

@@ -16,8 +16,18 @@ struct link;
 /* `reply` is null if the link failed. */
 typedef void reply_fn(void *data, const redisReply *reply);
 
-/* `config` and `cache`, which counts the failures, must outlive the loop's run. */
-struct link *link_new(uv_loop_t *loop, const struct remote_config *config, struct cache *cache);
+/* The last command that the server refused, until it carries out another of that name. The links to
+ * a server share one, which is reference-counted with g_rc_box. */
+struct refusal {
+    char command[16]; /* empty if there is none */
+    char error[16];   /* such as NOPERM or OOM */
+    bool logged;
+};
+
+/* `config` and `cache`, which counts the failures, must outlive the loop's run. A reply may take
+ * `timeouts_per_reply` timeouts, as long as bytes keep moving. */
+struct link *link_new(uv_loop_t *loop, const struct remote_config *config, struct cache *cache,
+                      struct refusal *refusal, unsigned timeouts_per_reply);
 
 /* Frees the link once its commands have ended. */
 void link_close(struct link *link);
@@ -25,7 +35,8 @@ void link_close(struct link *link);
 /* Hangs up if no command is under way. */
 void link_rest(struct link *link);
 
-/* Takes hiredis's format. On true, `replied` (if not null) is called once, and never from here. */
+/* Takes a literal in hiredis's format. On true, `replied` (if not null) is called once, and never
+ * from here. */
 bool link_send(struct link *link, reply_fn *replied, void *data, const char *format, ...);
 
 /* Why the link is down, or null. */

@@ -3,7 +3,10 @@
 #include "daemon/loop/loop.h"
 
 enum {
-    MAX_UPLOAD_SIZE = 32 << 20
+    MAX_UPLOAD_SIZE = 32 << 20,
+
+    /* No job waits for an upload, so a large one may take its time. */
+    TIMEOUTS_PER_UPLOAD = 20,
 };
 
 struct remote *remote_open(uv_loop_t *loop, const struct remote_config *config, struct cache *cache,
@@ -12,14 +15,16 @@ struct remote *remote_open(uv_loop_t *loop, const struct remote_config *config, 
     GBytes *secret = remote_read_key(config->key_file, err);
     if (!secret)
         return NULL;
+    struct refusal *refusal = g_rc_box_new0(struct refusal);
     struct remote *remote = g_rc_box_new(struct remote);
     *remote = (struct remote){
         .loop = loop,
         .config = config,
         .cache = cache,
         .secret = secret,
-        .queries = link_new(loop, config, cache),
-        .uploads = link_new(loop, config, cache),
+        .queries = link_new(loop, config, cache, refusal, 1),
+        .uploads = link_new(loop, config, cache, refusal, TIMEOUTS_PER_UPLOAD),
+        .refusal = refusal,
     };
     return remote;
 }
@@ -29,6 +34,7 @@ static void clear_remote(void *data)
     struct remote *remote = data;
     link_close(remote->queries);
     link_close(remote->uploads);
+    g_rc_box_release(remote->refusal);
     g_bytes_unref(remote->secret);
 }
 
@@ -46,12 +52,19 @@ void remote_rest(struct remote *remote)
 json_t *remote_describe(const struct remote *remote)
 {
     const char *trouble = link_trouble(remote->queries) ?: link_trouble(remote->uploads);
+    const struct refusal *refusal = remote->refusal;
+    g_autofree char *refused = *refusal->command ? g_strdup_printf("it refuses %s with %s",
+                                                                   refusal->command, refusal->error)
+                                                 : NULL;
     return json_pack("{ss ss ss ss* si si}",                                         //
                      "url", remote->config->address->shown,                          //
                      "mode", remote->config->read_only ? "read-only" : "read-write", //
-                     "state", trouble ? "down" : "ok",                               //
-                     "error", trouble,                                               //
-                     "waiting", remote->waiting,                                     //
+                     "state",
+                     trouble   ? "down"
+                     : refused ? "refusing"
+                               : "ok",            //
+                     "error", trouble ?: refused, //
+                     "waiting", remote->waiting,  //
                      "leases", remote->holding);
 }
 

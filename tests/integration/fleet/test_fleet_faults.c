@@ -1,7 +1,10 @@
+#include <arpa/inet.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "shared/io.h"
 #include "tests/support/fleet.h"
 
 #define PASSWORD "open%2Fsesame"
@@ -15,10 +18,10 @@ static const char *status_text(struct sandbox *box, const struct host *host)
 static void await_recovery(struct sandbox *box, const struct host *host)
 {
     long before = host_number(host, "counters", "remote_uploads");
-    int number = 1000;
+    static int number = 1000;
     WAIT_UNTIL(assert_host_answers(box, host, NULL, number++, "compiled") &&
                host_number(host, "counters", "remote_uploads") > before &&
-               !strstr(status_text(box, host), "\"down\""));
+               !strstr(status_text(box, host), "\"error\""));
 }
 
 static void a_redis_that_refuses_is_used_once_it_is_back(void **state)
@@ -62,6 +65,78 @@ static void a_silent_redis_delays_one_job(void **state)
     WAIT_UNTIL(strstr(commands = redis_ask(box, redis, "INFO commandstats")->str, "lrange"));
     assert_contains(commands, "cmdstat_lrange:calls=1,");
     await_recovery(box, host);
+}
+
+static void relay_slowly(int client, int port, size_t piece, unsigned pause_ms)
+{
+    struct sockaddr_in address = { AF_INET, htons(port), { htonl(INADDR_LOOPBACK) }, { 0 } };
+    AUTO_CLOSE int server = socket(AF_INET, SOCK_STREAM, 0);
+    if (connect(server, (struct sockaddr *)&address, sizeof address) < 0)
+        return;
+    struct pollfd ends[] = { { client, POLLIN, 0 }, { server, POLLIN, 0 } };
+    for (char bytes[1 << 16]; poll(ends, COUNT_OF(ends), PATIENCE_MS) > 0;) {
+        bool is_reply = !ends[0].revents;
+        if (is_reply)
+            g_usleep(pause_ms * US_PER_MS);
+        ssize_t size = read(ends[is_reply].fd, bytes, is_reply ? piece : sizeof bytes);
+        if (size <= 0 || !io_write_all(ends[!is_reply].fd, bytes, size))
+            return;
+    }
+}
+
+static void kill_group(void *leader)
+{
+    kill(-GPOINTER_TO_INT(leader), SIGKILL);
+    process_wait(GPOINTER_TO_INT(leader));
+}
+
+/* The URL of a relay that pauses before each piece of a reply. */
+static const char *slow_link(struct sandbox *box, const struct redis *redis, size_t piece,
+                             unsigned pause_ms)
+{
+    int port;
+    AUTO_CLOSE int listener = loopback_socket(&port);
+    assert_int_equal(listen(listener, 16), 0);
+    pid_t pid = fork();
+    setpgid(pid, 0);
+    if (pid != 0) {
+        sandbox_own(box, GINT_TO_POINTER(pid), kill_group);
+        return sandbox_printf(box, "redis://127.0.0.1:%d", port);
+    }
+    alarm(PATIENCE_MS / 1000);
+    for (;;) {
+        AUTO_CLOSE int client = accept(listener, NULL, NULL);
+        if (fork() == 0) {
+            relay_slowly(client, redis->port, piece, pause_ms);
+            _exit(0);
+        }
+    }
+}
+
+/* The whole entry takes several timeouts, though its bytes never pause for one. */
+static void a_trickling_reply_is_not_awaited(void **state)
+{
+    struct sandbox *box = *state;
+    struct redis *redis = redis_start(box);
+    struct host *first = host_start(box, "a", redis->url, NULL);
+    assert_host_answers(box, first, NULL, 1, "compiled");
+    host_stop(first, SIGTERM);
+    struct host *host =
+        host_start(box, "b", slow_link(box, redis, 256, 50), "--remote-timeout=200ms", NULL);
+    assert_host_answers(box, host, NULL, 1, "compiled");
+    WAIT_UNTIL(strstr(status_text(box, host), "does not answer in time"));
+}
+
+/* Each reply comes within the timeout, but those to the look and the bid together do not. */
+static void a_jobs_waits_add_up(void **state)
+{
+    struct sandbox *box = *state;
+    const char *url = slow_link(box, redis_start(box), 1 << 16, 200);
+    struct host *host = host_start(box, "a", url, "--remote-timeout=300ms", NULL);
+    assert_host_answers(box, host, NULL, 1, "compiled");
+    assert_true(host_number(host, "counters", "remote_timeouts") +
+                    host_number(host, "counters", "remote_errors") >
+                0);
 }
 
 static void an_upload_holds_up_no_result(void **state)
@@ -126,6 +201,24 @@ static void a_full_redis_fails_no_job(void **state)
     struct host *host = host_start(box, "a", redis->url, NULL);
     assert_host_answers(box, host, NULL, 1, "compiled");
     assert_contains(sandbox_read(box, "a.log"), "OOM");
+    assert_contains(status_text(box, host), "with OOM");
+}
+
+static void a_refusal_shows_until_it_is_mended(void **state)
+{
+    static const char *const rules[] = { "resetkeys", "-set", "-lpush" };
+    struct sandbox *box = *state;
+    struct redis *redis = redis_start(box);
+    struct host *host = host_start(box, "a", redis->url, NULL);
+    const char *socket = sandbox_path(box, "a/socket");
+    for (size_t i = 0; i < COUNT_OF(rules); i++) {
+        redis_ask(box, redis, "ACL SETUSER default %s", rules[i]);
+        assert_host_answers(box, host, NULL, (int)i, "compiled");
+        WAIT_UNTIL(strstr(status_text(box, host), "\"refusing\""));
+        assert_contains(sandbox_ctl(box, "status", "--socket", socket, NULL)->out, "NOPERM");
+        redis_ask(box, redis, "ACL SETUSER default allkeys allcommands");
+        await_recovery(box, host);
+    }
 }
 
 static struct host *start_as(struct sandbox *box, const struct redis *redis, const char *name,
@@ -200,9 +293,12 @@ int main(void)
         sandbox_test(a_redis_that_refuses_is_used_once_it_is_back),
         sandbox_test(doctor_tries_redis_even_when_its_trials_hit),
         sandbox_test(a_silent_redis_delays_one_job),
+        sandbox_test(a_trickling_reply_is_not_awaited),
+        sandbox_test(a_jobs_waits_add_up),
         sandbox_test(an_upload_holds_up_no_result),
         sandbox_test(no_answer_from_a_server_fails_a_job),
         sandbox_test(a_full_redis_fails_no_job),
+        sandbox_test(a_refusal_shows_until_it_is_mended),
         sandbox_test(accounts_need_few_rights_and_passwords_stay_hidden),
         sandbox_test(bad_settings_are_refused_without_repeating_them),
     };
