@@ -15,24 +15,30 @@ static _Noreturn void give_up(void)
     _exit(EXIT_FAILURE);
 }
 
-static void on_glib_error(const char *domain, GLogLevelFlags level, const char *message, void *data)
+static void on_glib_message(const char *domain, GLogLevelFlags level, const char *message, void *data)
 {
-    if (errno == ENOMEM)
+    if ((level & G_LOG_LEVEL_ERROR) && errno == ENOMEM)
         give_up();
     g_log_default_handler(domain, level, message, data);
 }
 
-/* Where GLib cannot even format its error, it aborts with errno as malloc left it. */
-static void on_abort(int signal_number)
+/* Where GLib has no memory even to report its error, it aborts, or tries again until the stack
+ * ends. errno is then as malloc left it. */
+static void on_fatal_signal(int signal_number)
 {
-    (void)signal_number;
     if (errno == ENOMEM)
         give_up();
+    raise(signal_number);
 }
 
 void cli_exit_when_memory_runs_out(void)
 {
-    signal(SIGABRT, on_abort);
-    g_log_set_handler("GLib", G_LOG_LEVEL_ERROR | G_LOG_FLAG_FATAL, on_glib_error, NULL);
+    static char spare_stack[64 << 10];
+    sigaltstack(&(stack_t){ .ss_sp = spare_stack, .ss_size = sizeof spare_stack }, NULL);
+    struct sigaction action = { .sa_handler = on_fatal_signal,
+                                .sa_flags = SA_ONSTACK | SA_RESETHAND };
+    sigaction(SIGABRT, &action, NULL);
+    sigaction(SIGSEGV, &action, NULL);
+    g_log_set_default_handler(on_glib_message, NULL);
     json_set_alloc_funcs(g_malloc, g_free);
 }

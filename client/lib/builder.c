@@ -327,8 +327,11 @@ void compiled_graph_enter(compiled_graph *graph, const char *annotations)
     if (has_failed(graph))
         return;
     json_error_t fault;
+    errno = 0;
     json_auto_t *added = json_loads(annotations, JSON_REJECT_DUPLICATES, &fault);
-    if (json_is_object(added))
+    if (errno == ENOMEM)
+        error_no_memory(&graph->mistake);
+    else if (json_is_object(added))
         enter(graph, added);
     else
         error_set(&graph->mistake, ERR_USAGE, "the annotations %.200s are no JSON object%s%s",
@@ -364,8 +367,11 @@ char *compiled_graph_document(const compiled_graph *graph, compiled_error *error
     } else {
         json_auto_t *document = json_pack("{sisO}", "version", GRAPH_DOCUMENT_VERSION, "nodes",
                                           graph ? graph->nodes : NULL);
-        if (!(text = json_dumps(document, 0)))
+        errno = 0; /* Jansson can skip what it has no room for, and still succeed */
+        if (!(text = json_dumps(document, 0)) || errno == ENOMEM) {
+            free(TAKE(text));
             error_no_memory(err);
+        }
     }
     return text;
 }

@@ -19,6 +19,12 @@
 
 #define ENDS_WITH_NULL __attribute__((sentinel))
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define UNDER_A_SANITIZER true
+#else
+#define UNDER_A_SANITIZER false
+#endif
+
 /* A scratch directory. For the test's length COMPILED_SOCKET, COMPILED_CACHE_DIR and
  * XDG_CONFIG_HOME point into it, COMPILED_DAEMON is this build's and COMPILED_AUTOSTART is 0.
  * Afterwards any daemon on the socket is stopped, and the environment and the working directory
