@@ -12,8 +12,10 @@ enum {
 
 static const char *link_to_onednn(struct sandbox *box, const char *name)
 {
+    if (!cpu_has("avx512vl"))
+        skip();
     glob_t found;
-    if (!cpu_has("avx512vl") || glob("/usr/lib/*/libdnnl.so.*", 0, NULL, &found) != 0)
+    if (glob("/usr/lib/*/libdnnl.so.*", 0, NULL, &found) != 0)
         skip();
     const char *link = sandbox_path(box, name);
     assert_int_equal(symlink(found.gl_pathv[0], link), 0);
