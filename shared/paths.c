@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "shared/memory.h"
 #include "shared/scope.h"
 
 char *path_printf(const char *format, ...)
@@ -23,7 +24,7 @@ char *path_printf(const char *format, ...)
 char *path_directory(const char *path)
 {
     AUTO_FREE char *copy = strdup(path);
-    return strdup(dirname(copy));
+    return copy ? strdup(dirname(copy)) : NULL;
 }
 
 /* XDG has relative values ignored. */
@@ -47,7 +48,7 @@ char *path_default_socket(void)
     const char *runtime = absolute_variable("XDG_RUNTIME_DIR");
     AUTO_FREE char *headless = path_printf("/run/compiled/%u/socket", (unsigned)geteuid());
     bool usual_runtime = !runtime || strncmp(runtime, "/run/user/", strlen("/run/user/")) == 0;
-    if (usual_runtime && access(headless, F_OK) == 0)
+    if (!headless || (usual_runtime && access(headless, F_OK) == 0))
         return TAKE(headless);
     return runtime ? path_printf("%s/compiled/socket", runtime)
                    : path_printf("/tmp/compiled-%u/socket", (unsigned)geteuid());
@@ -82,6 +83,8 @@ static bool make_directories(const char *directory, struct error *err)
         return true;
     if (errno == ENOENT) {
         AUTO_FREE char *parent = path_directory(directory);
+        if (!allocated(parent, err))
+            return false;
         if (strcmp(parent, directory) != 0 && !make_directories(parent, err))
             return false;
         if (mkdir(directory, 0700) == 0 || errno == EEXIST)
@@ -104,6 +107,8 @@ static bool is_trusted_owner(const struct stat *status)
 static bool check_parents(const char *path, struct error *err)
 {
     AUTO_FREE char *parent = path_directory(path);
+    if (!allocated(parent, err))
+        return false;
     if (strcmp(parent, path) == 0)
         return true;
     struct stat status;
@@ -127,8 +132,9 @@ bool path_check_private(const char *directory, struct error *err)
     if (status.st_mode & (S_IWGRP | S_IWOTH))
         return error_set(err, ERR_USAGE, "%s is unsafe: %s can write to it (chmod 700 %s)",
                          directory, status.st_mode & S_IWOTH ? "every user" : "its group", real);
-    return (check_parents(real, err) && check_parents(directory, err)) ||
-           error_prefix(err, "%s is unsafe", directory);
+    if (check_parents(real, err) && check_parents(directory, err))
+        return true;
+    return err && err->code == ERR_USAGE && error_prefix(err, "%s is unsafe", directory);
 }
 
 char *path_view(void)

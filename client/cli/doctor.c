@@ -6,6 +6,7 @@
 #include "client/cli/cli.h"
 #include "client/cli/table.h"
 #include "client/run/program.h"
+#include "shared/memory.h"
 #include "shared/paths.h"
 #include "shared/units.h"
 
@@ -44,9 +45,10 @@ static void check_socket(struct examination *exam)
     AUTO_FREE char *usual = path_default_socket();
     const char *chosen = exam->cli->connection.socket ?: getenv("COMPILED_SOCKET");
     const char *socket = chosen && *chosen ? chosen : usual;
-    AUTO_FREE char *directory = path_directory(socket);
+    AUTO_FREE char *directory = socket ? path_directory(socket) : NULL;
     struct error err;
-    if (access(directory, F_OK) < 0 || path_check_private(directory, &err))
+    if (allocated(directory, &err) &&
+        (access(directory, F_OK) < 0 || path_check_private(directory, &err)))
         conclude(exam, "socket", FINE, "%s", socket);
     else
         conclude(exam, "socket", PROBLEM, "%s", err.message);
@@ -112,7 +114,7 @@ static void check_cache_without_daemon(struct examination *exam)
 {
     struct error err;
     const char *chosen = getenv("COMPILED_CACHE_DIR");
-    AUTO_FREE char *directory = chosen && *chosen ? strdup(chosen) : path_default_cache(&err);
+    AUTO_FREE char *directory = chosen && *chosen ? g_strdup(chosen) : path_default_cache(&err);
     if (directory)
         check_cache_directory(exam, directory);
     else

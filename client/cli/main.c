@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/cli/arguments.h"
+#include "client/cli/memory.h"
 #include "client/cli/terminal.h"
 
 enum exit_status {
@@ -99,6 +100,7 @@ static bool run(int argc, char **argv, struct error *err)
 
 int main(int argc, char **argv)
 {
+    cli_exit_when_memory_runs_out();
     terminal_guard_streams();
     struct error err = { 0 };
     bool done = run(argc, argv, &err);

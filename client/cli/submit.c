@@ -7,6 +7,7 @@
 #include "client/cli/progress.h"
 #include "client/cli/table.h"
 #include "shared/io.h"
+#include "shared/memory.h"
 
 enum {
     /* Bounds the memory that unreported results take, while keeping any pool busy. */
@@ -183,7 +184,7 @@ static bool collect_graph(const struct file *file, json_t **hashes, struct error
         return true;
     ProtobufCBinaryData bytes = artifact_encode(artifact);
     AUTO_FREE void *data = bytes.data;
-    return io_replace_file(file->output, data, bytes.len, 0666, err);
+    return allocated(data, err) && io_replace_file(file->output, data, bytes.len, 0666, err);
 }
 
 static bool write_module(const struct file *file, struct error *err)
