@@ -6,9 +6,31 @@
 
 #include "shared/scope.h"
 
+/* Nothing can be made there. */
+#define NO_DIRECTORY "/proc/(deleted)"
+
 const char *context_directory(const Pb__Context *context)
 {
-    return context && context->directory ? context->directory : "/";
+    if (!context)
+        return "/";
+    return context->directory && *context->directory == '/' ? context->directory : NO_DIRECTORY;
+}
+
+bool context_has_directory(const Pb__Context *context)
+{
+    AUTO_CLOSE int directory = context_open_directory(context);
+    return directory >= 0;
+}
+
+bool context_refuse_path(const Pb__Context *context, const char *path, struct error *err)
+{
+    const char *directory = context_directory(context);
+    bool is_named = strcmp(directory, NO_DIRECTORY) != 0;
+    return error_set(err, ERR_INPUT,
+                     "cannot look for %s: the working directory%s%s %s; change to another, or use "
+                     "absolute paths",
+                     path, is_named ? " " : "", is_named ? directory : "",
+                     is_named ? "cannot be entered by that name" : "has been deleted");
 }
 
 static const char *value_if_named(const char *assignment, const char *name)
@@ -37,7 +59,9 @@ const char *context_search_path(const Pb__Context *context)
 
 int context_open_directory(const Pb__Context *context)
 {
-    return open(context_directory(context), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    /* Looking the dot up takes the right to enter. */
+    g_autofree char *inside = g_strconcat(context_directory(context), "/.", NULL);
+    return open(inside, O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
 char *context_path(const Pb__Context *context, const char *path)

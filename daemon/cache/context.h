@@ -3,9 +3,17 @@
 
 #include "proto/compiled.pb-c.h"
 #include "shared/digest.h"
+#include "shared/error.h"
 
-/* A null context is the root directory and an empty environment. */
+/* A null context is the root directory and an empty environment. For a client that names no
+ * directory, as when it has been deleted, this is a path that leads nowhere. */
 const char *context_directory(const Pb__Context *context);
+
+/* Whether the directory can be entered by its name. */
+bool context_has_directory(const Pb__Context *context);
+
+/* Sets the error for a relative path in a context without a directory, and returns false. */
+bool context_refuse_path(const Pb__Context *context, const char *path, struct error *err);
 
 /* Null if it is not set. */
 const char *context_variable(const Pb__Context *context, const char *name);
@@ -13,7 +21,7 @@ const char *context_variable(const Pb__Context *context, const char *name);
 /* PATH, or the system's default. */
 const char *context_search_path(const Pb__Context *context);
 
-/* A descriptor at which relative paths start; negative if the directory is gone. */
+/* A descriptor at which relative paths start; negative if the directory cannot be entered. */
 int context_open_directory(const Pb__Context *context);
 
 /* An allocated path that means to the daemon what `path` means to the client. */

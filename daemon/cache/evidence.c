@@ -6,6 +6,7 @@
 #include "daemon/cache/context.h"
 #include "daemon/cache/evidence.pb-c.h"
 #include "daemon/cache/fingerprint.h"
+#include "daemon/cache/identity.h"
 #include "proto/message.h"
 
 /* Each function named *_change returns null if its facts hold, or else a sentence. */
@@ -23,15 +24,16 @@ static bool stamp_matches(ProtobufCBinaryData recorded, const struct stat *statu
 
 static char *contents_change(const Pb__FileFact *fact, int directory, const struct stat *status)
 {
-    struct digest digest, old = { 0 };
-    if (!fingerprint_file(directory, fact->path, status, &digest))
+    struct fingerprint now;
+    struct digest old = { 0 };
+    if (!fingerprint_file(directory, fact->path, status, &now))
         return g_strdup_printf("%s cannot be read", fact->path);
-    if (bytes_are(fact->digest, &digest, sizeof digest))
+    if (bytes_are(fact->digest, &now.digest, sizeof now.digest))
         return NULL;
     if (fact->digest.len == sizeof old)
         memcpy(&old, fact->digest.data, sizeof old);
     return g_strdup_printf("%s changed (contents %.8s, now %.8s)", fact->path,
-                           digest_text(&old).text, digest_text(&digest).text);
+                           digest_text(&old).text, digest_text(&now.digest).text);
 }
 
 static char *file_change(const Pb__FileFact *fact, int directory)
@@ -73,11 +75,21 @@ static char *missing_change(const Pb__MissingFact *fact, int directory)
 static char *link_change(const Pb__NamedFact *fact, int directory)
 {
     char target[PATH_MAX] = "";
-    if (readlinkat(directory, fact->name, target, sizeof target - 1) > 0 &&
-        g_strcmp0(target, fact->value) == 0)
+    bool is_link = readlinkat(directory, fact->name, target, sizeof target - 1) > 0;
+    if (g_strcmp0(is_link ? target : NULL, fact->value) == 0)
         return NULL;
+    if (!fact->value)
+        return g_strdup_printf("%s is now a link to %s", fact->name, target);
     return g_strdup_printf("%s was a link to %s, now to %s", fact->name, fact->value,
-                           *target ? target : "nothing");
+                           is_link ? target : "nothing");
+}
+
+static char *status_change(const Pb__NamedFact *fact, int directory)
+{
+    if (g_strcmp0(fact->value, fingerprint_status(directory, fact->name).text) == 0)
+        return NULL;
+    return g_strdup_printf("the size, times, mode or owner of %s changed, which a wrapper may test",
+                           fact->name);
 }
 
 static char *variable_change(const Pb__NamedFact *fact, const Pb__Context *context)
@@ -105,6 +117,8 @@ static char *surroundings_change(const Pb__Evidence *evidence, const Pb__Context
                                evidence->directory, context_directory(context));
     if (evidence->processor && strcmp(evidence->processor, fingerprint_processor().text) != 0)
         return g_strdup("it was built for the native features of another processor");
+    if (evidence->host && strcmp(evidence->host, fingerprint_host().text) != 0)
+        return g_strdup("it was built on another host, by a wrapper that may ask which");
     if (evidence->environment &&
         strcmp(evidence->environment, context_environment_digest(context).text) != 0)
         return g_strdup("the environment changed, and this compiler may read any of it");
@@ -126,6 +140,8 @@ char *evidence_change(ProtobufCBinaryData piece, const Pb__Context *context)
         return g_strdup("the entry's evidence is damaged");
 
     AUTO_CLOSE int directory = context_open_directory(context);
+    if (evidence->without_directory != (directory < 0))
+        return g_strdup("only one of the two jobs has a directory that can be entered");
     char *change = surroundings_change(evidence, context);
     for (size_t i = 0; !change && i < evidence->n_files; i++)
         change = file_change(evidence->files[i], directory);
@@ -133,6 +149,10 @@ char *evidence_change(ProtobufCBinaryData piece, const Pb__Context *context)
         change = link_change(evidence->links[i], directory);
     for (size_t i = 0; !change && i < evidence->n_missing; i++)
         change = missing_change(evidence->missing[i], directory);
+    for (size_t i = 0; !change && i < evidence->n_identities; i++)
+        change = identity_change(evidence->identities[i], directory);
+    for (size_t i = 0; !change && i < evidence->n_statuses; i++)
+        change = status_change(evidence->statuses[i], directory);
     return change;
 }
 

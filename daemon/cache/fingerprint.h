@@ -1,7 +1,8 @@
 /* Telling whether a file or the processor is the same as before.
  *
- * A stamp is what stat says. It vouches for the contents only once it is settled: a file that was
- * written a moment ago can be written again within one tick of the file system's clock. */
+ * A stamp is what stat says. It stands for the contents only if the next write must change it. A
+ * file that was written a moment ago can be written again within one tick of the file system's
+ * clock, and a write through a shared mapping sets the time only if it finds its page clean. */
 #pragma once
 
 #include <sys/stat.h>
@@ -25,11 +26,21 @@ static inline uint32_t mode_of(const struct stat *status)
     return status->st_mode & (S_IFMT | S_IXUSR);
 }
 
-/* The digest of a file's bytes or of a directory's names. `status` is what stat just said of the
- * path. False if it cannot be read or changes meanwhile. The daemon and all its workers read a
- * settled file once between them. */
+struct fingerprint {
+    struct digest digest; /* of a file's bytes, or of a directory's names */
+    bool lasts;           /* for as long as the stamp does */
+};
+
+/* `status` is what stat just said of the path. False if it cannot be read or changes meanwhile. The
+ * daemon and all its workers take a lasting fingerprint once between them. */
 bool fingerprint_file(int directory, const char *path, const struct stat *status,
-                      struct digest *digest);
+                      struct fingerprint *fingerprint);
+
+/* Covers all that stat and lstat say of a path, but for the time of its last use. */
+struct digest_text fingerprint_status(int directory, const char *path);
 
 /* Covers all that -march=native resolves from: the model, features and cache sizes. */
 struct digest_text fingerprint_processor(void);
+
+/* Covers the host's name and kernel, its number of processors, and the user. */
+struct digest_text fingerprint_host(void);

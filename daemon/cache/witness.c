@@ -6,6 +6,7 @@
 #include "daemon/cache/evidence.h"
 #include "daemon/cache/evidence.pb-c.h"
 #include "daemon/cache/fingerprint.h"
+#include "daemon/cache/identity.h"
 #include "proto/message.h"
 
 /* What a path was when the build first asked. */
@@ -18,9 +19,12 @@ struct sighting {
     bool disregarded;
     bool asked; /* by the build, and not merely as the parent of something missing */
     bool read;
-    struct digest digest;
+    bool resolved;
+    bool compared; /* with others, by identity */
+    struct fingerprint contents;
     char *real_path;
     char *target;
+    char *status_digest;
 
     /* For a missing path, the nearest parent that exists, and whether its stamp covers the path:
      * it does not if a dangling link lies between them. */
@@ -36,7 +40,7 @@ struct witness {
     GHashTable *search_directories;
     GHashTable *commands;
     GHashTable *variables;
-    bool needs_environment, needs_directory, needs_processor;
+    bool needs_environment, needs_directory, needs_processor, needs_host;
     char *reason;
 };
 
@@ -46,6 +50,7 @@ static void sighting_free(void *pointer)
     g_free(sighting->path);
     free(sighting->real_path);
     g_free(sighting->target);
+    g_free(sighting->status_digest);
     g_free(sighting);
 }
 
@@ -164,7 +169,7 @@ uint64_t witness_read(struct witness *witness, const char *path)
     sighting->read = true;
     if (!S_ISREG(sighting->status.st_mode) && !S_ISDIR(sighting->status.st_mode))
         witness_give_up(witness, "%s is not a regular file", path);
-    else if (!fingerprint_file(witness->directory, path, &sighting->status, &sighting->digest))
+    else if (!fingerprint_file(witness->directory, path, &sighting->status, &sighting->contents))
         witness_give_up(witness, "%s is unreadable, or changed during the build", path);
     return (uint64_t)sighting->status.st_size;
 }
@@ -188,6 +193,24 @@ void witness_link(struct witness *witness, const char *path)
         sighting->target = g_strndup(target, (size_t)length);
 }
 
+void witness_resolve(struct witness *witness, const char *path)
+{
+    witness_link(witness, path);
+    ask(witness, path)->resolved = true;
+}
+
+void witness_identity(struct witness *witness, const char *path)
+{
+    ask(witness, path)->compared = true;
+}
+
+void witness_status(struct witness *witness, const char *path)
+{
+    struct sighting *sighting = sight(witness, path);
+    if (!sighting->status_digest)
+        sighting->status_digest = g_strdup(fingerprint_status(witness->directory, path).text);
+}
+
 static bool has_changed(const struct witness *witness, const struct sighting *sighting)
 {
     struct sighting now = { .path = sighting->path };
@@ -199,7 +222,11 @@ static bool has_changed(const struct witness *witness, const struct sighting *si
 
 bool witness_sees_change(struct witness *witness, const char *path)
 {
-    return has_changed(witness, sight(witness, path));
+    const struct sighting *sighting = sight(witness, path);
+    return has_changed(witness, sighting) ||
+           (sighting->status_digest &&
+            strcmp(sighting->status_digest, fingerprint_status(witness->directory, path).text) !=
+                0);
 }
 
 void witness_disregard(struct witness *witness, const char *path)
@@ -225,6 +252,11 @@ void witness_directory(struct witness *witness)
 void witness_processor(struct witness *witness)
 {
     witness->needs_processor = true;
+}
+
+void witness_host(struct witness *witness)
+{
+    witness->needs_host = true;
 }
 
 void witness_give_up(struct witness *witness, const char *format, ...)
@@ -260,8 +292,8 @@ static Pb__FileFact *file_fact(const struct sighting *sighting)
     fact->real_path = g_strdup(sighting->real_path);
     MESSAGE_SET(fact, mode, mode_of(&sighting->status));
     if (sighting->read)
-        MESSAGE_SET(fact, digest, bytes_copy(&sighting->digest, sizeof sighting->digest));
-    if (sighting->read && sighting->settled)
+        MESSAGE_SET(fact, digest, bytes_copy(&sighting->contents.digest, sizeof(struct digest)));
+    if (sighting->contents.lasts)
         MESSAGE_SET(fact, stamp, stamp_bytes(sighting));
     return fact;
 }
@@ -330,12 +362,59 @@ static void add_paths(const struct witness *witness, Pb__Evidence *evidence)
         const struct sighting *sighting = witness->sightings->pdata[i];
         if (sighting->disregarded)
             continue;
-        if (sighting->target)
+        if (sighting->target || (sighting->resolved && sighting->exists))
             MESSAGE_APPEND(evidence, links, named_fact(sighting->path, g_strdup(sighting->target)));
+        if (sighting->status_digest)
+            MESSAGE_APPEND(evidence, statuses,
+                           named_fact(sighting->path, g_strdup(sighting->status_digest)));
         if (sighting->asked && !sighting->exists)
             add_missing(evidence, groups, sighting);
         else if (sighting->asked && !is_implied(implied, sighting))
             MESSAGE_APPEND(evidence, files, file_fact(sighting));
+    }
+}
+
+/* Paths can be taken for one only if they are directories, or have the same contents. */
+static const struct digest *identity_class(const struct sighting *sighting)
+{
+    static const struct digest directories;
+    if (!sighting->compared || !sighting->exists || sighting->disregarded)
+        return NULL;
+    if (S_ISDIR(sighting->status.st_mode))
+        return &directories;
+    return sighting->read && sighting->status.st_size > 0 ? &sighting->contents.digest : NULL;
+}
+
+static void add_identity(Pb__Evidence *evidence, const GPtrArray *members)
+{
+    g_autofree char **paths = g_new(char *, members->len);
+    g_autofree struct stat *statuses = g_new(struct stat, members->len);
+    for (size_t i = 0; i < members->len; i++) {
+        const struct sighting *sighting = members->pdata[i];
+        paths[i] = sighting->path;
+        statuses[i] = sighting->status;
+    }
+    MESSAGE_APPEND(evidence, identities, identity_fact(paths, statuses, members->len));
+}
+
+static void add_identities(const struct witness *witness, Pb__Evidence *evidence)
+{
+    g_autoptr(GHashTable) classes =
+        g_hash_table_new_full(digest_hash, digest_equal, NULL, (GDestroyNotify)g_ptr_array_unref);
+    for (size_t i = 0; i < witness->sightings->len; i++) {
+        struct sighting *sighting = witness->sightings->pdata[i];
+        const struct digest *class = identity_class(sighting);
+        if (!class)
+            continue;
+        if (!g_hash_table_contains(classes, class))
+            g_hash_table_insert(classes, (void *)class, g_ptr_array_new());
+        g_ptr_array_add(g_hash_table_lookup(classes, class), sighting);
+    }
+    GHashTableIter each;
+    g_hash_table_iter_init(&each, classes);
+    for (void *members; g_hash_table_iter_next(&each, NULL, &members);) {
+        if (((GPtrArray *)members)->len > 1)
+            add_identity(evidence, members);
     }
 }
 
@@ -360,6 +439,10 @@ static void add_surroundings(const struct witness *witness, Pb__Evidence *eviden
         evidence->directory = g_strdup(context_directory(context));
     if (witness->needs_processor)
         evidence->processor = g_strdup(fingerprint_processor().text);
+    if (witness->needs_host)
+        evidence->host = g_strdup(fingerprint_host().text);
+    if (witness->directory < 0)
+        MESSAGE_SET(evidence, without_directory, true);
 }
 
 /* Equal contents are not enough here: a file may have been changed, read, and changed back. */
@@ -376,6 +459,7 @@ void witness_finish(struct witness *witness, Pb__Entry *entry)
 {
     AUTO_MESSAGE Pb__Evidence *evidence = message_new(&pb__evidence__descriptor);
     add_paths(witness, evidence);
+    add_identities(witness, evidence);
     add_surroundings(witness, evidence);
     MESSAGE_APPEND(entry, evidence, message_pack(evidence));
 

@@ -24,13 +24,15 @@ static Pb__KernelSpec *spec_of(const Pb__Job *job, struct error *err)
 static bool add_file_to_key(const Pb__KernelSpec *spec, const Pb__Context *context, struct key *key,
                             struct error *err)
 {
+    if (*spec->path != '/' && !context_has_directory(context))
+        return context_refuse_path(context, spec->path, err);
     g_autofree char *path = context_path(context, spec->path);
     struct stat status;
-    struct digest digest;
+    struct fingerprint file;
     if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > LARGE_FILE_SIZE &&
         (size_t)status.st_size <= PROTOCOL_MAX_REQUEST_SIZE &&
-        fingerprint_file(AT_FDCWD, path, &status, &digest)) {
-        key_add_string(key, "digest of the source", digest_text(&digest).text);
+        fingerprint_file(AT_FDCWD, path, &status, &file)) {
+        key_add_string(key, "digest of the source", digest_text(&file.digest).text);
         return true;
     }
     size_t size;

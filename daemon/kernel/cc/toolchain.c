@@ -1,35 +1,40 @@
 #include "daemon/kernel/cc/toolchain.h"
 
 #include "daemon/cache/context.h"
-#include "shared/scope.h"
+#include "daemon/kernel/common/words.h"
 
-/* What gcc, clang, binutils and the dynamic loader read, and which can change a module. */
-static const char *const steering_variables[] = {
-    "CPATH",
-    "C_INCLUDE_PATH",
-    "CPLUS_INCLUDE_PATH",
-    "LIBRARY_PATH",
-    "COMPILER_PATH",
-    "GCC_EXEC_PREFIX",
-    "GCC_ROOT",
-    "BINUTILS_ROOT",
-    "GCC_COMPARE_DEBUG",
-    "DEPENDENCIES_OUTPUT",
-    "SUNPRO_DEPENDENCIES",
-    "CCC_OVERRIDE_OPTIONS",
-    "CLANG_NO_DEFAULT_CONFIG",
-    "CC_PRINT_OPTIONS",
-    "CC_PRINT_HEADERS",
-    "CC_LOG_DIAGNOSTICS",
-    "RC_DEBUG_OPTIONS",
-    "SDKROOT",
-    "GNUTARGET",
-    "LDEMULATION",
-    "LD_RUN_PATH",
-    "LD_LIBRARY_PATH",
-    "LD_PRELOAD",
-    "LD_AUDIT",
-};
+/* The watcher sees which variables a build asks for, but not those that the loader and the C
+ * library read for themselves. */
+static bool is_read_unseen(const char *name)
+{
+    return g_str_has_prefix(name, "LD_") ||
+           IS_ONE_OF(name, "GLIBC_TUNABLES", "GCONV_PATH", "POSIXLY_CORRECT");
+}
+
+/* Evidence would do for these. In the key, `compilectl why` can show their values, and jobs that
+ * differ in them neither wait for one another nor compete for a key's few entries. */
+static bool is_search_path(const char *name)
+{
+    return IS_ONE_OF(name, "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH",
+                     "COMPILER_PATH", "GCC_EXEC_PREFIX", "SDKROOT");
+}
+
+static void add_variables(const Pb__Context *context, struct key *key)
+{
+    g_autoptr(GList) names = NULL;
+    g_autoptr(GStringChunk) storage = g_string_chunk_new(256);
+    for (size_t i = 0; context && i < context->n_environment; i++) {
+        const char *assignment = context->environment[i];
+        char *name =
+            g_string_chunk_insert_len(storage, assignment, (gssize)strcspn(assignment, "="));
+        if (is_read_unseen(name) || is_search_path(name))
+            names = g_list_insert_sorted(names, name, (GCompareFunc)strcmp);
+    }
+    for (const GList *name = names; name; name = name->next) {
+        g_autofree char *part = g_strconcat("variable ", name->data, NULL);
+        key_add_string(key, part, context_variable(context, name->data));
+    }
+}
 
 bool spec_is_c(const Pb__KernelSpec *spec)
 {
@@ -69,12 +74,6 @@ bool toolchain_add_to_key(const Pb__KernelSpec *spec, const Pb__Context *context
         return false;
     key_add_string(key, "language", spec_is_c(spec) ? "C" : "C++");
     key_add_string(key, "compiler", compiler);
-    for (size_t i = 0; i < COUNT_OF(steering_variables); i++) {
-        const char *value = context_variable(context, steering_variables[i]);
-        if (!value)
-            continue;
-        g_autofree char *name = g_strconcat("variable ", steering_variables[i], NULL);
-        key_add_string(key, name, value);
-    }
+    add_variables(context, key);
     return true;
 }

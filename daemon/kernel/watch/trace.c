@@ -1,6 +1,7 @@
 #include "daemon/kernel/watch/trace.h"
 
 #include <elf.h>
+#include <glib.h>
 #include <linux/seccomp.h>
 #include <poll.h>
 #include <pthread.h>
@@ -14,6 +15,7 @@
 #include <sys/user.h>
 #include <sys/wait.h>
 
+#include "daemon/cache/context.h"
 #include "daemon/kernel/watch/held_call.h"
 #include "shared/io.h"
 #include "shared/scope.h"
@@ -26,6 +28,9 @@
 #define SECCOMP_IOCTL_NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)
 #define SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP 1UL
 #endif
+
+/* Where a tree runs whose directory cannot be entered. Nothing can be made there. */
+#define STAND_IN_DIRECTORY "/proc"
 
 enum {
     EXIT_CANNOT_START = 127,
@@ -223,7 +228,7 @@ static bool follow(struct tracer *tracer, int channel, int *status)
     return stops_serve(tracer, status);
 }
 
-bool trace_run(const struct trace_plan *plan, int *status, struct error *err)
+static bool run_in_directory(const struct trace_plan *plan, int *status, struct error *err)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
@@ -243,6 +248,41 @@ bool trace_run(const struct trace_plan *plan, int *status, struct error *err)
     if (!tracer.saw_a_call)
         plan->observe(&(struct trace_event){ TRACE_BLIND, child, why }, plan->observer);
     return true;
+}
+
+struct displaced_run {
+    const struct trace_plan *plan;
+    char *relative_path; /* the first that was used */
+};
+
+/* Every compiler asks about ".", and ld first tries there a library that a linker script names. */
+static void observe_displaced(const struct trace_event *event, void *observer)
+{
+    struct displaced_run *run = observer;
+    const char *path = event->path;
+    bool is_relative = event->action <= TRACE_ENTER && *path && *path != '/';
+    bool is_routine = strcmp(path, ".") == 0 ||
+                      g_regex_match_simple("^lib[^/]*\\.(a|so[.0-9]*)$", path, G_REGEX_RAW, 0);
+    if (is_relative && !is_routine && !run->relative_path)
+        run->relative_path = g_strdup(path);
+    run->plan->observe(event, run->plan->observer);
+}
+
+bool trace_run(const struct trace_plan *plan, int *status, struct error *err)
+{
+    Pb__Context context = PB__CONTEXT__INIT;
+    context.directory = (char *)plan->directory;
+    if (context_has_directory(&context))
+        return run_in_directory(plan, status, err);
+
+    struct displaced_run run = { .plan = plan };
+    struct trace_plan displaced = *plan;
+    displaced.directory = STAND_IN_DIRECTORY;
+    displaced.observe = observe_displaced;
+    displaced.observer = &run;
+    bool ran = run_in_directory(&displaced, status, err);
+    g_autofree char *path = run.relative_path;
+    return path ? context_refuse_path(&context, path, err) : ran;
 }
 
 struct traced_thread {

@@ -31,6 +31,7 @@ struct trace_event {
 };
 
 struct trace_plan {
+    /* If it cannot be entered, the run fails once the tree uses a relative path. */
     const char *directory;
     int input, output; /* become standard input, and standard output and error */
 

@@ -1,11 +1,11 @@
 /* Turns what a traced build does into evidence.
  *
- * Files are seen exactly. Variables and the clock cannot be seen, so they are inferred from who is
- * running: a tool of gcc, clang or binutils reads the variables that the key holds, a shell script
- * those that it names, and any other program may read them all. */
+ * Files are seen exactly, and so are the variables that gcc, clang and binutils ask for. What else
+ * a wrapper may consult is inferred; see wrappers.h. */
 #pragma once
 
 #include "daemon/cache/witness.h"
+#include "daemon/kernel/watch/programs.h"
 #include "daemon/kernel/watch/trace.h"
 
 /* Keeps the directory's name out of debug information, so that -g jobs hit from anywhere. */
@@ -33,15 +33,3 @@ void watch_finish(struct watch *watch);
 
 /* The size of the sources and headers that were read. */
 uint64_t watch_text_size(const struct watch *watch);
-
-/* Whether any process tried to run ld. */
-bool watch_reached_linker(const struct watch *watch);
-
-enum driver {
-    DRIVER_OTHER,
-    DRIVER_GCC,
-    DRIVER_CLANG
-};
-
-/* Which compiler a program is. Any wrapper is DRIVER_OTHER. */
-enum driver driver_of(const Pb__Context *context, const char *program);

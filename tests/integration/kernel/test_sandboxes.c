@@ -23,6 +23,19 @@ static void forbid(struct sandbox *box, int system_call)
     sandbox_start(box, NULL);
 }
 
+/* A process can have one listener, and on some systems an ancestor has taken it. */
+static void the_units_allow_both_ways_of_watching(void **state)
+{
+    struct sandbox *box = *state;
+    for (const char *const *unit = WORDS("systemd/compiled.service", "systemd/compiled@.service");
+         *unit; unit++) {
+        const struct finished_program *filter =
+            sandbox_run(box, "grep", "^SystemCallFilter=[^~]", *unit, NULL);
+        assert_contains(filter->out, " seccomp");
+        assert_contains(filter->out, " ptrace");
+    }
+}
+
 static void ptrace_sees_as_much(void **state)
 {
     struct sandbox *box = *state;
@@ -39,6 +52,8 @@ static void ptrace_sees_as_much(void **state)
     assert_miss(box, kernel, 12);
     sandbox_write(box, "w", "20");
     assert_miss(box, kernel, 22);
+    setenv("RANK", "1", true);
+    assert_hit(box, kernel, 22);
 }
 
 static void what_cannot_be_watched_is_built_uncached(void **state)
@@ -56,6 +71,7 @@ static void what_cannot_be_watched_is_built_uncached(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        sandbox_test(the_units_allow_both_ways_of_watching),
         gcc_test(ptrace_sees_as_much),
         gcc_test(what_cannot_be_watched_is_built_uncached),
     };

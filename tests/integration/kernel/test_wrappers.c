@@ -1,0 +1,170 @@
+/* Whatever a wrapper consults, a hit is what it would give now. */
+#include <sys/stat.h>
+
+#include "tests/support/kernels.h"
+
+#define PASS_ON "\nexec gcc -DV=$V \"$@\"\n"
+#define CHOOSING_BY(test) "if " test "; then V=2; else V=1; fi" PASS_ON
+
+static compiled_kernel wrapped(struct sandbox *box, const char *shell, const char *body)
+{
+    const char *path = sandbox_write(box, "tools/wrapper",
+                                     sandbox_printf(box, "#!/usr/bin/env %s\n%s", shell, body));
+    assert_return_code(chmod(path, 0755), errno);
+    return (compiled_kernel){ .source = "int value(void) { return V; }\n", .compiler = path };
+}
+
+static void run(struct sandbox *box, const char *commands)
+{
+    assert_exits(sandbox_run(box, "sh", "-ec", commands, NULL), 0);
+}
+
+static void assert_gives(struct sandbox *box, compiled_kernel kernel, int value, const char *body)
+{
+    int found = kernel_value(kernel_compile(box, kernel));
+    if (found != value)
+        fail_msg("%d, not %d, from: %s", found, value, body);
+}
+
+static void any_test_of_a_file_is_an_input(void **state)
+{
+    struct sandbox *box = *state;
+    static const struct {
+        const char *shell, *body, *change;
+    } cases[] = {
+        { "sh", CHOOSING_BY("[ -s d/a ]"), "echo >d/a" },
+        { "sh", CHOOSING_BY("test d/a -nt d/b"), "touch d/a" },
+        { "sh", CHOOSING_BY("[ d/a -ef d/b ]"), "ln -f d/a d/b" },
+        { "sh", CHOOSING_BY("[ -L d/a ]"), "ln -sf b d/a" },
+        { "sh", CHOOSING_BY("[ -h d/c ]"), "ln -s nothing d/c" },
+        { "sh", CHOOSING_BY("[ -e d/b -a -u d/a ]"), "chmod u+s d/a" },
+        { "sh", CHOOSING_BY("o=-s; [ $o d/a ]"), "echo >d/a" },
+        { "sh", CHOOSING_BY("t=test; $t -s d/a"), "echo >d/a" },
+        { "sh", CHOOSING_BY("eval '[ -s d/a ]'"), "echo >d/a" },
+        { "sh", CHOOSING_BY("sh -c '[ -s d/a ]'"), "echo >d/a" },
+        { "sh", CHOOSING_BY("[ \"`[ -s d/a ] && echo y`\" = y ]"), "echo >d/a" },
+        { "sh", CHOOSING_BY("env test -s d/a"), "echo >d/a" },
+        { "sh", CHOOSING_BY("[ $(stat -c %a d/a) = 604 ]"), "chmod 604 d/a" },
+        { "sh", CHOOSING_BY("[ $(ls -t d | head -n 1) = a ]"), "touch d/a" },
+        { "sh", CHOOSING_BY("find d/a -mmin -5 | grep -q ."), "touch d/a" },
+        { "sh", CHOOSING_BY("[ \"$(echo d/*)\" != 'd/a d/b' ]"), ": >d/c" },
+        { "sh", CHOOSING_BY("[ $(basename $(readlink -f d/a)) = b ]"), "ln -sf b d/a" },
+        { "bash", CHOOSING_BY("[[ -e d/b && -s d/a ]]"), "echo >d/a" },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        run(box, "rm -rf d; mkdir d; touch -d '2 days ago' d/a; touch -d '1 day ago' d/b");
+        compiled_kernel kernel = wrapped(box, cases[i].shell, cases[i].body);
+        assert_gives(box, kernel, 1, cases[i].body);
+        run(box, cases[i].change);
+        assert_gives(box, kernel, 2, cases[i].body);
+    }
+}
+
+static void any_way_to_a_variable_is_an_input(void **state)
+{
+    struct sandbox *box = *state;
+    static const char *const cases[][2] = {
+        { "sh", "V=$(env | sed -n 's/^KNOB_.=//p')" PASS_ON },
+        { "sh", "V=$(env -u OTHER | sed -n 's/^KNOB_.=//p')" PASS_ON },
+        { "sh", "V=$(printenv | sed -n 's/^KNOB_.=//p')" PASS_ON },
+        { "sh", "V=$(set | sed -n 's/^KNOB_.=//p' | tr -dc 0-9)" PASS_ON },
+        { "sh", "V=$(export -p | sed -n 's/.*KNOB_.=//p' | tr -dc 0-9)" PASS_ON },
+        { "sh", "V=$(sh -c export | sed -n 's/.*KNOB_.=//p' | tr -dc 0-9)" PASS_ON },
+        { "sh", "V=$(echo set | sh | sed -n 's/^KNOB_.=//p' | tr -dc 0-9)" PASS_ON },
+        { "sh", "V=$(cat /proc/self/environ | tr '\\0' '\\n' | sed -n 's/^KNOB_.=//p')" PASS_ON },
+        { "sh", "n=KNOB_; V=$((${n}A))" PASS_ON },
+        { "sh", "n=KNOB_; eval V=\\$${n}A" PASS_ON },
+        { "bash", "n=KNOB_; n=${n}A; V=${!n}" PASS_ON },
+        { "bash", "n=KNOB_; n=${n}A; V=$((n))" PASS_ON },
+        { "bash", "n=KNOB_; declare -n r=${n}A; V=$r" PASS_ON },
+        { "bash", "V=$(declare -x | sed -n 's/.*KNOB_.=//p' | tr -dc 0-9)" PASS_ON },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        compiled_kernel kernel = wrapped(box, cases[i][0], cases[i][1]);
+        setenv("KNOB_A", "1", true);
+        assert_gives(box, kernel, 1, cases[i][1]);
+        setenv("KNOB_A", "2", true);
+        assert_gives(box, kernel, 2, cases[i][1]);
+    }
+}
+
+static void a_function_from_the_environment_is_an_input(void **state)
+{
+    struct sandbox *box = *state;
+    compiled_kernel kernel = wrapped(box, "bash", "V=$(expr 1)" PASS_ON);
+    assert_miss(box, kernel, 1);
+    setenv("BASH_FUNC_expr%%", "() { echo 2; }", true);
+    assert_miss(box, kernel, 2);
+}
+
+static void a_recognised_script_depends_on_no_more_than_it_uses(void **state)
+{
+    struct sandbox *box = *state;
+    const char *body = "set -eu\n"
+                       "fail() { echo \"wrapper: $*\" >&2; exit 1; }\n"
+                       "[ -f number ] || fail 'no number'\n"
+                       "read V <number # one line\n"
+                       "for word in \"$@\"; do\n"
+                       "    case $word in\n"
+                       "    -DTWICE | -DDOUBLE) V=`expr $V \\* 2` ;;\n"
+                       "    *.\"${SUFFIX:-f90}\") fail \"${word%.*} is Fortran\" ;;\n"
+                       "    esac\n"
+                       "done\n"
+                       "if [ ! -z \"$(echo \"$V\" | tr -d 0-9)\" ]; then fail 'not a number'; fi\n"
+                       "export V" PASS_ON;
+    for (const char *const *shell = WORDS("sh", "bash"); *shell; shell++) {
+        compiled_kernel kernel = wrapped(box, *shell, body);
+        sandbox_write(box, "number", "3\n");
+        assert_miss(box, kernel, 3);
+        run(box, "cp number copy; mv copy number; touch tools/wrapper");
+        setenv("UNRELATED", *shell, true);
+        assert_hit(box, kernel, 3);
+        sandbox_write(box, "number", "4\n");
+        assert_miss(box, kernel, 4);
+    }
+}
+
+/* Each spells all its arguments, and on its first run adds none that its second would not. */
+static void a_wrapper_that_chooses_by_its_count_is_not_cached(void **state)
+{
+    struct sandbox *box = *state;
+    const char *bodies[] = {
+        "[ -e ran ] && exec gcc -DV=2 \"$@\"; : >ran; exec gcc -DV=1 \"$@\"",
+        "[ -e ran ] && more=-DV=2; : >ran; exec gcc -w -DV=1 $more \"$@\"",
+        "[ -e ran ] && set -- \"$@\" -DV=2; : >ran; exec gcc -w -DV=1 \"$@\"",
+        "[ -e ran ] && export CPATH=two; : >ran; exec gcc -idirafter one -include v.h \"$@\"",
+    };
+    sandbox_write(box, "one/v.h", "#define V 1\n");
+    sandbox_write(box, "two/v.h", "#define V 2\n");
+    for (size_t i = 0; i < G_N_ELEMENTS(bodies); i++) {
+        unlink("ran");
+        compiled_kernel kernel = wrapped(box, "sh", bodies[i]);
+        assert_gives(box, kernel, 1, bodies[i]);
+        assert_gives(box, kernel, 2, bodies[i]);
+    }
+}
+
+static void a_wrapper_with_one_command_may_count_in_any_way(void **state)
+{
+    struct sandbox *box = *state;
+    const char *body = "set -e\nFLAG=${LEVEL:--DV=1}\n"
+                       "if [[ -s count ]]; then n=$(<count); fi\n"
+                       "echo $((n + 1)) >count; echo \"$$ $(date +%s) $*\" >>log\n"
+                       "exec gcc $FLAG \"$@\"\n";
+    compiled_kernel kernel = wrapped(box, "bash", body);
+    assert_miss(box, kernel, 1);
+    assert_string_equal(sandbox_read(box, "count"), "1\n");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        gcc_test(any_test_of_a_file_is_an_input),
+        gcc_test(any_way_to_a_variable_is_an_input),
+        gcc_test(a_function_from_the_environment_is_an_input),
+        gcc_test(a_recognised_script_depends_on_no_more_than_it_uses),
+        gcc_test(a_wrapper_that_chooses_by_its_count_is_not_cached),
+        gcc_test(a_wrapper_with_one_command_may_count_in_any_way),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
