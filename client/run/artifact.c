@@ -6,6 +6,7 @@
 #include "proto/protocol.h"
 #include "shared/digest.h"
 #include "shared/io.h"
+#include "shared/memory.h"
 #include "shared/paths.h"
 
 struct file_header {
@@ -15,13 +16,15 @@ struct file_header {
 
 static const char magic[8] = { '\x89', 'C', 'G', 'R', 'A', 'P', 'H', '\n' };
 
-static void fold_constants(struct artifact *artifact)
+static bool fold_constants(struct artifact *artifact)
 {
     const Pb__Plan *plan = artifact->plan;
     struct scalars *constants = &artifact->constants;
     constants->table = plan->scalars;
     constants->values = calloc(plan->n_scalars + 1, sizeof *constants->values);
     constants->known = calloc(plan->n_scalars + 1, sizeof *constants->known);
+    if (!constants->values || !constants->known)
+        return false;
     artifact->all_constant = true;
     for (size_t i = 0; i < plan->n_scalars; i++) {
         const Pb__Scalar *scalar = plan->scalars[i];
@@ -31,12 +34,15 @@ static void fold_constants(struct artifact *artifact)
         if (!ready || !scalars_compute(constants, i, NULL))
             artifact->all_constant = false;
     }
+    return true;
 }
 
-static void index_nodes(struct artifact *artifact)
+static bool index_nodes(struct artifact *artifact)
 {
     const Pb__Artifact *message = artifact->message;
     artifact->nodes = calloc(message->n_nodes + 1, sizeof *artifact->nodes);
+    if (!artifact->nodes)
+        return false;
     for (size_t i = 0; i < message->n_nodes; i++) {
         const Pb__Origin *origin = message->nodes[i];
         artifact->nodes[i] = (compiled_node){
@@ -48,6 +54,7 @@ static void index_nodes(struct artifact *artifact)
             .stack_trace = origin->has_trace ? message->traces[origin->trace]->text : NULL,
         };
     }
+    return true;
 }
 
 static compiled_step describe_step(const Pb__Plan *plan, const Pb__Step *step)
@@ -62,7 +69,7 @@ static compiled_step describe_step(const Pb__Plan *plan, const Pb__Step *step)
     return (compiled_step){ .kind = COMPILED_STEP_SCALAR, .name = step->item ? "item" : "check" };
 }
 
-static void index_steps(struct artifact *artifact)
+static bool index_steps(struct artifact *artifact)
 {
     const Pb__Plan *plan = artifact->plan;
     size_t origin_count = 0;
@@ -71,6 +78,9 @@ static void index_steps(struct artifact *artifact)
     artifact->steps_name = path_printf(STEPS_NAME_FORMAT, artifact->message->metadata_hash);
     artifact->steps = calloc(plan->n_steps + 1, sizeof *artifact->steps);
     artifact->step_nodes = calloc(origin_count + 1, sizeof *artifact->step_nodes);
+    artifact->regions = calloc(plan->n_regions + 1, sizeof *artifact->regions);
+    if (!artifact->steps_name || !artifact->steps || !artifact->step_nodes || !artifact->regions)
+        return false;
 
     const compiled_node **next = artifact->step_nodes;
     for (size_t i = 0; i < plan->n_steps; i++) {
@@ -86,9 +96,9 @@ static void index_steps(struct artifact *artifact)
             *next++ = &artifact->nodes[step->origins[k]];
     }
 
-    artifact->regions = calloc(plan->n_regions + 1, sizeof *artifact->regions);
     for (size_t i = 0; i < plan->n_regions; i++)
         artifact->regions[i] = plan->regions[i]->steering;
+    return true;
 }
 
 static void report_unreadable(ProtobufCBinaryData bytes, struct error *err)
@@ -107,7 +117,13 @@ static void report_unreadable(ProtobufCBinaryData bytes, struct error *err)
 struct artifact *artifact_unpack(ProtobufCBinaryData bytes, struct error *err)
 {
     AUTO_ARTIFACT struct artifact *artifact = calloc(1, sizeof *artifact);
+    if (!allocated(artifact, err))
+        return NULL;
     Pb__Artifact *message = artifact->message = message_unpack(&pb__artifact__descriptor, bytes);
+    if (!message && errno == ENOMEM) {
+        error_no_memory(err);
+        return NULL;
+    }
     if (!message || message->version != ARTIFACT_VERSION || !message->plan) {
         report_unreadable(bytes, err);
         return NULL;
@@ -115,22 +131,22 @@ struct artifact *artifact_unpack(ProtobufCBinaryData bytes, struct error *err)
     artifact->plan = message->plan;
     bool *is_real = calloc(message->plan->n_scalars + 1, sizeof *is_real);
     artifact->constants.is_real = is_real;
-    if (!artifact_verify(message, is_real, err))
+    if (!allocated(is_real, err) || !artifact_verify(message, is_real, err))
         return NULL;
-    fold_constants(artifact);
-    index_nodes(artifact);
-    index_steps(artifact);
-    return TAKE(artifact);
+    if (fold_constants(artifact) && index_nodes(artifact) && index_steps(artifact))
+        return TAKE(artifact);
+    error_no_memory(err);
+    return NULL;
 }
 
 struct artifact *artifact_of_product(const Pb__Product *product, struct error *err)
 {
-    struct artifact *artifact =
+    AUTO_ARTIFACT struct artifact *artifact =
         artifact_unpack(product ? product->detail : (ProtobufCBinaryData){ 0 }, err);
-    if (artifact && product && !artifact->message->has_module)
-        MESSAGE_SET(artifact->message, module,
-                    bytes_copy(product->module.data, product->module.len));
-    return artifact;
+    if (!artifact || !product || artifact->message->has_module)
+        return TAKE(artifact);
+    MESSAGE_SET(artifact->message, module, bytes_copy(product->module.data, product->module.len));
+    return allocated(artifact->message->module.data, err) ? TAKE(artifact) : NULL;
 }
 
 struct artifact *artifact_of_job(compiled_job *job, struct error *err)
@@ -174,6 +190,8 @@ ProtobufCBinaryData artifact_encode(const struct artifact *artifact)
 {
     size_t size = pb__artifact__get_packed_size(artifact->message);
     struct file_header *header = malloc(sizeof *header + size);
+    if (!header)
+        return (ProtobufCBinaryData){ 0 };
     pb__artifact__pack(artifact->message, (uint8_t *)(header + 1));
     memcpy(header->magic, magic, sizeof magic);
     header->checksum = digest_of(header + 1, size);
@@ -187,7 +205,7 @@ void *compiled_job_artifact(compiled_job *job, size_t *size, compiled_error *err
         return NULL;
     ProtobufCBinaryData bytes = artifact_encode(artifact);
     *size = bytes.len;
-    return bytes.data;
+    return allocated(bytes.data, own_error(error)) ? bytes.data : NULL;
 }
 
 void artifact_free(struct artifact *artifact)
@@ -213,7 +231,7 @@ bool artifact_write_sources(const struct artifact *artifact, const char *directo
         const char *text = artifact->plan->units[i];
         AUTO_FREE char *path =
             path_printf("%s/" UNIT_NAME_FORMAT, directory, artifact->message->metadata_hash, i);
-        if (!io_replace_file(path, text, strlen(text), 0666, err))
+        if (!allocated(path, err) || !io_replace_file(path, text, strlen(text), 0666, err))
             return false;
     }
     return true;
