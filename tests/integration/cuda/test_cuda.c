@@ -143,8 +143,8 @@ static void the_time_is_never_cached(void **state)
     const char *source = "#include \"now.h\"\n" STORE_VALUE;
     static const char *const headers[] = {
         "#define VALUE __TIME__[2]\n",
-        "#define JOIN(a, b, c, d, e, f, g, h) a##b##c##d##e##f##g##h\n"
-        "#define VALUE JOIN(_, _, T, I, M, E, _, _)[2]\n",
+        ("#define JOIN(a, b, c, d, e, f, g, h) a##b##c##d##e##f##g##h\n"
+         "#define VALUE JOIN(_, _, T, I, M, E, _, _)[2]\n"),
         "#define QUOTE(x) #x\n#define TEXT(x) QUOTE(x)\n#define VALUE TEXT(__TI\\\nME__)[3]\n",
         "#define VALUE (__DATE__[3] + 26)\n",
     };

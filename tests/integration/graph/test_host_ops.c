@@ -192,7 +192,7 @@ static void test_collectives_run_in_order_with_sizes_found_mid_run(void **state)
     g_autoptr(GString) log = g_string_new(NULL);
     compiled_host host = { .context = &(struct network){ .log = log }, .call = run_collective };
     const float tokens[] = { 1, 2, 3, 4, 5, 6, 7, 8 }, swap[] = { 0, 1, 1, 0 };
-    int64_t count;
+    int64_t count = 0;
     compiled_value inputs[] = { TENSOR(DTYPE_I64, &count, 1), TENSOR(DTYPE_F32, tokens, 4, 2),
                                 TENSOR(DTYPE_F32, swap, 2, 2) };
     for (count = 0; count <= 3; count++) {

@@ -149,7 +149,8 @@ static void the_first_mistake_is_reported(void **state)
     COMPILED_CALL(graph = compiled_graph_new(), NULL, compiled_none());
     assert_contains(mistake_of(box, graph), "NULL");
 
-    compiled_arg loop = compiled_list(&loop, 1);
+    compiled_arg loop = compiled_none();
+    loop = compiled_list(&loop, 1);
     compiled_graph_enter_key(graph = compiled_graph_new(), "cyclic", loop);
     assert_contains(mistake_of(box, graph), "nested too deeply");
 
