@@ -155,7 +155,7 @@ static void the_first_mistake_is_reported(void **state)
     assert_contains(mistake_of(box, graph), "nested too deeply");
 
     COMPILED_OUTPUT(NULL, COMPILED_INPUT(NULL, "x", "f32[1]"));
-    assert_contains(mistake_of(box, NULL), "no memory");
+    assert_contains(mistake_of(box, NULL), "out of memory");
 }
 
 int main(void)
