@@ -2,9 +2,11 @@
 #include <string.h>
 
 #include "client/lib/client.h"
+#include "client/lib/umask.h"
 #include "proto/graph.pb-c.h"
 #include "proto/kernel.pb-c.h"
 #include "proto/protocol.h"
+#include "shared/memory.h"
 #include "shared/paths.h"
 
 /* client_send, or client_call. */
@@ -33,11 +35,16 @@ static compiled_job *send_in_context(sender *send, compiled_client *client, Pb__
                                      struct error *err)
 {
     AUTO_FREE char *directory = getcwd(NULL, 0);
+    if (!directory && errno == ENOMEM) {
+        error_no_memory(err);
+        return NULL;
+    }
     AUTO_FREE char *view = path_view();
     context.directory = directory;
     context.environment = environ;
     context.n_environment = client_count_strings((const char *const *)environ);
     context.mount_namespace = view;
+    context.has_umask = umask_read(&context.umask);
 
     Pb__Job job = PB__JOB__INIT;
     job.kind = (char *)kind;
@@ -46,6 +53,8 @@ static compiled_job *send_in_context(sender *send, compiled_client *client, Pb__
     if (spec)
         MESSAGE_SET(&job, spec, message_pack(spec));
     AUTO_FREE uint8_t *packed = job.spec.data;
+    if (!allocated(view, err) || (spec && !allocated(packed, err)))
+        return NULL;
     return send_job(send, client, &job, err);
 }
 
@@ -154,7 +163,8 @@ char *client_report(compiled_client *client, Pb__Command command, const char *su
     if (!job)
         return NULL;
     const char *report = client_reply(job)->report;
-    return strdup(report ? report : "{}");
+    char *copy = strdup(report ? report : "{}");
+    return allocated(copy, err) ? copy : NULL;
 }
 
 char *compiled_status(compiled_client *client, compiled_error *error)
