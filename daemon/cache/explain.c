@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "daemon/cache/secrets.h"
 #include "proto/message.h"
 
 enum {
@@ -11,57 +12,6 @@ enum {
     MAX_LINE_WIDTH = 160,
     LEAD_IN = 60, /* characters kept before the first difference in a line that is cut */
 };
-
-static bool looks_secret(const char *name, size_t length)
-{
-    static const char *const words[] = { "SECRET", "TOKEN", "PASSW",      "PASSPHRASE",
-                                         "KEY",    "AUTH",  "CREDENTIAL", "COOKIE" };
-    g_autofree char *upper = g_ascii_strup(name, length);
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
-        if (strstr(upper, words[i]))
-            return true;
-    }
-    return false;
-}
-
-/* Enough of a digest to tell that a value changed, and too little to confirm a guess at it. */
-static void append_hidden(GString *text, const char *value, size_t size)
-{
-    struct digest digest = digest_of(value, size);
-    g_string_append_printf(text, "(hidden %.4s)", digest_text(&digest).text);
-}
-
-/* Hides the value of NAME=value or -DNAME=value, and the user and password of a URL. */
-static void append_line(GString *text, const char *line, size_t size)
-{
-    size_t name = 0;
-    while (name < size && (g_ascii_isalnum(line[name]) || line[name] == '_' || line[name] == '-'))
-        name++;
-    const char *end = line + size, *secret = end, *rest = end;
-    const char *scheme = memmem(line, size, "://", 3);
-    const char *at_sign = scheme ? memrchr(scheme, '@', end - scheme) : NULL;
-    if (name < size && line[name] == '=' && looks_secret(line, name))
-        secret = line + name + 1;
-    else if (at_sign)
-        secret = scheme + 3, rest = at_sign;
-
-    g_string_append_len(text, line, secret - line);
-    if (secret < rest)
-        append_hidden(text, secret, rest - secret);
-    g_string_append_len(text, rest, end - rest);
-}
-
-static void append_lines(GString *text, const char *value, size_t size)
-{
-    for (const char *line = value, *end = value + size; line < end;) {
-        const char *newline = memchr(line, '\n', end - line);
-        append_line(text, line, (newline ? newline : end) - line);
-        if (!newline)
-            break;
-        g_string_append_c(text, '\n');
-        line = newline + 1;
-    }
-}
 
 static char *part_text(const struct key_part *part)
 {
@@ -73,12 +23,9 @@ static char *part_text(const struct key_part *part)
         struct digest digest = digest_of(value, size);
         return g_strdup_printf("(%zu bytes, digest %.12s)", size, digest_text(&digest).text);
     }
-    GString *text = g_string_sized_new(size);
-    if (g_str_has_prefix(part->name, "variable ") && looks_secret(part->name, strlen(part->name)))
-        append_hidden(text, value, size);
-    else
-        append_lines(text, value, size);
-    return g_string_free(text, FALSE);
+    bool is_secret = g_str_has_prefix(part->name, "variable ") &&
+                     secrets_name_looks_secret(part->name, strlen(part->name));
+    return is_secret ? secrets_disguise(value, size) : secrets_hide(value, size);
 }
 
 Pb__KeyText *explain_key(const struct key *key)

@@ -100,6 +100,17 @@ static void secrets_are_neither_shown_nor_stored(void **state)
     static const char *const parts[][3] = {
         { "variable HF_TOKEN", "hunter2", "hunter3" },
         { "flags", "-DDB_PASSWORD=hunter2\n", "-DDB_PASSWORD=hunter3\n" },
+        { "flags", "-Wp,-DA=1,-DAPI_TOKEN=hunter2\n", "-Wp,-DA=1,-DAPI_TOKEN=hunter3\n" },
+        { "flags", "-Wp,-D,API_TOKEN=hunter2\n", "-Wp,-D,API_TOKEN=hunter3\n" },
+        { "flags", "-Xpreprocessor\n-Dsecret=hunter2\n", "-Xpreprocessor\n-Dsecret=hunter3\n" },
+        { "flags", "--define-macro=KEY=hunter2\n", "--define-macro KEY=hunter3\n" },
+        { "flags", "-D\nTOKEN hunter2\n", "-D TOKEN=hunter3\n" },
+        { "flags", "-DTOKEN(x)=hunter2\n", "-DTOKEN hunter3\n" },
+        { "flags", "-DURL=ftp://hunter2@a?key=hunter2\n", "-DURL=ftp://hunter3:key=x@a\n" },
+        { "flags", "-DSETTINGS={\"token\": \"hunter2\"}\n", "-Wl,--defsym=KEY=hunter3\n" },
+        { "source", "#define API_KEY \"hunter2\"\n", "# define API_KEY \\\n hunter3\nint x;\n" },
+        { "source", "char password[] = \"hunter2\";\n", "char *password = \"hunter3\";\n" },
+        { "variable CCC_OVERRIDE_OPTIONS", "+-O2 +-DKEY=hunter2", "+-O2 +-DKEY=hunter3" },
         { "variable PROXY", "http://me:hunter2@proxy", "http://me:hunter3@proxy" },
     };
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
@@ -112,6 +123,13 @@ static void secrets_are_neither_shown_nor_stored(void **state)
         RECORD(*state, "a.c", .key = key_of(*state, "other", ""));
         assert_null(strstr(why(*state, NULL, "changes"), "hunter"));
     }
+}
+
+static void code_that_only_mentions_a_key_is_shown(void **state)
+{
+    const char *shown =
+        changes(*state, "source", "int key = find(token, 1);\n", "int key = find(token, 2);\n");
+    assert_contains(shown, "int key = find(token, 2);");
 }
 
 static void each_kind_of_miss_has_its_reason(void **state)
@@ -205,6 +223,7 @@ int main(void)
         scene_test(a_change_is_named_with_both_values),
         scene_test(long_and_binary_values_are_cut_to_the_point),
         scene_test(secrets_are_neither_shown_nor_stored),
+        scene_test(code_that_only_mentions_a_key_is_shown),
         scene_test(each_kind_of_miss_has_its_reason),
         scene_test(a_miss_is_compared_with_the_last_use_of_its_label),
         scene_test(stages_are_explained_under_their_job),
