@@ -261,6 +261,16 @@ static void on_verdict(void *data, Pb__Entry *entry)
     after_store(flight);
 }
 
+/* The nearest claim of a job that needs this stage, or null. */
+static const struct remote_claim *enclosing_claim(const struct submission *stage)
+{
+    for (const struct submission *job = stage->parent; job && job->flight; job = job->parent) {
+        if (job->flight->claim)
+            return job->flight->claim;
+    }
+    return NULL;
+}
+
 /* For a job that this host's cache lacks. */
 static void take_off(struct flight *flight)
 {
@@ -268,7 +278,8 @@ static void take_off(struct flight *flight)
     const struct submission *founder = flight->founder;
     struct remote *remote = flight->engine->remote;
     if (remote && uses_cache(founder) && !founder->kind->host_only)
-        flight->claim = claim_start(remote, founder->key, founder->job, &events, flight);
+        flight->claim = claim_start(remote, founder->key, founder->job, enclosing_claim(founder),
+                                    &events, flight);
     else
         produce(flight);
 }

@@ -308,6 +308,7 @@ static struct budget *budget_new(const struct remote *remote)
 }
 
 struct remote_claim *claim_start(struct remote *remote, const struct key *key, const Pb__Job *job,
+                                 const struct remote_claim *parent,
                                  const struct claim_events *events, void *data)
 {
     Pb__Job outline = *job;
@@ -320,7 +321,7 @@ struct remote_claim *claim_start(struct remote *remote, const struct key *key, c
         .job = message_copy(&outline),
         .events = events,
         .data = data,
-        .budget = budget_new(remote),
+        .budget = parent ? g_rc_box_acquire(parent->budget) : budget_new(remote),
         .envelopes = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref),
     };
     uv_timer_init(remote->loop, &claim->timer);

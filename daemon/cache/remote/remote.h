@@ -39,8 +39,10 @@ struct claim_events {
     void (*decided)(void *data, Pb__Entry *entry);
 };
 
-/* Copies what it needs of the key and the job. */
+/* Copies what it needs of the key and the job. A stage passes the claim of the job that needs it as
+ * `parent`, so that together they wait for one timeout; otherwise that is null. */
 struct remote_claim *claim_start(struct remote *remote, const struct key *key, const Pb__Job *job,
+                                 const struct remote_claim *parent,
                                  const struct claim_events *events, void *data);
 void claim_bid(struct remote_claim *claim);
 

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "shared/io.h"
+#include "tests/support/caches.h"
 #include "tests/support/fleet.h"
 
 #define PASSWORD "open%2Fsesame"
@@ -137,6 +138,19 @@ static void a_jobs_waits_add_up(void **state)
     assert_true(host_number(host, "counters", "remote_timeouts") +
                     host_number(host, "counters", "remote_errors") >
                 0);
+}
+
+static void a_graphs_stages_share_its_wait(void **state)
+{
+    struct sandbox *box = *state;
+    struct redis *redis = redis_start(box);
+    host_start(box, "a", slow_link(box, redis, 1 << 16, 200), "--remote-timeout=500ms", NULL);
+    const char *graph = write_sine_graph(box, 4, 0), *socket = sandbox_path(box, "a/socket");
+    assert_exits(sandbox_ctl(box, "submit", graph, "--socket", socket, NULL), 0);
+
+    /* Each of its three levels would look twice, and wait for 400 ms. */
+    const char *looks = strstr(redis_ask(box, redis, "INFO commandstats")->str, "lrange:calls=");
+    assert_in_range(looks ? strtol(strchr(looks, '=') + 1, NULL, 10) : 0, 0, 3);
 }
 
 static void an_upload_holds_up_no_result(void **state)
@@ -295,6 +309,7 @@ int main(void)
         sandbox_test(a_silent_redis_delays_one_job),
         sandbox_test(a_trickling_reply_is_not_awaited),
         sandbox_test(a_jobs_waits_add_up),
+        sandbox_test(a_graphs_stages_share_its_wait),
         sandbox_test(an_upload_holds_up_no_result),
         sandbox_test(no_answer_from_a_server_fails_a_job),
         sandbox_test(a_full_redis_fails_no_job),
