@@ -16,10 +16,16 @@ const char *context_directory(const Pb__Context *context)
     return context->directory && *context->directory == '/' ? context->directory : NO_DIRECTORY;
 }
 
+/* Looking the dot up takes the right to enter. */
+static char *inside_directory(const Pb__Context *context)
+{
+    return g_strconcat(context_directory(context), "/.", NULL);
+}
+
 bool context_has_directory(const Pb__Context *context)
 {
-    AUTO_CLOSE int directory = context_open_directory(context);
-    return directory >= 0;
+    g_autofree char *inside = inside_directory(context);
+    return access(inside, F_OK) == 0;
 }
 
 bool context_refuse_path(const Pb__Context *context, const char *path, struct error *err)
@@ -59,8 +65,7 @@ const char *context_search_path(const Pb__Context *context)
 
 int context_open_directory(const Pb__Context *context)
 {
-    /* Looking the dot up takes the right to enter. */
-    g_autofree char *inside = g_strconcat(context_directory(context), "/.", NULL);
+    g_autofree char *inside = inside_directory(context);
     return open(inside, O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 

@@ -47,19 +47,26 @@ static char *file_change(const Pb__FileFact *fact, int directory)
         return g_strdup_printf("%s changed its type or mode", fact->path);
     if (fact->real_path) {
         AUTO_FREE char *real_path = realpath(fact->path, NULL);
-        if (real_path && strcmp(real_path, fact->real_path) != 0)
+        if (g_strcmp0(real_path, fact->real_path) != 0)
             return g_strdup_printf("%s led to %s, now to %s", fact->path, fact->real_path,
-                                   real_path);
+                                   real_path ? real_path : "nothing");
     }
     return fact->kind == PB__FILE_FACT__KIND__CONTENTS ? contents_change(fact, directory, &status)
                                                        : NULL;
 }
 
+/* As opposed to a failure, such as a want of memory, that says nothing of the path. */
+static bool means_missing(int error)
+{
+    return error == ENOENT || error == ENOTDIR || error == EACCES || error == ELOOP ||
+           error == ENAMETOOLONG || error == EBADF;
+}
+
 static char *missing_change(const Pb__MissingFact *fact, int directory)
 {
     struct stat status;
-    if (fstatat(directory, *fact->directory ? fact->directory : ".", &status, 0) < 0 ||
-        stamp_matches(fact->stamp, &status))
+    bool has_parent = fstatat(directory, *fact->directory ? fact->directory : ".", &status, 0) == 0;
+    if (has_parent ? stamp_matches(fact->stamp, &status) : means_missing(errno))
         return NULL;
 
     const char *names = (const char *)fact->names.data;
@@ -68,6 +75,8 @@ static char *missing_change(const Pb__MissingFact *fact, int directory)
         g_autofree char *path = g_strdup_printf("%s%.*s", fact->directory, (int)length, names + at);
         if (fstatat(directory, path, &status, 0) == 0)
             return g_strdup_printf("%s was looked for and missing, and now exists", path);
+        if (!means_missing(errno))
+            return g_strdup_printf("%s cannot be looked for: %s", path, g_strerror(errno));
     }
     return NULL;
 }
@@ -140,6 +149,8 @@ char *evidence_change(ProtobufCBinaryData piece, const Pb__Context *context)
         return g_strdup("the entry's evidence is damaged");
 
     AUTO_CLOSE int directory = context_open_directory(context);
+    if (directory < 0 && context_has_directory(context))
+        return g_strdup("the daemon could not open the job's directory");
     if (evidence->without_directory != (directory < 0))
         return g_strdup("only one of the two jobs has a directory that can be entered");
     char *change = surroundings_change(evidence, context);

@@ -133,7 +133,7 @@ static void note_use_of_arguments(struct scripts *scripts, char **assignments, c
 
     g_autofree char *line = g_strjoinv(" ", assignments);
     char **program = words + (strcmp(*words, "exec") == 0 && words[1]);
-    if (!has_match("\\$\\{?[@*]", line) && program_role(*program) != ROLE_DRIVER)
+    if (!has_match("\\$\\{?[@*]", line) && !role_is_toolchain(program_role(*program)))
         return;
     g_autofree char *command = g_strjoinv(" ", program);
     scripts->choose_command |=

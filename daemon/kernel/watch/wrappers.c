@@ -19,8 +19,9 @@ struct wrappers {
     struct scripts *scripts;
     GHashTable *script_names; /* the last components of those that shells were given */
     GHashTable *read_scripts;
-    GHashTable *inputs;      /* paths as the witness knows them */
-    GHashTable *tool_inputs; /* full paths, as are the outputs */
+    GHashTable *inputs;          /* paths as the witness knows them */
+    GHashTable *unknowns_inputs; /* those of them that an unknown program used */
+    GHashTable *tool_inputs;     /* full paths, as are the outputs */
     GHashTable *outputs;
     const char *volatile_input;
     bool ran_driver, ran_unknown, unknown_saw_status;
@@ -44,6 +45,7 @@ struct wrappers *wrappers_new(struct witness *witness, const Pb__Context *contex
         .script_names = path_set_new(),
         .read_scripts = path_set_new(),
         .inputs = path_set_new(),
+        .unknowns_inputs = path_set_new(),
         .tool_inputs = path_set_new(),
         .outputs = path_set_new(),
     };
@@ -56,6 +58,7 @@ void wrappers_free(struct wrappers *wrappers)
     g_hash_table_unref(wrappers->script_names);
     g_hash_table_unref(wrappers->read_scripts);
     g_hash_table_unref(wrappers->inputs);
+    g_hash_table_unref(wrappers->unknowns_inputs);
     g_hash_table_unref(wrappers->tool_inputs);
     g_hash_table_unref(wrappers->outputs);
     g_free(wrappers);
@@ -175,6 +178,8 @@ static void note_input(struct wrappers *wrappers, const char *program, enum role
                        const struct trace_event *event)
 {
     g_hash_table_add(wrappers->inputs, g_strdup(event->path));
+    if (role == ROLE_UNKNOWN)
+        g_hash_table_add(wrappers->unknowns_inputs, g_strdup(event->path));
     if (may_use_status(wrappers, program, role, event))
         witness_status(wrappers->witness, event->path);
     if (role == ROLE_UNKNOWN && event->action == TRACE_LOOK &&
@@ -220,6 +225,12 @@ static void disregard_own_files(struct wrappers *wrappers)
              witness_sees_change(wrappers->witness, path))) {
             wrappers->volatile_input = "a file that changes as it runs";
             witness_disregard(wrappers->witness, path);
+
+            /* That it added no argument this time proves nothing of the next. */
+            if (g_hash_table_contains(wrappers->unknowns_inputs, path))
+                witness_give_up(wrappers->witness,
+                                "an unknown program consults %s, which changes as it runs",
+                                (char *)path);
         }
     }
 }

@@ -144,6 +144,25 @@ static void a_wrapper_that_chooses_by_its_count_is_not_cached(void **state)
     }
 }
 
+static void a_program_that_reads_its_own_count_is_not_cached(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_write(box, "wrapper.c",
+                  "#include <fcntl.h>\n#include <unistd.h>\n"
+                  "int main(int count, char **words) {\n"
+                  "    char *all[64] = { \"gcc\" };\n"
+                  "    for (int i = 1; i < count; i++) all[i] = words[i];\n"
+                  "    all[count] = open(\"ran\", O_RDONLY) < 0 ? 0 : \"-DV=2\";\n"
+                  "    creat(\"ran\", 0600);\n"
+                  "    return execvp(\"gcc\", all);\n}\n");
+    run(box, "gcc wrapper.c -o counter");
+    compiled_kernel kernel = { .source = "int value(void) { return V; }\n",
+                               .compiler = "./counter",
+                               .flags = WORDS("-w", "-DV=1") };
+    assert_gives(box, kernel, 1, kernel.compiler);
+    assert_gives(box, kernel, 2, kernel.compiler);
+}
+
 static void a_wrapper_with_one_command_may_count_in_any_way(void **state)
 {
     struct sandbox *box = *state;
@@ -164,6 +183,7 @@ int main(void)
         gcc_test(a_function_from_the_environment_is_an_input),
         gcc_test(a_recognised_script_depends_on_no_more_than_it_uses),
         gcc_test(a_wrapper_that_chooses_by_its_count_is_not_cached),
+        gcc_test(a_program_that_reads_its_own_count_is_not_cached),
         gcc_test(a_wrapper_with_one_command_may_count_in_any_way),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
