@@ -496,6 +496,10 @@ static void disconnect_when_free(struct session *session)
     if (session->handle)
         check_files(session);
     start_afresh(session);
+
+    /* The last to close a file deletes its log by name, which must not be a replacement's. */
+    AUTO_CLOSE int lock =
+        session->handle ? directory_lock(session->database->directory, LOCK_EX) : -1;
     disconnect_session(session);
     pthread_mutex_unlock(&session->mutex);
 }

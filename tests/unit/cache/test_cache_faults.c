@@ -314,6 +314,19 @@ static void processes_share_a_directory(void **state)
     assert_undamaged(cache);
 }
 
+static void clearing_fails_no_other_process(void **state)
+{
+    pid_t writer = start_writer(*state, 0, 300);
+    WAIT_UNTIL(sandbox_has(*state, "writing"));
+    AUTO_CACHE struct cache *cache = open_cache(*state, 2 * MEGABYTE);
+    history_count(cache, "marks");
+    for (int i = 0; i < 20; i++)
+        assert_true(number_in(cache_clear(cache, NULL), "removed") >= 0);
+    assert_int_equal(process_wait(writer), 0);
+    assert_works(cache);
+    assert_int_equal(counter(cache, "marks"), 1);
+}
+
 static void a_kill_during_a_store_leaves_nothing_behind(void **state)
 {
     struct sandbox *box = *state;
@@ -350,6 +363,7 @@ int main(void)
         sandbox_test(a_newer_schema_is_refused_unharmed),
         sandbox_test(an_upgrade_by_another_daemon_is_not_taken_for_damage),
         sandbox_test(processes_share_a_directory),
+        sandbox_test(clearing_fails_no_other_process),
         sandbox_test(a_kill_during_a_store_leaves_nothing_behind),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
