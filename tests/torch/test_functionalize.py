@@ -362,6 +362,24 @@ def test_gradients_through_a_long_chain_of_views(name):
     torch.testing.assert_close(actual, [result, *torch.autograd.grad(result, inputs)])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8], ids=str)
+def test_a_long_chain_of_views_of_a_strided_or_symbolic_input(dtype):
+    def function(x):
+        views = [x]
+        for i in range(12):
+            views.append(views[-1].transpose(0, 1) if i % 3 else views[-1][1:])
+            views[-1].add_(i)
+            views[i // 2][0].neg_()
+        return [view * 2 for view in views[::3]]
+
+    whole = torch.arange(7 * 18).view(7, 18).to(dtype)
+    found = [
+        cases.Case("gaps", function, [whole.t()[::2]]),
+        cases.Case("symbolic", function, [whole.clone()], symbolic=True),
+    ]
+    assert not cases.check(found)
+
+
 class CopiesOfTail(torch.nn.Module):
     def forward(self, x):
         for _ in range(10):
