@@ -124,6 +124,12 @@ struct prim *prim_reduce(struct program *program, struct prim *value, enum combi
     dims &= (1U << value->rank) - 1;
     if (dims == 0)
         return program_reuse(program, value);
+
+    /* Lanes take the factors in another order than eager, and could overflow where it does not. */
+    if (combine == COMBINE_PROD && dtype_is_float(value->dtype) && value->dtype != DTYPE_F64) {
+        struct prim *wide = prim_cast(program, value, DTYPE_F64);
+        return prim_cast(program, prim_reduce(program, wide, combine, dims), value->dtype);
+    }
     if (dtype_is_half(value->dtype)) {
         struct prim *wide = prim_soft_cast(program, value, DTYPE_F32);
         return prim_soft_cast(program, prim_reduce(program, wide, combine, dims), value->dtype);

@@ -12,26 +12,36 @@
 const struct op_def activation_ops[] = {
     { UNARY("relu"), PROMOTE_NUMBER, .formula = "maximum(self, 0)",
       .gradient = "d_self = threshold_backward(grad, result, 0)" },
+
+    /* Unlike a comparison, these do not round their bounds to half precision. */
+    { "helper::at_most(Tensor self, Scalar bound)",
+      .formula = "widen(self) <= (bound if self.is_float else math.trunc(bound))" },
     { "threshold(Tensor self, Scalar threshold, Scalar value)", PROMOTE_NUMBER,
-      .formula = "where(self <= threshold, soften(value, self.dtype), self)",
+      .formula = "where(at_most(self, threshold), soften(fitting(value, self.dtype), self.dtype), "
+                 "self)",
       .gradient = "d_self = threshold_backward(grad, self, threshold)" },
     { "threshold_backward(Tensor grad_output, Tensor self, Scalar threshold)", .layout = LAYOUT_OWN,
-      .formula = "where(self <= threshold, 0, grad_output)" },
+      .formula = "where(at_most(self, threshold), 0, grad_output)" },
     { "hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1)", PROMOTE_NUMBER,
       .formula = "clamp(self, min_val, max_val) if self.is_float else "
                  "clamp(self, math.trunc(min_val), math.trunc(max_val))",
       .gradient = "d_self = hardtanh_backward(grad, self, min_val, max_val)" },
     { "hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val)",
-      PROMOTE_REAL, .formula = "where((self <= min_val) | (self >= max_val), 0, grad_output)" },
+      PROMOTE_REAL,
+      .formula = "x = widen(self); where((x > min_val) & (x < max_val), grad_output, 0)" },
     { UNARY("relu6"), .layout = LAYOUT_OWN, .formula = "hardtanh(self, 0, 6)" },
     { "leaky_relu(Tensor self, Scalar negative_slope=0.01)", PROMOTE_REAL,
       .formula = "where(self > 0, self, self * negative_slope)",
       .gradient = "d_self = leaky_relu_backward(grad, self, negative_slope, False)" },
     { "leaky_relu_backward(Tensor grad_output, Tensor self, Scalar negative_slope, "
       "bool self_is_result)",
-      PROMOTE_REAL, .formula = "where(self > 0, grad_output, grad_output * negative_slope)" },
-    { "_prelu_kernel(Tensor self, Tensor weight)", PROMOTE_REAL,
-      .formula = "where(self > 0, self, self * weight)" },
+      .layout = LAYOUT_OWN,
+      .formula = "self_is_result and require(negative_slope >= 0, "
+                 "'the result does not tell the gradient if the slope is negative');"
+                 "where(self > 0, grad_output, grad_output * negative_slope)" },
+    { "_prelu_kernel(Tensor self, Tensor weight)", .layout = LAYOUT_OWN,
+      .formula = "require_float(self); require_type(weight, self.dtype, 'the weight');"
+                 "where(self > 0, self, self * weight)" },
     { "_prelu_kernel_backward(Tensor grad_output, Tensor self, Tensor weight)",
       .layout = LAYOUT_OWN,
       .formula = "[where(self > 0, grad_output, grad_output * weight), "
@@ -46,11 +56,13 @@ const struct op_def activation_ops[] = {
       "bool is_result, Tensor self_or_result)",
       PROMOTE_REAL,
       .formula =
+          "is_result and require(alpha >= 0, "
+          "'the result does not tell the gradient if alpha is negative');"
           "x = widen(self_or_result);"
           "slope = x + alpha * scale if is_result else exp(x * input_scale) * (alpha * scale);"
           "where(x <= 0, grad_output * input_scale * slope, widen(grad_output) * scale)" },
     { "celu(Tensor self, Scalar alpha=1.0)", .layout = LAYOUT_OWN,
-      .formula = "elu(self, alpha, 1, 1 / alpha)" },
+      .formula = "require(alpha != 0, 'alpha must not be 0'); elu(self, alpha, 1, 1 / alpha)" },
     { UNARY("selu"), .layout = LAYOUT_OWN,
       .formula = "elu(self, 1.6732632423543772, 1.0507009873554805)" },
 
@@ -81,7 +93,8 @@ const struct op_def activation_ops[] = {
     { "softplus_backward(Tensor grad_output, Tensor self, Scalar beta, Scalar threshold)",
       PROMOTE_REAL,
       .formula = "z = widen(self) * beta; grad_output * where(z > threshold, 1, sigmoid(z))" },
-    { UNARY("log_sigmoid"), PROMOTE_REAL, .formula = "minimum(self, 0) - log1p(exp(-abs(self)))",
+    { UNARY("log_sigmoid"),
+      .formula = "require_float(self); minimum(self, 0) - log1p(exp(-abs(self)))",
       .gradient = "d_self = grad * sigmoid(-self)" },
     { UNARY("log_sigmoid_forward"), .formula = "[log_sigmoid(self), exp(-abs(self))]",
       .gradient = "d_self = log_sigmoid_backward(grad[0], self, result[1])",
@@ -97,11 +110,12 @@ const struct op_def activation_ops[] = {
       .gradient = "d_self = hardswish_backward(grad, self)" },
     { BACKWARD("hardswish_backward"), PROMOTE_REAL,
       .formula =
-          "where(self <= -3, 0, where(self < 3, grad_output * (self / 3 + 0.5), grad_output))" },
+          "where(self <= -3, 0, where(self >= 3, grad_output, grad_output * (self / 3 + 0.5)))" },
     { "hardshrink(Tensor self, Scalar lambd=0.5)", PROMOTE_REAL,
-      .formula = "where(abs(self) <= lambd, 0, self)" },
+      .formula = "where(abs(self) <= fitting(lambd, self.dtype), 0, self)" },
     { "softshrink(Tensor self, Scalar lambd=0.5)", PROMOTE_REAL,
-      .formula = "where(abs(self) <= lambd, 0, self - sign(self) * lambd)" },
+      .formula = "require(fitting(lambd, self.dtype) >= 0, 'lambd must not be negative');"
+                 "where(abs(self) <= lambd, 0, self - sign(self) * rounded(lambd, self.dtype))" },
     { "hardshrink_backward(Tensor grad_out, Tensor self, Scalar lambd); "
       "softshrink_backward(Tensor grad_output, Tensor self, Scalar lambd)",
       PROMOTE_REAL, .formula = "where(abs(self) <= lambd, 0, grad_out or grad_output)" },
@@ -110,7 +124,7 @@ const struct op_def activation_ops[] = {
       .formula = "n = self.shape[dim]; require(n % 2 == 0, 'the dimension must have an even size');"
                  "split_with_sizes(self, [n // 2, n // 2], dim)" },
     { "glu(Tensor self, int dim=-1)", .layout = LAYOUT_OWN,
-      .formula = "h = halves(self, dim); h[0] * sigmoid(h[1])",
+      .formula = "require_float(self); h = halves(self, dim); h[0] * sigmoid(h[1])",
       .gradient = "d_self = glu_backward(grad, self, dim)" },
     { "glu_backward(Tensor grad_output, Tensor self, int dim)",
       .formula = "h = halves(self, dim); s = sigmoid(h[1]);"

@@ -18,6 +18,10 @@ extern const struct op_def helper_ops[], number_ops[], pointwise_ops[], activati
 /* No gradient flows through the op. */
 #define NO_GRADIENT .gradient = ""
 
+/* The op is one scalar op of its first arguments. */
+#define SCALAR(op) .lower = lower_scalar, .variant = SCALAR_##op
+struct value *lower_scalar(struct lowering *lw, const struct op_call *call);
+
 #define ARG(name) call_arg(lw, call, name)
 
 /* An elementwise prim of one or two operands. */

@@ -1,5 +1,6 @@
 /* Functions that formulas of several families use. */
 #include "daemon/graph/ops/table/families.h"
+#include "daemon/graph/ops/table/scalars.h"
 
 static struct value *lower_require(struct lowering *lw, const struct op_call *call)
 {
@@ -137,6 +138,16 @@ static struct value *lower_same_sizes(struct lowering *lw, const struct op_call 
     return value_none(lw);
 }
 
+static struct value *lower_same_type(struct lowering *lw, const struct op_call *call)
+{
+    const struct value *self = ARG("self");
+    enum dtype wanted = as_dtype(lw, ARG("dtype"));
+    if (!is_none(self) && as_tensor(lw, self)->dtype != wanted)
+        fail(lw, "%s is %s, and must be %s", ARG("name")->literal.text,
+             dtype_text(self->prim->dtype), dtype_text(wanted));
+    return value_none(lw);
+}
+
 static struct value *lower_sum_to(struct lowering *lw, const struct op_call *call)
 {
     struct value *self = ARG("self");
@@ -163,6 +174,11 @@ const struct op_def helper_ops[] = {
     /* A condition that is symbolic, or a tensor, is checked at run time. */
     { "helper::require(Any condition, str message)", .lower = lower_require },
     { "helper::require_sizes(Tensor self, SymInt[] size, str name)", .lower = lower_same_sizes },
+    { "helper::require_type(Tensor? self, ScalarType dtype, str name)", .lower = lower_same_type },
+    { "helper::require_float(Tensor self)",
+      .formula = "require(self.is_float, 'it needs a floating type')" },
+    { "helper::refuse_bool(Tensor self)",
+      .formula = "require(self.dtype != bool, 'it is not defined for b8')" },
     { "helper::require_functionalized()", .lower = lower_require_functionalized },
     { "helper::leave_to_host(str reason)", .lower = lower_decline },
     /* Whether the formula is being expanded into nodes, to be differentiated. */
@@ -214,6 +230,21 @@ const struct op_def helper_ops[] = {
       .formula = "a if is_tensor(a) else soften(a, like.dtype)" },
     { "helper::common_type(Any operands)", .lower = lower_common_type },
     { "helper::common_shape(SymInt[] a, SymInt[] b)", .lower = lower_common_shape },
+
+    { "helper::least(ScalarType dtype)", .lower = lower_limit, .variant = -1 },
+    { "helper::greatest(ScalarType dtype)", .lower = lower_limit, .variant = 1 },
+
+    /* The number or 0-d tensor, unless the type cannot hold it. */
+    { "helper::fitting(Any number, ScalarType dtype)", .lower = lower_fitting },
+    { "helper::require_fit(Any number, ScalarType dtype)",
+      .formula = "x = soften(number, float64); top = greatest(dtype);"
+                 "wraps = dtype == uint8 and is_tensor(number) and not number.is_float;"
+                 "require(~isfinite(x) | (abs(x) <= top) if dtype == float16 else "
+                 "(x >= (-top if wraps else least(dtype))) & (x < top + 1), "
+                 "'a value overflows the type of the tensor')" },
+
+    /* A number or tensor as a half type would hold it. For any other type, as it is. */
+    { "helper::rounded(Any self, ScalarType dtype)", .lower = lower_rounded },
 
     { "helper::scaled(Any a, Scalar factor)", .formula = "a if equals(factor, 1) else a * factor" },
     { "helper::sum_to(Tensor self, SymInt[] size)", .lower = lower_sum_to },

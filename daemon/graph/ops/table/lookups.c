@@ -2,32 +2,45 @@
 #include "daemon/graph/ops/table/families.h"
 
 #define ALONG "Tensor self, int dim, Tensor index"
-#define ROWS                                                  \
-    "require(index.ndim <= 1, 'the index must be a vector');" \
-    "x = self if self.ndim else view(self, [1]);"             \
+#define ROWS                                                                        \
+    "require(index.ndim <= 1, 'the index must be a vector'); require_index(index);" \
+    "x = self if self.ndim else view(self, [1]);"                                   \
     "at = [None] * axis(dim, x.ndim) + [reshape(index, [index.numel])];"
 
 const struct op_def lookup_ops[] = {
+    { "helper::require_index(Tensor index)",
+      .formula =
+          "require(index.dtype == int32 or index.dtype == int64, 'an index must be i32 or i64')" },
+    { "helper::require_rows(Tensor source, Tensor self, int dim, Tensor index)",
+      .formula = "require_type(source, self.dtype, 'the source');"
+                 "source.ndim and self.ndim and "
+                 "require_sizes(source, replace(self.shape, dim, [index.numel]), 'the source')" },
     { "index_select(" ALONG ")",
       .formula = ROWS "found = pick(x, at); found if self.ndim else view(found, [])",
       .gradient = "d_self = index_add(new_zeros(grad, self.shape), dim, index, grad)" },
     { "index_add(" ALONG ", Tensor source, *, Scalar alpha=1)",
-      .formula = ROWS "total = place(widen(x), at, soften(scaled(widen(source), alpha), "
+      .formula = ROWS "require_rows(source, self, dim, index);"
+                      "factor = rounded(fitting(alpha, x.dtype), x.dtype);"
+                      "total = place(widen(x), at, soften(scaled(widen(source), factor), "
                       "float32 if x.is_half else x.dtype), 'sum');"
                       "soften(view(total, self.shape), self.dtype)",
       .gradient =
           "d_self = grad;"
           "d_source = reshape(scaled(index_select(grad, dim, index), alpha), source.shape)" },
     { "index_copy(" ALONG ", Tensor source)",
-      .formula = ROWS "view(place(x, at, source), self.shape)",
+      .formula =
+          ROWS "require_type(index, int64, 'the index'); require_rows(source, self, dim, index);"
+               "view(place(x, at, source), self.shape)",
       .gradient = "d_self = index_fill(grad, dim, index, 0);"
                   "d_source = reshape(index_select(grad, dim, index), source.shape)" },
     { "index_fill.int_Scalar(" ALONG ", Scalar value); index_fill.int_Tensor(" ALONG
       ", Tensor value)",
       .layout = LAYOUT_PRESERVED,
-      .formula = ROWS "view(place(x, at, value, None, True), self.shape)",
+      .formula = ROWS "require_type(index, int64, 'the index');"
+                      "view(place(x, at, fitting(value, x.dtype), None, True), self.shape)",
       .gradient = "d_self = index_fill(grad, dim, index, 0); d_value = grad - d_self" },
-    { "take(Tensor self, Tensor index)", .formula = "index(flatten(self), [index])" },
+    { "take(Tensor self, Tensor index)",
+      .formula = "require_type(index, int64, 'the index'); index(flatten(self), [index])" },
     { "take_along_dim(Tensor self, Tensor indices, int? dim=None)",
       .formula = "n = self.shape[dim]; rest = common_shape(kept_shape(self, dim), "
                  "kept_shape(indices, dim));"
@@ -57,7 +70,7 @@ const struct op_def lookup_ops[] = {
     { "embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, "
       "bool scale_grad_by_freq=False, bool sparse=False)",
       .formula = "require(weight.ndim == 2, 'the weight must be a matrix');"
-                 "pick(weight, [cast(indices, int64)])",
+                 "require_index(indices); pick(weight, [cast(indices, int64)])",
       .gradient =
           "d_weight = embedding_dense_backward(grad, indices, weight.shape[0], padding_idx, "
           "scale_grad_by_freq)" },
@@ -82,6 +95,8 @@ const struct op_def lookup_ops[] = {
       "bool include_last_offset=False, int padding_idx=-1)",
       .formula =
           "n = indices.numel; bags = offsets.numel - include_last_offset; width = weight.shape[1];"
+          "require_float(weight); require_type(per_sample_weights, weight.dtype, 'the weights');"
+          "require(slice(offsets, 0, 0, 1) == 0, 'the first offset must be 0');"
           "starts = index_add(new_zeros(offsets, [n + 1]), 0, offsets, ones_like(offsets));"
           "bag_of = slice(cumsum(starts, 0, dtype=offsets.dtype), 0, 0, n) - 1;"
           "bag = cast(where(indices == padding_idx, bags, bag_of), int64);"

@@ -12,7 +12,9 @@
 #define NLL_GRADIENT(backward) \
     "d_self = " backward "(grad[0], self, target, weight, reduction, ignore_index, result[1])"
 #define NLL_FORWARD                                                                          \
-    NLL_TERMS                                                                                \
+    "require_float(self); require_type(weight, self.dtype, 'the weight');"                   \
+    "target.dtype == uint8 or require_type(target, int64, 'the target');"                    \
+    "weight and require_sizes(weight, [self.shape[dim]], 'the weight');" NLL_TERMS           \
     "loss = where(used, affine(-widen(gather(self, dim, safe)), gain, None), 0);"            \
     "total = sum(where(used, gain, 0) if weight else soften(used, loss.dtype));"             \
     "[soften(squeeze(loss, dim) if reduction == 0 else sum(loss) / total if reduction == 1 " \
@@ -46,6 +48,7 @@ const struct op_def loss_ops[] = {
     { "cross_entropy_loss(" NLL_DEFAULTS ", float label_smoothing=0.0)",
       .formula =
           "dim = 1 if self.ndim > 1 else 0; classes = self.shape[dim];"
+          "require(label_smoothing <= 1, 'label_smoothing must be at most 1');"
           "logs = log_softmax(self, dim); weighted = affine(logs, along(weight, self, dim), None);"
           "soft = target * (1 - label_smoothing) + label_smoothing / classes;"
           "hard = nll_loss_forward(logs, target, weight, reduction, ignore_index);"
@@ -57,27 +60,34 @@ const struct op_def loss_ops[] = {
           "hard[0] * (1 - label_smoothing) + smooth * label_smoothing" },
 
     { "mse_loss(" PAIR ")", .layout = LAYOUT_OWN,
-      .formula = DIFFERENCE "reduce_loss(d * d, reduction, dtype)" },
+      .formula = DIFFERENCE "require_float(d); reduce_loss(d * d, reduction, dtype)" },
     { "mse_loss_backward(" PAIR_BACKWARD ")",
       .formula = DIFFERENCE "spread_loss(2 * d, grad_output, reduction, dtype)" },
     { "l1_loss(" PAIR ")", .layout = LAYOUT_OWN,
       .formula = DIFFERENCE "reduce_loss(abs(d), reduction, dtype)" },
     { "smooth_l1_loss(" PAIR ", float beta=1.0)", .layout = LAYOUT_OWN,
-      .formula = DIFFERENCE "reduce_loss(abs(d) if equals(beta, 0) else where(abs(d) < beta, "
+      .formula = DIFFERENCE "require_float(d); require(beta >= 0, 'beta must not be negative');"
+                            "reduce_loss(abs(d) if equals(beta, 0) else where(abs(d) < beta, "
                             "0.5 * d * d / beta, abs(d) - 0.5 * beta), reduction, dtype)" },
     { "smooth_l1_loss_backward(" PAIR_BACKWARD ", float beta)",
       .formula = DIFFERENCE "spread_loss(where(abs(d) < beta, d / beta, sign(d)), grad_output, "
                             "reduction, dtype)" },
-    { "huber_loss(" PAIR ", float delta=1.0)", .layout = LAYOUT_OWN,
-      .formula = DIFFERENCE "reduce_loss(where(abs(d) < delta, 0.5 * d * d, "
-                            "delta * (abs(d) - 0.5 * delta)), reduction, dtype)" },
+    { "huber_loss(" PAIR ", float delta=1.0)", .layout = LAYOUT_PRESERVED,
+      .formula = DIFFERENCE "require_float(self); require(delta > 0, 'delta must be positive');"
+                            "knee = rounded(delta, dtype);"
+                            "reduce_loss(where(abs(d) < knee, 0.5 * d * d, "
+                            "knee * (abs(d) - 0.5 * knee)), reduction, dtype)" },
     { "huber_loss_backward(" PAIR_BACKWARD ", float delta)",
-      .formula = DIFFERENCE "spread_loss(clamp(d, -delta, delta), grad_output, reduction, dtype)" },
+      .formula = DIFFERENCE "knee = rounded(delta, dtype);"
+                            "spread_loss(clamped(d, -knee, knee), grad_output, reduction, dtype)" },
 
     { "binary_cross_entropy(Tensor self, Tensor target, Tensor? weight=None, int reduction=1)",
-      .layout = LAYOUT_OWN,
+      .layout = LAYOUT_PRESERVED,
       .formula = "p = widen(self); t = widen(target);"
+                 "require_float(self); require_type(target, self.dtype, 'the target');"
+                 "weight and expand(weight, self.shape);"
                  "require((p >= 0) & (p <= 1), 'a probability is not between 0 and 1');"
+                 "require((t >= 0) & (t <= 1), 'a target is not between 0 and 1');"
                  "loss = (t - 1) * maximum(log1p(-p), -100) - t * maximum(log(p), -100);"
                  "reduce_loss(affine(loss, weight, None), reduction, self.dtype)",
       .gradient = "d_self = binary_cross_entropy_backward(grad, self, target, weight, reduction);"
@@ -91,6 +101,7 @@ const struct op_def loss_ops[] = {
       "Tensor? pos_weight=None, int reduction=1)",
       .layout = LAYOUT_OWN,
       .formula = "x = widen(self); t = widen(target);"
+                 "weight and expand(weight, loss.shape);"
                  "loss = (1 - t) * x - affine(log_sigmoid(x), "
                  "pos_weight and (widen(pos_weight) - 1) * t + 1, None);"
                  "reduce_loss(affine(loss, weight, None), reduction, target.dtype)" },

@@ -2,7 +2,7 @@
 #include "daemon/graph/ops/table/families.h"
 
 #define SHIFTED                                                                         \
-    "require(self.is_float, 'it needs a floating type'); x = widen(self);"              \
+    "require_float(self); x = widen(self);"                                             \
     "shifted = x - highest(x, dim, True); e = exp(shifted); total = sum(e, dim, True);" \
     "dtype = float32 if half_to_float else self.dtype;"
 #define TRAILING                                                                         \
@@ -44,9 +44,12 @@ const struct op_def norm_ops[] = {
       .formula = "g = widen(grad_output);"
                  "soften(g - exp(widen(output)) * sum(g, dim, True), input_dtype)" },
 
-    /* The mean and the biased variance, keeping their dimensions. */
-    { "helper::moments(Tensor x, int[] dims)",
-      .formula = "m = mean(x, dims, True); d = x - m; [m, mean(d * d, dims, True)]" },
+    /* They share the input's type, or f32 beside an input of a half type. */
+    { "helper::require_parameters(Tensor input, Tensor?[] parameters, ScalarType dtype)",
+      .formula = "require_float(input);"
+                 "require(dtype == input.dtype or input.is_half and dtype == float32, "
+                 "'the parameters and the input differ in type');"
+                 "each('require_type', parameters, dtype, 'a parameter')" },
     { "helper::affine(Tensor x, Tensor? weight, Tensor? bias)",
       .formula = "y = x * widen(weight) if weight else x; y + widen(bias) if bias else y" },
 
@@ -67,6 +70,7 @@ const struct op_def norm_ops[] = {
                           "bias and require_sizes(bias, normalized_shape, 'the bias');"
                           "m = moments(x, dims); rstd = rsqrt(m[1] + eps);"
                           "kept = given(weight, given(bias, input));"
+                          "require_parameters(input, [weight, bias], kept.dtype);"
                           "[soften(affine((x - m[0]) * rstd, weight, bias), input.dtype), "
                           "soften(m[0], kept.dtype), soften(rstd, kept.dtype)]",
       .saves_statistics = true,
@@ -124,6 +128,7 @@ const struct op_def norm_ops[] = {
       .formula = GROUPED "m = moments(x, [2, 3]); rstd = rsqrt(m[1] + eps);"
                          "y = affine((x - m[0]) * rstd, gain, bias and view(bias, [group, -1, 1]));"
                          "kept = given(weight, given(bias, input));"
+                         "require_parameters(input, [weight, bias], kept.dtype);"
                          "[soften(reshape(y, input.shape), input.dtype), "
                          "soften(view(m[0], [N, group]), kept.dtype), "
                          "soften(view(rstd, [N, group]), kept.dtype)]",
@@ -153,6 +158,13 @@ const struct op_def norm_ops[] = {
                   "if output_mask[1] else None, "
                   "soften(view(sum(g, [0, 3]), [C]), kept.dtype) if output_mask[2] else None]" },
 
+    /* Eager sums in f64 unless the input is contiguous or channels last. */
+    { "helper::batch_moments(Tensor input, int[] dims)",
+      .formula = "last = input.ndim > 3 and sym_is_contiguous(movedim(input, 1, -1));"
+                 "x = widen(input); wide = moments(cast(x, float64), dims);"
+                 "moments(x, dims) if last or sym_is_contiguous(input) "
+                 "else [cast(wide[0], x.dtype), wide[1]]" },
+
     /* Out of training the saved statistics are empty, as on eager's CPU. */
     { "_native_batch_norm_legit_functional(" BATCH_ARGUMENTS "Tensor running_mean, "
       "Tensor running_var, bool training, float momentum, float eps); "
@@ -162,14 +174,16 @@ const struct op_def norm_ops[] = {
       "Tensor running_var, float momentum, float eps)",
       .layout = LAYOUT_SUGGESTED,
       .formula = CHANNELS
-      "m = moments(x, dims) if training else "
+      "m = batch_moments(input, dims) if training else "
       "[along(widen(running_mean), x, 1), along(widen(running_var), x, 1)];"
-      "rstd = rsqrt(m[1] + eps); kept = given(weight, given(running_mean, input));"
+      "rstd = cast(rsqrt(m[1] + eps), x.dtype);"
+      "kept = given(weight, given(bias, given(running_mean, input)));"
+      "require_parameters(input, [weight, bias, running_mean, running_var], kept.dtype);"
       "y = affine(x - m[0], affine(rstd, along(weight, x, 1), None), along(bias, x, 1));"
       "saved = [soften(view(m[0], [-1]), kept.dtype), soften(view(rstd, [-1]), kept.dtype)] "
       "if training else [new_zeros(kept, [0]), new_zeros(kept, [0])];"
       "updated = [blend(running_mean, m[0], momentum, n), "
-      "blend(running_var, m[1] * n / (n - 1), momentum, n)] "
+      "blend(running_var, cast(m[1] * n / (n - 1), x.dtype), momentum, n)] "
       "if training else [running_mean, running_var];"
       "blank = input.shape == [0]; updates = running_mean and training != None;"
       "([input] * 3 if blank else [soften(y, input.dtype)] + saved) + "

@@ -1,7 +1,7 @@
 /* Arithmetic, comparisons, logic and the functions of libm. */
 #include "daemon/graph/ops/table/families.h"
 
-static struct value *lower_scalar(struct lowering *lw, const struct op_call *call)
+struct value *lower_scalar(struct lowering *lw, const struct op_call *call)
 {
     enum scalar_op op = call->op->def->variant;
     const struct scalar_def *def = scalar_def(op);
@@ -23,18 +23,27 @@ static struct value *lower_swapped(struct lowering *lw, const struct op_call *ca
     return tensor_new(lw, compute(lw, call->op->def->variant, b, a), NULL);
 }
 
+static bool is_bool(const struct value *operand)
+{
+    return is_tensor(operand) ? operand->prim->dtype == DTYPE_BOOL : operand->kind == VALUE_BOOL;
+}
+
 static struct value *lower_with_alpha(struct lowering *lw, const struct op_call *call)
 {
-    bool swapped = g_str_has_prefix(call->op->target, "aten.rsub");
-    struct prim *a = call_operand(lw, call, call->values[swapped]);
-    struct prim *b = call_operand(lw, call, call->values[!swapped]);
+    struct prim *a = call_operand(lw, call, ARG("self"));
+    struct prim *b = call_operand(lw, call, ARG("other"));
     struct value *alpha = ARG("alpha");
     enum scalar_op op = call->op->def->variant;
+    if (op == SCALAR_SUB && (is_bool(ARG("self")) || is_bool(ARG("other"))))
+        fail(lw, "it is not defined for %s", dtype_text(DTYPE_BOOL));
+    if (is_bool(alpha) && call->dtype != DTYPE_BOOL)
+        fail(lw, "alpha cannot be a bool for tensors of %s", dtype_text(call->dtype));
     if (values_equal(alpha, value_int(lw, 1)))
         return tensor_new(lw, compute(lw, op, a, b), NULL);
     if (alpha->kind == VALUE_REAL && !dtype_is_float(call->dtype))
         fail(lw, "alpha cannot be a float for tensors of %s", dtype_text(call->dtype));
 
+    alpha = CALL(lw, "fitting", alpha, value_dtype(lw, call->dtype));
     struct prim *scale = call_operand(lw, call, alpha);
     if (!dtype_is_float(call->dtype))
         return tensor_new(lw, compute(lw, op, a, compute(lw, SCALAR_MUL, b, scale)), NULL);
@@ -53,7 +62,6 @@ static struct value *lower_where(struct lowering *lw, const struct op_call *call
                       NULL);
 }
 
-#define SCALAR(op) .lower = lower_scalar, .variant = SCALAR_##op
 #define WITH_ALPHA(name)                                                \
     name ".Tensor(Tensor self, Tensor other, *, Scalar alpha=1); " name \
          ".Scalar(Tensor self, Scalar other, Scalar alpha=1)"
@@ -67,16 +75,17 @@ static struct value *lower_where(struct lowering *lw, const struct op_call *call
 #define TO_CHOSEN                                                     \
     "d_self = where(self == other, grad / 2, where(first, grad, 0));" \
     "d_other = where(self == other, grad / 2, where(first, 0, grad))"
-#define CLAMPED                                                               \
-    "require(min != None or max != None, 'it needs a minimum or a maximum');" \
-    "raised = maximum(self, min) if min else self; minimum(raised, max) if max else raised"
+#define MARGINS                                  \
+    "unbounded = eps == None or known(eps < 0);" \
+    "low = 0 if unbounded else rounded(fitting(eps, self.dtype), self.dtype); high = 1 - low;"
 
 const struct op_def pointwise_ops[] = {
     { WITH_ALPHA("add"), PROMOTE_COMMON, .lower = lower_with_alpha, .variant = SCALAR_ADD,
       .gradient = "d_self = grad; d_other = scaled(grad, alpha)" },
     { WITH_ALPHA("sub"), PROMOTE_NUMBER, .lower = lower_with_alpha, .variant = SCALAR_SUB,
       .gradient = "d_self = grad; d_other = scaled(-grad, alpha)" },
-    { WITH_ALPHA("rsub"), PROMOTE_NUMBER, .lower = lower_with_alpha, .variant = SCALAR_SUB,
+    { WITH_ALPHA("rsub"), .layout = LAYOUT_OWN,
+      .formula = "aten.sub.Tensor(other, self, alpha=alpha)",
       .gradient = "d_self = scaled(-grad, alpha); d_other = grad" },
     { BINARY("mul") "; " BINARY("multiply"), PROMOTE_COMMON, .exact_numbers = true, SCALAR(MUL),
       .gradient = "d_self = grad * other; d_other = grad * self" },
@@ -93,8 +102,11 @@ const struct op_def pointwise_ops[] = {
       .gradient = "d_self = zeros_like(self) if rounding_mode else grad / other;"
                   "d_other = zeros_like(other) if rounding_mode else -grad * (result / other)" },
     { TENSORS("helper::quotient"), PROMOTE_NUMBER, SCALAR(DIV) },
+
+    /* Eager rounds the quotient to half precision first, unless there is a single divisor. */
     { TENSORS("helper::truncated_quotient"), PROMOTE_NUMBER, .exact_numbers = true,
-      .formula = "trunc(quotient(self, other))" },
+      .formula = "trunc(quotient(widen(self), widen(other)) if equals(other.numel, 1) else "
+                 "quotient(self, other))" },
 
     /* As in Python, a floating quotient is built from the exact remainder. */
     { TENSORS("floor_divide") "; floor_divide.Scalar(Tensor self, Scalar other)", PROMOTE_NUMBER,
@@ -117,16 +129,19 @@ const struct op_def pointwise_ops[] = {
       .formula = "x = soften(self, common_type([self, exponent]));"
                  "require(x.is_float or not known(exponent < 0), "
                  "'integers cannot be raised to a negative power');"
-                 "roots = x.dtype != float16;"
+                 "roots = x.dtype != float16; x.dtype == float32 or fitting(exponent, x.dtype);"
                  "x if equals(exponent, 1) else sqrt(x) if roots and equals(exponent, 0.5) else "
                  "rsqrt(x) if roots and equals(exponent, -0.5) else power(x, exponent)",
       .gradient = "d_self = zeros_like(self) if equals(exponent, 0) else "
                   "grad * (self ** (exponent - 1) * exponent)" },
-    { "pow.Tensor_Tensor(Tensor self, Tensor exponent); pow.Scalar(Scalar self, Tensor exponent)",
-      PROMOTE_COMMON, SCALAR(POW),
+    { "pow.Tensor_Tensor(Tensor self, Tensor exponent)", PROMOTE_NUMBER, SCALAR(POW),
       .gradient =
           "base = as_tensor(self, grad);"
           "d_self = where(exponent == 0, 0, grad * (exponent * base ** (exponent - 1)));"
+          "d_exponent = grad * where((base == 0) & (exponent >= 0), 0, result * log(base))" },
+    { "pow.Scalar(Scalar self, Tensor exponent)", .formula = "power(self, exponent)",
+      .gradient =
+          "base = soften(self, float64);"
           "d_exponent = grad * where((base == 0) & (exponent >= 0), 0, result * log(base))" },
     { UNARY("square"), .layout = LAYOUT_OWN, .formula = "self ** 2" },
 
@@ -176,16 +191,34 @@ const struct op_def pointwise_ops[] = {
       .formula = "first = isnan(other) | (self <= other); where(first, self, other)",
       .gradient = "first = isnan(other) | (self <= other);" TO_CHOSEN },
 
+    { "helper::clamped(Tensor self, Any min, Any max)", PROMOTE_COMMON,
+      .formula = "require(min != None or max != None, 'it needs a minimum or a maximum');"
+                 "require(self.dtype != bool or min == None or max == None, "
+                 "'it is not defined for b8');"
+                 "raised = maximum(self, min) if min else self;"
+                 "minimum(raised, max) if max else raised" },
+
+    /* A bound that every value of a narrow integer type meets need not fit that type. */
+    { "helper::integers_clamped(Tensor self, SymInt min, SymInt max)", .layout = LAYOUT_OWN,
+      .formula = "low = least(self.dtype); high = greatest(self.dtype);"
+                 "require(min <= high and max >= low, 'a bound overflows the type of the tensor');"
+                 "clamped(self, torch.sym_max(min, low), torch.sym_min(max, high))" },
+
     /* On a bound, a number takes the whole gradient away, and a tensor half. */
     { "clamp(Tensor self, Scalar? min=None, Scalar? max=None); "
       "clip(Tensor self, Scalar? min=None, Scalar? max=None); "
       "clamp_min(Tensor self, Scalar min); clamp_max(Tensor self, Scalar max)",
-      PROMOTE_COMMON, .formula = CLAMPED,
+      .layout = LAYOUT_OWN,
+      .formula = "dtype = common_type([self, min, max]);"
+                 "narrow = dtype == uint8 or dtype == int8 or dtype == int16 or dtype == int32;"
+                 "integers_clamped(self, given(min, least(dtype)), given(max, greatest(dtype))) "
+                 "if narrow and (min != None or max != None) else "
+                 "clamped(self, fitting(min, dtype), fitting(max, dtype))",
       .gradient = "d_self = where(self < max if min == None else self > min if max == None else "
                   "(self > min) & (self < max), grad, 0)" },
     { "clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None); "
       "clamp_min.Tensor(Tensor self, Tensor min); clamp_max.Tensor(Tensor self, Tensor max)",
-      PROMOTE_COMMON, .formula = CLAMPED,
+      .layout = LAYOUT_OWN, .formula = "clamped(self, min, max)",
       .gradient =
           "low = as_tensor(given(min, -inf), grad); high = as_tensor(given(max, inf), grad);"
           "half = where(low < high, grad / 2, 0);"
@@ -202,7 +235,7 @@ const struct op_def pointwise_ops[] = {
       .gradient = "d_self = where(condition, grad, 0); d_other = where(condition, 0, grad)" },
     { "masked_fill.Scalar(Tensor self, Tensor mask, Scalar value); "
       "masked_fill.Tensor(Tensor self, Tensor mask, Tensor value)",
-      .formula = "where(mask, soften(value, self.dtype), self)",
+      .formula = "where(mask, soften(fitting(value, self.dtype), self.dtype), self)",
       .gradient = "d_self = masked_fill(grad, mask, 0); d_value = where(mask, grad, 0)" },
 
     { BINARY("eq"), PROMOTE_TEST, SCALAR(EQ) },
@@ -225,9 +258,6 @@ const struct op_def pointwise_ops[] = {
                  "where(self == -inf, given(neginf, -greatest(self.dtype)), self))) "
                  "if self.is_float else self",
       .gradient = "d_self = grad * isfinite(self)" },
-    { "helper::greatest(ScalarType dtype)",
-      .formula = "65504.0 if dtype == float16 else 3.3895313892515355e38 if dtype == bfloat16 else "
-                 "3.4028234663852886e38 if dtype == float32 else 1.7976931348623157e308" },
 
     { UNARY("logical_not"), PROMOTE_TEST, .formula = "~soften(self, bool)" },
     { TENSORS("logical_and"), PROMOTE_TEST, .formula = "soften(self, bool) & soften(other, bool)" },
@@ -289,14 +319,16 @@ const struct op_def pointwise_ops[] = {
       .gradient = "d_self = -1.1283791670955126 * exp(-(self * self)) * grad" },
     { UNARY("lgamma"), PROMOTE_FLOAT, SCALAR(LGAMMA), .gradient = "d_self = grad * digamma(self)" },
 
+    /* Eager takes each step of these two in the tensor's own type. A negative eps is none. */
     { "logit(Tensor self, float? eps=None)", PROMOTE_FLOAT,
-      .formula = "x = widen(self); p = x if eps == None else "
-                 "where(x < eps, eps, where(x > 1 - eps, 1 - eps, x)); log(p / (1 - p))",
+      .formula = MARGINS "p = self if unbounded else "
+                         "where(self < low, low, where(self > high, high, self));"
+                         "log(rounded(p / rounded(1 - p, self.dtype), self.dtype))",
       .gradient = "d_self = logit_backward(grad, self, eps)" },
     { "logit_backward(Tensor grad_output, Tensor self, float? eps=None)", PROMOTE_REAL,
-      .formula = "x = widen(self); margin = given(eps, 0);"
-                 "where((x >= margin) & (x <= 1 - margin), grad_output / (x * (1 - x)), nan if eps "
-                 "== None else 0)" },
+      .formula = MARGINS "span = rounded(self * rounded(1 - self, self.dtype), self.dtype);"
+                         "where((self >= low) & (self <= high), grad_output / span, "
+                         "nan if unbounded else 0)" },
     { TENSORS("logaddexp"), PROMOTE_REAL,
       .formula = "a = widen(self); b = widen(other);"
                  "where(isinf(a) & (a == b), a, maximum(a, b) + log1p(exp(-abs(a - b))))",
@@ -305,9 +337,9 @@ const struct op_def pointwise_ops[] = {
     { "xlogy.Tensor(Tensor self, Tensor other); xlogy.Scalar_Self(Scalar self, Tensor other); "
       "xlogy.Scalar_Other(Tensor self, Scalar other)",
       PROMOTE_FLOAT, .formula = "where((self == 0) & ~isnan(other), 0, self * log(other))",
-      .gradient =
-          "d_self = where((self == 0) & (as_tensor(other, grad) <= 0), 0, xlogy(grad, other));"
-          "d_other = grad * self / other" },
+      .gradient = "d_self = where((self == 0) & (as_tensor(other, widen(grad)) <= 0), 0, "
+                  "xlogy(grad, other));"
+                  "d_other = grad * self / other" },
     { "lerp.Scalar(Tensor self, Tensor end, Scalar weight); "
       "lerp.Tensor(Tensor self, Tensor end, Tensor weight)",
       PROMOTE_REAL,
@@ -324,6 +356,8 @@ const struct op_def pointwise_ops[] = {
       .gradient = "d_self = grad; d_tensor1 = grad * scaled(tensor2, value);"
                   "d_tensor2 = grad * scaled(tensor1, value)" },
     { "addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)", PROMOTE_REAL,
-      .formula = "self + scaled(tensor1, value) / tensor2" },
+      .formula = "self + scaled(tensor1, value) / tensor2",
+      .gradient = "d_self = grad; d_tensor1 = grad * scaled(reciprocal(tensor2), value);"
+                  "d_tensor2 = -grad * (scaled(tensor1, value) / (tensor2 * tensor2))" },
     { 0 },
 };

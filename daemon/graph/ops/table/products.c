@@ -17,7 +17,7 @@ static struct value *lower_feeds_kernel(struct lowering *lw, const struct op_cal
 const struct op_def product_ops[] = {
     { "helper::feeds_kernel()", .lower = lower_feeds_kernel },
     { "helper::product_like(Tensor a, Tensor b)",
-      .formula = "require(a.dtype == b.dtype, 'the matrices differ in type');"
+      .formula = "require(a.dtype == b.dtype, 'the matrices differ in type'); refuse_bool(a);"
                  "require_sizes(b, part(a.shape, 0, -2) + [a.shape[-1], b.shape[-1]], "
                  "'the second operand');"
                  "new_empty(a, replace(a.shape, -1, [b.shape[-1]]))" },
@@ -31,7 +31,8 @@ const struct op_def product_ops[] = {
 
     /* With beta 0 the addend is not read, so its NaNs stay out. */
     { "helper::add_product(Tensor self, Tensor product, Scalar beta, Scalar alpha)",
-      .formula = "a = alpha if product.is_float else math.trunc(alpha);"
+      .formula = "fitting(alpha, product.dtype); fitting(beta, product.dtype);"
+                 "a = alpha if product.is_float else math.trunc(alpha);"
                  "b = beta if product.is_float else math.trunc(beta);"
                  "scaled(product, a) if equals(b, 0) else "
                  "scaled(product, a) + scaled(expand(self, product.shape), b)" },
@@ -63,14 +64,17 @@ const struct op_def product_ops[] = {
 
     { "dot(Tensor self, Tensor tensor)",
       .formula = "require(self.ndim == 1, 'it takes vectors'); x = widen(self);"
+                 "refuse_bool(self); require_type(tensor, self.dtype, 'the second vector');"
                  "require_sizes(tensor, self.shape, 'the second vector');"
                  "soften(sum(x * widen(tensor), dtype=x.dtype), self.dtype)" },
     { "mv(Tensor self, Tensor vec)",
       .formula = "require(vec.ndim == 1, 'the second operand must be a vector');"
                  "squeeze(mm(self, unsqueeze(vec, 1)), 1)" },
     { "addmv(Tensor self, Tensor mat, Tensor vec, " SCALES ")",
-      .formula = "squeeze(addmm(unsqueeze(self, -1), mat, unsqueeze(vec, 1), beta=beta, "
-                 "alpha=alpha), 1)" },
+      .formula =
+          "b = rounded(fitting(beta, mat.dtype), mat.dtype);"
+          "a = rounded(fitting(alpha, mat.dtype), mat.dtype);"
+          "squeeze(addmm(unsqueeze(self, -1), mat, unsqueeze(vec, 1), beta=b, alpha=a), 1)" },
     { "outer(Tensor self, Tensor vec2)",
       .formula = "require(self.ndim == 1 and vec2.ndim == 1, 'it takes vectors');"
                  "unsqueeze(self, 1) * vec2" },

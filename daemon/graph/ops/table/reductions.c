@@ -1,4 +1,6 @@
 /* Reductions and scans. */
+#include <math.h>
+
 #include "daemon/graph/ops/table/families.h"
 
 static struct value *finish_reduction(struct lowering *lw, struct prim *reduced, uint32_t dims,
@@ -84,9 +86,19 @@ static struct value *lower_scan(struct lowering *lw, const struct op_call *call)
 {
     struct prim *self = accumulated(lw, call);
     size_t dim = as_dim(lw, ARG("dim"), self->rank);
+    if (self->dtype == DTYPE_BOOL && !is_none(ARG("dtype")))
+        fail(lw, "it is not defined for %s", dtype_text(DTYPE_BOOL));
     if (self->rank > 0)
         self = from_zero(lw, call, prim_scan(lw->program, self, call->op->def->variant, dim), self);
     return tensor_new(lw, self, NULL);
+}
+
+/* A power of two by which each of `count` terms can be scaled so that their sum cannot overflow.
+ * The limit, which a symbolic count meets, keeps small terms from underflowing. */
+static struct value *lower_headroom(struct lowering *lw, const struct op_call *call)
+{
+    int64_t count = MIN(as_size(lw, ARG("count"))->high, 1 << 24);
+    return value_real(lw, ldexp(1, -(int)g_bit_storage(MAX(count, 0))));
 }
 
 #define DIMS "Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None"
@@ -122,7 +134,7 @@ const struct op_def reduction_ops[] = {
       .formula = "sum(self != 0, dim)" },
     { "mean.dim(" DIMS "); mean(Tensor self, *, ScalarType? dtype=None)",
       .formula = "x = soften(self, given(dtype, self.dtype));"
-                 "require(x.is_float, 'it needs a floating type');"
+                 "require_float(x);"
                  "soften(sum(widen(x), dim, given(keepdim, False)) / extent(x, dim), x.dtype)",
       .gradient = "d_self = expand(unreduce(grad, self, dim), self.shape) / extent(self, dim)" },
     { "prod(Tensor self, *, ScalarType? dtype=None); "
@@ -143,14 +155,20 @@ const struct op_def reduction_ops[] = {
       .variant = COMBINE_MIN, .gradient = TO_EXTREMES },
     { "aminmax(Tensor self, *, int? dim=None, bool keepdim=False)",
       .formula = "[amin(self, given(dim, []), keepdim), amax(self, given(dim, []), keepdim)]" },
-    { "argmax(Tensor self, int? dim=None, bool keepdim=False)", .lower = lower_arg_extreme,
+    { "helper::first_highest(Tensor self, int? dim, bool keepdim)", .lower = lower_arg_extreme,
       .variant = COMBINE_MAX },
-    { "argmin(Tensor self, int? dim=None, bool keepdim=False)", .lower = lower_arg_extreme,
+    { "helper::first_lowest(Tensor self, int? dim, bool keepdim)", .lower = lower_arg_extreme,
       .variant = COMBINE_MIN },
+    { "argmax(Tensor self, int? dim=None, bool keepdim=False)",
+      .formula = "refuse_bool(self); first_highest(self, dim, keepdim)", NO_GRADIENT },
+    { "argmin(Tensor self, int? dim=None, bool keepdim=False)",
+      .formula = "refuse_bool(self); first_lowest(self, dim, keepdim)", NO_GRADIENT },
     { "max.dim(Tensor self, int dim, bool keepdim=False)",
-      .formula = "[amax(self, dim, keepdim), argmax(self, dim, keepdim)]", .gradient = TO_INDEX },
+      .formula = "[amax(self, dim, keepdim), first_highest(self, dim, keepdim)]",
+      .gradient = TO_INDEX },
     { "min.dim(Tensor self, int dim, bool keepdim=False)",
-      .formula = "[amin(self, dim, keepdim), argmin(self, dim, keepdim)]", .gradient = TO_INDEX },
+      .formula = "[amin(self, dim, keepdim), first_lowest(self, dim, keepdim)]",
+      .gradient = TO_INDEX },
     { TRUTH("any"), .formula =
                         "x = self != 0; soften(x if dim == [] else highest(x, dim, keepdim), "
                         "uint8 if self.dtype == uint8 else bool)" },
@@ -159,27 +177,51 @@ const struct op_def reduction_ops[] = {
 
     { "helper::freedom(Tensor self, Any dim, Scalar lost)",
       .formula = "torch.sym_max(extent(self, dim) - lost, 0)" },
-    { "helper::variance(Tensor self, Any dim, Scalar lost, bool? keepdim)",
-      .formula = "x = widen(self); d = x - mean(x, dim, True);"
-                 "sum(d * d, dim, given(keepdim, False)) / freedom(x, dim, lost)" },
-    { MOMENT("var"),
-      .formula = LOST_DEGREES "soften(variance(self, dim, lost, keepdim), self.dtype)",
+
+    /* The mean, keeping its dimensions. Like eager's running mean, it cannot overflow. */
+    { "helper::headroom(SymInt count)", .lower = lower_headroom },
+    { "helper::average(Tensor x, Any dim)",
+      .formula = "n = extent(x, dim); c = headroom(n); sum(x * c, dim, True) / n / c" },
+
+    /* The mean, and the biased variance of x * scale. The deviations' own mean is the rounding
+     * error of the first pass; taking it out gives equal elements a variance of exactly 0. */
+    { "helper::moments(Tensor x, Any dim, Tensor? scale=None)",
+      .formula = "rough = average(x, dim); d = affine(x, scale, None) - affine(rough, scale, None);"
+                 "error = mean(d, dim, True); square = mean(d * d, dim, True);"
+                 "[where(isfinite(error), rough + (error / scale if scale else error), rough), "
+                 "where(square == inf, square, maximum(square - error * error, 0))]" },
+
+    /* Eager's variance of f32 is computed in f64, which would halve the lanes here. Instead the
+     * elements are scaled by a power of two near their size, so that their squares stay in range.
+     */
+    { "helper::unit_of(Tensor x, Any dim)",
+      .formula = "size = clamp(average(abs(x), dim), 2.0 ** -126, 2.0 ** 126);"
+                 "view(view(size, int32) & (255 << 23), float32) if x.dtype == float32 else None" },
+    { "helper::spread_and_mean(Tensor self, Any dim, Scalar lost, bool? keepdim, bool root)",
+      .formula =
+          "require_float(self); x = widen(self); unit = unit_of(x, dim);"
+          "both = moments(x, dim, unit and reciprocal(unit));"
+          "v = both[1] * extent(x, dim) / freedom(x, dim, lost);"
+          "spread = affine(sqrt(v) if root else affine(v, unit, None), unit, None);"
+          "rest = other_axes(x, dim); shape = v.shape if keepdim else rest and sizes_at(x, rest);"
+          "[soften(reshape(spread, shape), self.dtype), "
+          "soften(reshape(both[0], shape), self.dtype)]" },
+    { MOMENT("var"), .formula = LOST_DEGREES "spread_and_mean(self, dim, lost, keepdim, False)[0]",
       .gradient =
           LOST_DEGREES "d_self = unreduce(grad, self, dim) * (self - mean(self, dim, True)) "
                        "* 2 / freedom(self, dim, lost)" },
-    { MOMENT("std"),
-      .formula = LOST_DEGREES "soften(sqrt(variance(self, dim, lost, keepdim)), self.dtype)",
+    { MOMENT("std"), .formula = LOST_DEGREES "spread_and_mean(self, dim, lost, keepdim, True)[0]",
       .gradient =
           LOST_DEGREES "g = unreduce(where(result == 0, 0, grad / result), self, dim);"
                        "d_self = g * (self - mean(self, dim, True)) / freedom(self, dim, lost)" },
-    { MOMENT("var_mean"),
-      .formula =
-          LOST_DEGREES "keep = given(keepdim, False);"
-                       "[var(self, dim, correction=lost, keepdim=keep), mean(self, dim, keep)]" },
-    { MOMENT("std_mean"),
-      .formula =
-          LOST_DEGREES "keep = given(keepdim, False);"
-                       "[std(self, dim, correction=lost, keepdim=keep), mean(self, dim, keep)]" },
+    { MOMENT("var_mean"), .formula = LOST_DEGREES
+                          "keep = given(keepdim, False);"
+                          "[var(self, dim, correction=lost, keepdim=keep), mean(self, dim, keep)] "
+                          "if tracing() else spread_and_mean(self, dim, lost, keep, False)" },
+    { MOMENT("std_mean"), .formula = LOST_DEGREES
+                          "keep = given(keepdim, False);"
+                          "[std(self, dim, correction=lost, keepdim=keep), mean(self, dim, keep)] "
+                          "if tracing() else spread_and_mean(self, dim, lost, keep, True)" },
 
     { "logsumexp(Tensor self, int[1] dim, bool keepdim=False)",
       .formula =
@@ -189,11 +231,12 @@ const struct op_def reduction_ops[] = {
       .gradient = "d_self = unreduce(grad, self, dim) * exp(self - unreduce(result, self, dim))" },
     { "linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, "
       "ScalarType? dtype=None)",
-      .formula = "x = cast(self, dtype); require(x.is_float, 'it needs a floating type');"
+      .formula = "x = cast(self, dtype); require_float(x);"
                  "a = abs(widen(x));"
                  "soften(amax(a, given(dim, []), keepdim) if equals(ord, inf) else "
                  "amin(a, given(dim, []), keepdim) if equals(ord, -inf) else "
                  "sum(a != 0, dim, keepdim) if equals(ord, 0) else "
+                 "sum(a, dim, keepdim) if equals(extent(a, dim), 1) else "
                  "sum(a ** ord, dim, keepdim) ** (1 / ord), x.dtype)",
       .gradient =
           "g = unreduce(grad, self, dim); norm = unreduce(result, self, dim);"
@@ -205,13 +248,17 @@ const struct op_def reduction_ops[] = {
       "norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False)",
       .formula = "linalg_vector_norm(self, given(p, 2), dim, given(keepdim, False))" },
     { UNARY("trace"),
-      .formula = "require(self.ndim == 2, 'it takes a matrix'); sum(diagonal(self))" },
+      .formula = "require(self.ndim == 2, 'it takes a matrix'); refuse_bool(self);"
+                 "cast(sum(diagonal(self), dtype=float64), self.dtype) if self.is_float else "
+                 "sum(diagonal(self))" },
     { "_cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode)",
-      .formula = "linalg_vector_norm(unsqueeze(x1, -2) - unsqueeze(x2, -3), p, -1)" },
+      .formula = "require_type(x2, x1.dtype, 'x2');"
+                 "linalg_vector_norm(unsqueeze(x1, -2) - unsqueeze(x2, -3), p, -1)" },
 
     /* Pair k is row i with row j, where row i's pairs start at i * (2n - i - 1) / 2. */
     { "_pdist_forward(Tensor self, float p=2)",
       .formula =
+          "require(self.ndim == 2, 'it takes a matrix');"
           "n = self.shape[0]; k = arange(n * (n - 1) // 2); middle = soften(n, float64) - 0.5;"
           "i = cast(middle - sqrt(middle * middle - 2 * cast(k, float64) - 1), int64);"
           "j = k - i * (2 * n - i - 1) // 2 + i + 1;"

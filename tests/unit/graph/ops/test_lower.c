@@ -58,7 +58,7 @@ static void errors_name_the_node_and_the_cause(void **state)
         { "bitwise_and.Tensor(x, i)", "it is not defined for f32" },
         { "add_.Tensor(i, 0.5)", "a result of type f32 cannot be written to i32" },
         { "gelu.default(x, approximate = 'fast')", "approximate must be none or tanh" },
-        { "index_select.default(x, 0, h)", "an index cannot be bf16" },
+        { "index_select.default(x, 0, h)", "an index must be i32 or i64" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const char *message = REFUSAL(*state, call_text(*state, cases[i][0]), .joint = false);
