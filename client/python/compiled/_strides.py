@@ -1,0 +1,147 @@
+"""Corrects the strides that fake tensors give while AOTAutograd traces.
+
+For operands that are not contiguous, those often differ from eager's. The trace would hold them,
+and with them whether `contiguous` and `reshape` copy. So eager is asked: for the ops below, the
+order of a result's dimensions depends on the operands' strides and on which sizes are 1, and
+not on the other sizes.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx.node import map_aggregate
+
+from compiled import _torch
+
+_LOSSES = ["binary_cross_entropy", "huber_loss", "mse_loss", "smooth_l1_loss"]
+_PADS = [f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (2, 3)]
+_ACTIVATIONS = ["elu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu"]
+_ACTIVATIONS += ["log_sigmoid", "mish", "softplus", "softshrink"]
+
+# Besides those tagged as pointwise. Each takes operands whose sizes have all been cut to 2.
+_OPS = {
+    *(name + way for name in _LOSSES + _PADS + _ACTIVATIONS for way in ("", "_backward")),
+    "_foreach_pow",
+    "_log_softmax_backward_data",
+    "_native_batch_norm_legit",
+    "_native_batch_norm_legit_functional",
+    "_native_batch_norm_legit_no_training",
+    "_prelu_kernel",
+    "_weight_norm_interface",
+    "floor_divide",
+    "index_fill",
+    "log_sigmoid_forward",
+    "native_batch_norm",
+    "native_batch_norm_backward",
+    "native_dropout_backward",
+    "nll_loss2d_forward",
+}
+
+# These do not take such operands, but their results are always contiguous.
+_CONTIGUOUS = {
+    torch.ops.aten.glu_backward.default,
+    torch.ops.aten.native_layer_norm_backward.default,
+}
+
+
+@functools.cache
+def _can_ask(op: Any) -> bool:
+    if not _torch.is_op(op) or op.namespace != "aten":
+        return False
+    is_random = torch.Tag.nondeterministic_seeded in op.tags
+    if is_random or any(result.alias_info for result in op._schema.returns):
+        return False
+    return torch.Tag.pointwise in op.tags or op.overloadpacket.__name__ in _OPS
+
+
+def _leaves(values: Any) -> list[Any]:
+    leaves: list[Any] = []
+    map_aggregate(values, leaves.append)
+    return leaves
+
+
+def _tensors(values: Any) -> list[torch.Tensor]:
+    return [each for each in _leaves(values) if isinstance(each, torch.Tensor)]
+
+
+def _hint(value: Any) -> Any:
+    """What a symbolic number is in the call that is traced, or None. It adds no guard."""
+    is_symbolic = isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)
+    return value.node.hint if is_symbolic else value
+
+
+def _hints(sizes: Sequence[Any]) -> list[Any]:
+    return list(map(_hint, sizes))
+
+
+def _has_order(tensor: torch.Tensor, order: Sequence[int]) -> bool:
+    """Whether it is dense, with these dimensions from the outermost in."""
+    sizes, strides, expected = _hints(tensor.shape), _hints(tensor.stride()), 1
+    for dim in reversed(order):
+        if strides[dim] != expected:
+            return False
+        expected *= sizes[dim]
+    return True
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    if not tensor.is_cpu or _torch.flaw_of(tensor):
+        return False
+    return all(_hints(tensor.shape)) and None not in _hints(tensor.stride())
+
+
+def _shrunk(value: Any) -> Any:
+    """A real operand with the same strides. Only the pages of its few elements are touched."""
+    if not isinstance(value, torch.Tensor):
+        return _hint(value)
+    sizes = [min(size, 2) for size in _hints(value.shape)]
+    strides = _hints(value.stride())
+    return torch.empty_strided(sizes, strides, dtype=value.dtype, device="cpu").fill_(1)
+
+
+def _in_order(fake: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+    if not _is_plain(fake) or _has_order(fake, order):
+        return fake
+    with fake.fake_mode:
+        return torch.empty_permuted(fake.shape, [*order], dtype=fake.dtype, device=fake.device)
+
+
+def _contiguous(result: Any) -> Any:
+    return result if result is None else _in_order(result, range(result.ndim))
+
+
+def _laid_out_like(real: torch.Tensor, fake: torch.Tensor) -> torch.Tensor:
+    if list(real.shape) != [min(size, 2) for size in _hints(fake.shape)]:
+        return fake
+    order = sorted(range(real.ndim), key=lambda dim: (-real.stride(dim), -real.size(dim)))
+    return _in_order(fake, order)
+
+
+def _corrected(results: Any, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    operands = _tensors([args, kwargs])
+    if not all(map(_is_plain, operands)) or all(_has_order(x, range(x.ndim)) for x in operands):
+        return results
+    if op.overloadpacket.__name__.removesuffix("_backward") in _PADS:
+        args = [*args[:-1], [0] * len(args[-1])]
+    try:
+        with torch._C._DisableTorchDispatch(), torch._C._DisablePythonDispatcher():
+            reals = _tensors(op(*map_aggregate(args, _shrunk), **map_aggregate(kwargs, _shrunk)))
+    except (RuntimeError, IndexError, TypeError, ValueError):
+        return results  # if the call itself is wrong, running it will say so
+    fakes = _tensors(results)
+    if len(reals) != len(fakes):
+        return results
+    corrected = map(_laid_out_like, reals, fakes)
+    return map_aggregate(results, lambda x: next(corrected) if isinstance(x, torch.Tensor) else x)
+
+
+def dispatch(
+    own: Callable[..., Any], mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    """Stands in for `FakeTensorMode.dispatch`, which is `own`."""
+    results = own(mode, op, types, args, kwargs or {})
+    if op in _CONTIGUOUS:
+        return map_aggregate(results, _contiguous)
+    return _corrected(results, op, args, kwargs or {}) if _can_ask(op) else results
