@@ -31,6 +31,7 @@ class Case:
     # One op must be within assert_close's defaults. Longer graphs may also be within twice eager's
     # own error against float64.
     one_op: bool = False
+    rounds_as_eager: bool = False  # so being nearer than eager to float64 is no excuse
     checks_values: bool = True
     checks_strides: bool = True
     symbolic: bool = False  # each size above 1 of a contiguous input is a symbol
@@ -177,7 +178,12 @@ class Trace:
         self.recorder.calls.insert(0, call | {"args": [{"node": placeholder["name"]}]})
 
     def check_values(self, actual, expected, exact):
-        assert_matches_eager(actual, expected, exact, self.case.one_op and not self.joint)
+        if self.case.rounds_as_eager and isinstance(expected, torch.Tensor):
+            rtol, atol = tolerances(expected.dtype)
+            rtol *= 4 if self.joint else 1  # a gradient takes several ops, and each rounds
+            torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
+        else:
+            assert_matches_eager(actual, expected, exact, self.case.one_op and not self.joint)
 
     def exact_output(self, index):
         with torch.inference_mode():

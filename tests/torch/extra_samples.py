@@ -1,8 +1,9 @@
 """Samples for the overloads that no OpInfo reaches, and for arguments that none tries."""
 
+import op_table
 import torch
 import torch._inductor.inductor_prims  # registers prims.fma
-from samples import case_of
+from samples import case_of, pool
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -80,6 +81,12 @@ def calls():
         (aten._cdist_forward.default, (x, y, 3.0, None)),
         (aten.copysign.Scalar, (x, -1)),
         (aten.eye.default, (3,)),
+        (aten.arange.default, (4,)),
+        (aten.squeeze.default, (x[:1],)),
+        (aten.tensor_split.indices, (x, [1, 4], 1)),
+        (aten.replication_pad1d.default, (x, [2, 1])),
+        (aten.replication_pad1d_backward.default, (y, x[:, :2].clone(), [2, 1])),
+        (aten._native_batch_norm_legit.no_stats, (wide, gain, None, True, 0.1, 1e-5)),
         (aten.batch_norm.default, (x[:0], None, None, gain, spread, True, 0.1, 1e-5, False)),
         (aten.scatter.value_reduce, (x, 1, m.long(), 0.5), {"reduce": "add"}),
         (aten.scatter.reduce, (x, 1, m.long(), y), {"reduce": "multiply"}),
@@ -135,3 +142,11 @@ def calls():
 def extra_cases():
     torch.manual_seed(0)
     return [case_of(op, args, *rest or [{}]) for op, args, *rest in calls()]
+
+
+def all_samples(sweep):
+    """OpInfo's and these by target, without the in-place and `_copy` forms."""
+    found = {target: list(each) for target, each in pool(sweep).items()}
+    for case in extra_cases():
+        found.setdefault(str(case.op), []).append(case)
+    return {target: each for target, each in found.items() if not op_table.rows()[target]["twin"]}

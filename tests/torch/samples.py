@@ -21,6 +21,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 MAX_ELEMENTS = 1000
+REFUSALS = (RuntimeError, IndexError, TypeError, ValueError)
+UNTAGGED = {  # as pointwise
+    *("floor_divide", "hardswish", "log_sigmoid", "softshrink", "_prelu_kernel"),
+    *(f"{name}_backward" for name in ("elu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh")),
+    *(f"{name}_backward" for name in ("leaky_relu", "mish", "softplus", "softshrink")),
+}
 UNSET_RESULTS = ("empty", "resize")
 
 
@@ -140,6 +146,7 @@ def is_relevant(info, names):
     return bool(own & names) or info.name.startswith(("nn.functional.", "__"))
 
 
+@functools.cache
 def opinfo_cases(samples_per_op, dtypes_per_op):
     """Cases by target. Each OpInfo is tried in float32, if it has that, and in some other types."""
     with warnings.catch_warnings():
@@ -168,6 +175,12 @@ def is_checked(target):
     return host in (None, "matrix products", "nonzero", "sorting")
 
 
+def pool(sweep):
+    """Samples by target, of the ops whose results are checked."""
+    found = opinfo_cases(samples_per_op=2 + sweep, dtypes_per_op=sweep)
+    return {target: each for target, each in found.items() if is_checked(target)}
+
+
 def is_defined(case):
     """Whether eager's result is fixed by the arguments."""
     negative_unsigned = case.name.startswith("aten.arange") and "-" in case.name
@@ -191,8 +204,7 @@ def find_leaves(case):
 
     # Autograd is wrong for as_strided_scatter, as test_gradients.py shows.
     name = case.name.split(".")[1]
-    is_half = any(x.dtype in (torch.float16, torch.bfloat16) for x in case.inputs)
-    if is_half or name.endswith("_") or name == "as_strided_scatter":
+    if name.endswith("_") or name == "as_strided_scatter":
         return False
     case.leaves = tuple(filter(differentiates, range(len(case.inputs))))
     return bool(case.leaves)
@@ -222,14 +234,13 @@ def with_special_values(case, rng):
     return dataclasses.replace(case, inputs=inputs)
 
 
-def is_pointwise(case):
-    target = case.name.partition("(")[0].split(".")
-    return torch.Tag.pointwise in functools.reduce(getattr, target, torch.ops).tags
+def is_pointwise(sample):
+    return torch.Tag.pointwise in sample.op.tags or sample.op.overloadpacket.__name__ in UNTAGGED
 
 
 def runs(case):
     try:
         case.function(*twin_of(case.inputs))
-    except RuntimeError:
+    except REFUSALS:
         return False
     return True

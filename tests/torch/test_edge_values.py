@@ -13,7 +13,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from runner import compile_document
-from samples import find_leaves, runs
+from samples import UNTAGGED, find_leaves, runs
 
 aten = torch.ops.aten
 
@@ -31,7 +31,7 @@ def pointwise_ops():
             continue
         op = getattr(getattr(aten, target.split(".")[1]), target.split(".")[2])
         required = [str(x.type) for x in op._schema.arguments if not x.has_default_value()]
-        is_pointwise = torch.Tag.pointwise in op.tags or op in UNTAGGED
+        is_pointwise = torch.Tag.pointwise in op.tags or op.overloadpacket.__name__ in UNTAGGED
         if is_pointwise and set(required) == {"Tensor"}:
             yield target, op, len(required)
     yield "gelu tanh", lambda x: F.gelu(x, approximate="tanh"), 1
@@ -51,16 +51,6 @@ def pointwise_ops():
     for op, number in itertools.product((torch.add, torch.sub, torch.mul, torch.rsub), (0, 1, -1)):
         yield f"{op.__name__} {number}", lambda x, op=op, number=number: op(x, number), 1
 
-
-UNTAGGED = {
-    aten.floor_divide.default,
-    aten.hardswish.default,
-    aten.hardswish_backward.default,
-    aten.hardsigmoid_backward.default,
-    aten.log_sigmoid.default,
-    aten.mish_backward.default,
-    aten.softshrink.default,
-}
 
 REDUCTIONS = ["sum", "nansum", "mean", "prod", "cumsum", "cumprod", "logsumexp"]
 REDUCTIONS += ["softmax", "log_softmax", "argmax", "argmin", "any", "all"]

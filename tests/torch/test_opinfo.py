@@ -13,13 +13,11 @@ from extra_samples import extra_cases
 from runner import compile_document
 
 RMS_BACKWARD = "aten._fused_rms_norm_backward.default"
-FULL_SWEEP = 4  # enough samples to reach every overload
 
 
 @pytest.fixture(scope="module")
 def pool(sweep):
-    found = samples.opinfo_cases(samples_per_op=2 + sweep, dtypes_per_op=sweep)
-    return {target: each for target, each in found.items() if samples.is_checked(target)}
+    return samples.pool(sweep)
 
 
 def pick(pool, per_op, seed, wanted=None):
@@ -38,7 +36,7 @@ def test_values_types_and_strides(pool, sweep):
     tested = {case.name.partition("(")[0] for case in picked + extra} | {RMS_BACKWARD}
     rows = [row for row in op_table.rows().values() if not row["host"] and not row["twin"]]
     untested = {row["target"] for row in rows if row["target"].count(".") == 2} - tested
-    assert sweep < FULL_SWEEP or not untested, f"no sample calls {sorted(untested)}"
+    assert not untested, f"no sample calls {sorted(untested)}"
 
 
 def test_other_layouts(pool, sweep):
@@ -50,7 +48,7 @@ def test_other_layouts(pool, sweep):
 
 def test_special_values(pool, sweep):
     rng = random.Random(0)
-    picked = pick(pool, sweep, seed=5, wanted=samples.is_pointwise)
+    picked = pick(pool, sweep, seed=5, wanted=lambda case: torch.Tag.pointwise in case.op.tags)
 
     # Eager's gelu of infinity is NaN where oneDNN computes it, and infinity elsewhere.
     picked = [case for case in picked if "gelu.default" not in case.name]
@@ -64,8 +62,12 @@ def test_symbolic_sizes(pool, sweep):
 
 
 def test_gradients(pool, sweep):
-    picked = pick(pool, sweep, seed=3, wanted=samples.find_leaves)
-    picked += filter(samples.find_leaves, extra_cases())
+    def is_wanted(case):
+        is_half = any(x.dtype in (torch.float16, torch.bfloat16) for x in case.inputs)
+        return not is_half and samples.find_leaves(case)
+
+    picked = pick(pool, sweep, seed=3, wanted=is_wanted)
+    picked += filter(is_wanted, extra_cases())
     cases.check(picked, joint=True)
     print(f"\ngradients of {len(picked)} samples")
 
