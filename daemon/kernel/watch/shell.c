@@ -69,7 +69,8 @@ static void read_arithmetic(struct reader *reader)
 /* A character, a quotation or an expansion. */
 static void read_piece(struct reader *reader, bool quoted)
 {
-    if (++reader->nesting > DEEPEST_NESTING || skip(reader, "$[") ||
+    /* An escaped backquote may open a substitution within another. */
+    if (++reader->nesting > DEEPEST_NESTING || skip(reader, "$[") || skip(reader, "\\`") ||
         (!quoted && skip(reader, "$'"))) {
         abandon(reader);
     } else if (skip(reader, "$((")) {
@@ -86,8 +87,6 @@ static void read_piece(struct reader *reader, bool quoted)
     } else if (!quoted && skip(reader, "'")) {
         reader->at += strcspn(reader->at, "'");
         expect(reader, '\'');
-    } else if (skip(reader, "\\`")) {
-        abandon(reader); /* it may open a substitution within another */
     } else {
         reader->at += *reader->at == '\\' && reader->at[1] ? 2 : 1;
     }
