@@ -1,5 +1,8 @@
-/* The readers of a kernel's source: its tokens, its prelude and its outline. */
-#include "daemon/kernel/cc/outline.h"
+/* The readers of a kernel's source: its tokens, prelude, outline, words and pragmas. */
+#include "daemon/kernel/cc/pragmas.h"
+#include "daemon/kernel/cc/source.h"
+#include "daemon/kernel/cc/subset.h"
+#include "daemon/kernel/cc/vocabulary.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -23,9 +26,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_assert(count_lines(source->body->str, source->body->len) ==
              count_lines((const char *)data, size));
     for (int is_cxx = 0; is_cxx <= 1; is_cxx++) {
-        spec.language = is_cxx ? PB__KERNEL_SPEC__LANGUAGE__CXX : PB__KERNEL_SPEC__LANGUAGE__C;
-        g_autoptr(Outline) outline = outline_new(source, &spec);
-        g_assert(!outline || outline->unmangled->len <= outline->names->len);
+        g_autoptr(Outline) outline = outline_new(source->tokens, is_cxx);
+        g_assert(!outline || outline->functions->len <= outline->names->len);
+        g_autoptr(GHashTable) callees =
+            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+        if (outline &&
+            subset_accepts(source->tokens, outline, &(struct usage){ .callees = callees }))
+            subset_has_plain_layout(source->tokens);
+        g_free(vocabulary_of(source->body->str, is_cxx));
     }
+    pragmas_end_within(source->body->str);
     return 0;
 }

@@ -2,12 +2,14 @@
 
 #include "daemon/cache/context.h"
 #include "daemon/cache/evidence.h"
-#include "daemon/kernel/cc/batch_text.h"
+#include "daemon/kernel/cc/admission.h"
 #include "daemon/kernel/cc/call_graph.h"
+#include "daemon/kernel/cc/isolation.h"
 #include "daemon/kernel/cc/linker.h"
 #include "daemon/kernel/cc/module.h"
 #include "daemon/kernel/cc/prelude.h"
 #include "daemon/kernel/cc/toolchain.h"
+#include "daemon/kernel/cc/vocabulary.h"
 #include "daemon/kernel/common/words.h"
 #include "proto/message.h"
 #include "shared/io.h"
@@ -16,17 +18,16 @@
 #define DUMP_FLAG "-fdump-ipa-whole-program="
 
 enum {
-    MOST_ATTEMPTS = 3,
-
-    /* Every shared object has one function of the C run time to start it, and one to end it. */
-    RUNTIME_INITIALIZERS = 2,
+    MOST_ATTEMPTS = 3
 };
 
 struct batch {
     GArray *members; /* struct member */
     const struct unit *model;
     struct scratch *scratch;
-    const char *directory;
+
+    /* Of every run, so that a header which changes between the trial and the build is noticed. */
+    struct witness *witness;
 
     const char *linker; /* a flag; null for the compiler's own choice */
     char *dump;         /* where gcc is to write its call graph; null for clang */
@@ -37,12 +38,14 @@ static void member_release(void *pointer)
 {
     struct member *member = pointer;
     own_warnings_release(&member->warnings);
+    g_hash_table_unref(member->usage.callees);
     g_free(member->mark);
 }
 
 static void batch_release(struct batch *batch)
 {
     g_array_unref(batch->members);
+    g_clear_pointer(&batch->witness, witness_free);
     g_free(batch->dump);
     g_clear_pointer(&batch->warnings, header_warnings_free);
 }
@@ -62,34 +65,41 @@ struct digest batch_tag(const struct unit *unit)
     return hasher_finish(&hasher);
 }
 
+static struct build build_of(const struct batch *batch, const char *text, const char *stop,
+                             const char *const *flags)
+{
+    return (struct build){
+        .context = batch->model->context,
+        .spec = batch->model->spec,
+        .scratch = batch->scratch,
+        .witness = batch->witness,
+        .text = text,
+        .stop = stop,
+        .prelude = batch->model->prelude,
+        .extra_flags = flags,
+    };
+}
+
 static Pb__Outcome *run_compiler(const struct batch *batch, const char *text, const char *stop,
                                  const char *const *flags)
 {
+    struct build build = build_of(batch, text, stop, flags);
+    return build_run(&build);
+}
+
+static char *text_of(const struct batch *batch)
+{
     const struct unit *model = batch->model;
-    g_autoptr(Witness) witness = witness_new(model->context);
-    struct build build = {
-        .context = model->context,
-        .spec = model->spec,
-        .scratch = batch->scratch,
-        .witness = witness,
-        .text = text,
-        .stop = stop,
-        .prelude = model->prelude,
-        .extra_flags = flags,
-    };
-    Pb__Outcome *outcome = build_run(&build);
-    if (outcome->entry && !model->prelude)
-        prelude_weigh(model, build.text_size);
-    return outcome;
+    return batch_text(batch->members, model->prelude ? "" : model->source->prelude->str);
 }
 
 /* Does without the linker or the dump if the compiler, which a wrapper may hide, objects to it. */
 static Pb__Outcome *compile(struct batch *batch, const char *text)
 {
-    /* One job's unresolved symbol would keep all from loading. A lone C job may leave the maths
-     * library to the program that loads it. */
-    const char *flags[7] = { "-Wl,-z,defs,--push-state,--as-needed", "-lm", "-Wl,--pop-state" };
-    const char **next = flags + 3;
+    /* A lone C job may leave the maths library to the program that loads it. */
+    g_autofree char *checks = isolation_link_flag(batch->members);
+    const char *flags[8] = { checks, "-Wl,--push-state,--as-needed", "-lm", "-Wl,--pop-state" };
+    const char **next = flags + 4;
     g_autofree char *dump_flag = g_strconcat(DUMP_FLAG, batch->dump, NULL);
     if (batch->dump) {
         *next++ = dump_flag;
@@ -164,70 +174,12 @@ static bool deal_out_diagnostics(struct batch *batch, const Pb__Outcome *outcome
 
     log_debug("a batch of %zu is spoiled: %s", count, surplus);
     g_autofree char *certain = without_guesses(rest);
-    for (size_t i = 0; i < count; i++)
-        g_array_index(batch->members, struct member, i).suspected =
-            own_warnings_named(certain, owners, count, i);
-    return false;
-}
-
-static bool uses_word(const struct unit *unit, const char *word)
-{
-    const GArray *tokens = unit->source->tokens;
-    for (size_t i = 0; i < tokens->len; i++) {
-        if (token_is(&g_array_index(tokens, struct token, i), word))
-            return true;
+    for (size_t i = 0; i < count; i++) {
+        struct member *member = &g_array_index(batch->members, struct member, i);
+        member->suspected = own_warnings_named(certain, owners, count, i) ||
+                            (outcome->entry && isolation_link_names(member, surplus));
     }
     return false;
-}
-
-/* A variable that is no one job's would be shared here, and private in a lone build. */
-static bool keeps_state_apart(GArray *members, const GArray *symbols)
-{
-    bool apart = true;
-    for (size_t i = 0; i < symbols->len; i++) {
-        const struct module_symbol *symbol = &g_array_index(symbols, struct module_symbol, i);
-        if (!symbol->is_state || strstr(symbol->name, MARK_PREFIX) ||
-            STARTS_WITH_ONE_OF(symbol->name, "completed.", "DW.ref.", "_ZStL8__ioinit", "_DYNAMIC",
-                               "_GLOBAL_OFFSET_TABLE_"))
-            continue;
-        apart = false;
-        g_autofree char *word = g_strndup(symbol->name, strcspn(symbol->name, "."));
-        FOR_EACH_MEMBER (member, members) {
-            member->suspected |= uses_word(member->unit, word);
-        }
-    }
-    return apart;
-}
-
-static bool runs_only_the_prelude_at_load(ProtobufCBinaryData module, const GArray *symbols)
-{
-    size_t expected = RUNTIME_INITIALIZERS;
-    for (size_t i = 0; i < symbols->len; i++) {
-        const char *name = g_array_index(symbols, struct module_symbol, i).name;
-        if (g_str_has_prefix(name, "_GLOBAL__sub_I_"))
-            expected = RUNTIME_INITIALIZERS + 1;
-    }
-    return module_count_initializers(module) <= expected;
-}
-
-/* Null unless exactly one exported symbol is the entry's. */
-static const char *symbol_of_entry(const struct member *member, const char *entry,
-                                   const GArray *exports)
-{
-    bool is_cxx = unit_is_cxx(member->unit);
-    g_autofree char *wanted = is_cxx ? g_strdup_printf("_ZN%zu%s%zu%sE", strlen(member->mark),
-                                                       member->mark, strlen(entry), entry)
-                                     : g_strconcat(member->mark, entry, NULL);
-    const char *found = NULL;
-    for (size_t i = 0; i < exports->len; i++) {
-        const char *name = g_array_index(exports, struct module_symbol, i).name;
-        if (!(is_cxx ? g_str_has_prefix(name, wanted) : g_str_equal(name, wanted)))
-            continue;
-        if (found)
-            return NULL;
-        found = name;
-    }
-    return found;
 }
 
 /* The member's own copy of the batch's entry, or null if that does not serve it. */
@@ -243,8 +195,8 @@ static Pb__Entry *entry_for(const struct member *member, const Pb__Entry *shared
         return NULL;
     AUTO_MESSAGE Pb__Entry *entry = message_copy(shared);
     for (size_t i = 0; i < unit->spec->n_entries; i++) {
-        const char *symbol = symbol_of_entry(member, unit->spec->entries[i], exports);
-        if (!symbol)
+        g_autofree char *symbol = g_strconcat(member->mark, unit->spec->entries[i], NULL);
+        if (!module_exports(exports, symbol))
             return NULL;
         product_add_symbol(entry->product, unit->spec->entries[i], symbol);
     }
@@ -269,7 +221,7 @@ static void serve_members(const struct batch *batch, const char *text, const Pb_
     g_autoptr(GArray) exports = module_dynamic_symbols(shared->product->module);
     FOR_EACH_MEMBER (member, batch->members) {
         if (!call_graph_keeps_rounding(calls, member->mark,
-                                       rounds_freely || member->unit->outline->rounds_freely)) {
+                                       rounds_freely || member->usage.rounds_freely)) {
             log_debug("inlining could change how %s rounds in a batch", unit_name(member->unit));
             continue;
         }
@@ -294,9 +246,9 @@ static bool drop_suspects(GArray *members)
 /* False if the members' warnings still spoil the batch once the compiler has only read it. */
 static bool check_again(struct batch *batch)
 {
-    g_autofree char *text = batch_text(batch->members, batch->directory, NULL);
-    AUTO_MESSAGE Pb__Outcome *outcome = text ? run_compiler(batch, text, CHECK_ONLY, NULL) : NULL;
-    return outcome && deal_out_diagnostics(batch, outcome);
+    g_autofree char *text = text_of(batch);
+    AUTO_MESSAGE Pb__Outcome *outcome = run_compiler(batch, text, CHECK_ONLY, NULL);
+    return deal_out_diagnostics(batch, outcome);
 }
 
 /* A member that may hide warnings from the others is taken out, and they are checked without it.
@@ -323,20 +275,57 @@ static void withdraw_those_with_hidden_warnings(struct batch *batch)
 /* False if the batch is spoiled; the members to blame, if any are known, are then suspected. */
 static bool attempt(struct batch *batch)
 {
-    g_autofree char *text = batch_text(batch->members, batch->directory, NULL);
-    if (!text)
-        return false;
+    g_autofree char *text = text_of(batch);
     AUTO_MESSAGE Pb__Outcome *outcome = compile(batch, text);
     if (!deal_out_diagnostics(batch, outcome) || outcome->entry->uncached_reason)
         return false;
     ProtobufCBinaryData module = outcome->entry->product->module;
     g_autoptr(GArray) symbols = module_all_symbols(module);
-    if (!symbols || !keeps_state_apart(batch->members, symbols) ||
-        !runs_only_the_prelude_at_load(module, symbols))
+    if (!symbols || !isolation_holds(batch->members, module, symbols))
         return false;
     serve_members(batch, text, outcome->entry, symbols);
     withdraw_those_with_hidden_warnings(batch);
     return true;
+}
+
+static Pb__Outcome *expand_trial(struct batch *batch, bool on_precompiled)
+{
+    const struct unit *model = batch->model;
+    g_autofree char *text =
+        batch_trial_text(batch->members, on_precompiled ? "" : model->source->prelude->str);
+    struct build build =
+        build_of(batch, text, EXPAND_ONLY, WORDS("-w", on_precompiled ? "-fpch-preprocess" : NULL));
+    build.prelude = on_precompiled ? model->prelude : NULL;
+    Pb__Outcome *outcome = build_run(&build);
+    if (outcome->entry && !model->prelude)
+        prelude_weigh(model, build.text_size);
+    return outcome;
+}
+
+/* Leaves only the members that are admitted. False if that could not be decided. */
+static bool admit(struct batch *batch)
+{
+    const char *prelude = batch->model->prelude;
+    g_autofree char *path = prelude ? g_build_filename(prelude, VOCABULARY_FILE, NULL) : NULL;
+    AUTO_FREE char *vocabulary = path ? io_read_file(path, SIZE_MAX, NULL, NULL) : NULL;
+
+    /* Only gcc can preprocess on a precompiled header, and a wrapper may hide clang. */
+    bool on_precompiled = prelude && batch->dump;
+    for (int tries = 0; tries < MOST_ATTEMPTS && (vocabulary || !prelude); tries++) {
+        AUTO_MESSAGE Pb__Outcome *trial = expand_trial(batch, on_precompiled);
+        if (trial->entry) {
+            admission_decide(batch->members, (char *)trial->entry->product->module.data,
+                             vocabulary);
+            drop_suspects(batch->members);
+            return true;
+        }
+        deal_out_diagnostics(batch, trial);
+        bool is_blamed = drop_suspects(batch->members);
+        if (batch->members->len < 2 || (!is_blamed && !on_precompiled))
+            break;
+        on_precompiled &= is_blamed;
+    }
+    return false;
 }
 
 /* A file may have changed since its job got the tag, and a stage may have been built anew. */
@@ -362,16 +351,21 @@ void batch_build(struct unit *const *units, size_t count, struct scratch *scratc
             continue;
         char *mark = g_strdup_printf(MARK_PREFIX "%zu_", i);
         struct member member = { units[i], &outcomes[i], mark,
+                                 .usage.callees =
+                                     g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
                                  .warnings = own_warnings_new(unit_name(units[i]), mark) };
         g_array_append_val(members, member);
     }
-    batch.directory = model && members->len > 1 ? scratch_directory(scratch, NULL) : NULL;
-    if (!batch.directory)
+    const char *directory = model && members->len > 1 ? scratch_directory(scratch, NULL) : NULL;
+    if (!directory)
         return;
     batch.model = model;
+    batch.witness = witness_new(model->context);
     batch.linker = linker_flag(model);
     if (toolchain_driver(model->spec, model->context) != DRIVER_CLANG)
-        batch.dump = g_build_filename(batch.directory, "calls", NULL);
+        batch.dump = g_build_filename(directory, "calls", NULL);
+    if (!admit(&batch))
+        return;
     for (int tries = 0; tries < MOST_ATTEMPTS && members->len > 1; tries++) {
         if (attempt(&batch) || !drop_suspects(members))
             return;

@@ -1,13 +1,17 @@
-/* The one translation unit that holds a batch.
+/* The one translation unit that holds a batch, and the text that tries it first.
  *
- * A job's names are kept apart by a namespace in C++, and by macros in C. Probes around the bodies
- * turn whatever else could let two jobs meet into an error that names the job's mark. */
+ * Macros put each job's mark before the names that it declares. Nothing else changes, so every
+ * declaration keeps its scope and its linkage. */
 #pragma once
 
 #include "daemon/kernel/cc/own_warnings.h"
+#include "daemon/kernel/cc/subset.h"
 #include "daemon/kernel/cc/unit.h"
 
 #define MARK_PREFIX "compiled_unit_"
+
+/* Parts the trial's sections. */
+#define TRIAL_BOUNDARY MARK_PREFIX "boundary"
 
 /* A function that the text defines if the compiler may reorder or fuse arithmetic. */
 #define FREE_ROUNDING_SIGN "compiled_rounds_freely"
@@ -15,7 +19,8 @@
 struct member {
     const struct unit *unit;
     Pb__Outcome **outcome;
-    char *mark; /* its namespace, or the start of its names */
+    char *mark;
+    struct usage usage;
     struct own_warnings warnings;
     bool suspected;
 };
@@ -24,6 +29,9 @@ struct member {
     for (struct member * (name) = (struct member *)(members)->data; \
          (name) < (struct member *)(members)->data + (members)->len; (name)++)
 
-/* `members` is an array of struct member, all with one prelude. The text needs a header of its own,
- * which is written to the directory. Null if that fails. */
-char *batch_text(const GArray *members, const char *directory, struct error *err);
+/* Both give allocated text for an array of struct member, which follows the `prelude`. */
+char *batch_text(const GArray *members, const char *prelude);
+
+/* Only for preprocessing. After the prelude's section, each member has two: its body as it is, and
+ * its body with the marks. */
+char *batch_trial_text(const GArray *members, const char *prelude);

@@ -55,8 +55,9 @@ static bool command_run(struct command *command, struct build *build, int *statu
 }
 
 /* Null if the compiler printed nothing. Headers get back the names that the source gave them. */
-static char *read_diagnostics(int fd, const struct build *build)
+static char *read_diagnostics(const struct command *command, const struct build *build)
 {
+    int fd = command->messages;
     off_t size = lseek(fd, 0, SEEK_END);
     if (size <= 0)
         return NULL;
@@ -68,6 +69,8 @@ static char *read_diagnostics(int fd, const struct build *build)
     probe_remove_complaints(diagnostics);
     if (build->text)
         g_string_replace(diagnostics, OWN_DIRECTORY, "", 0);
+    if (command->copy_directory)
+        g_string_replace(diagnostics, command->copy_directory, command->source_directory, 0);
     if (build->prelude) {
         g_string_replace(diagnostics, build->prelude, "", 0);
         g_string_replace(diagnostics, INPUT_DESCRIPTOR, UNNAMED_TEXT, 0);
@@ -152,14 +155,15 @@ static Pb__Outcome *run_once(struct build *build, struct guesses guesses)
         return outcome_of_error(&err);
 
     AUTO_MESSAGE Pb__Product *product = message_new(&pb__product__descriptor);
-    product->diagnostics = read_diagnostics(command.messages, build);
+    product->diagnostics = read_diagnostics(&command, build);
     if (!check_status(build->spec, status, product->diagnostics, &err) ||
         !read_module(&command, build, product, &err)) {
         Pb__Failure *failure = failure_from_error(&err);
         failure->diagnostics = TAKE(product->diagnostics);
         return outcome_of_failure(failure);
     }
-    examine_product(&command, build, product);
+    if (g_strcmp0(build->stop, EXPAND_ONLY) != 0)
+        examine_product(&command, build, product);
     Pb__Entry *entry = message_new(&pb__entry__descriptor);
     entry->product = TAKE(product);
     witness_finish(build->witness, entry);

@@ -16,6 +16,9 @@ struct build {
      * includes are rewritten. */
     const char *text;
 
+    /* The text is given as a file that stands for the spec's, and not on standard input. */
+    bool text_is_file;
+
     /* The flag that ends the build early, such as -E; or null. The linker's flags are
      * left out. */
     const char *stop;
@@ -38,6 +41,9 @@ struct build {
 
 /* A `stop` that makes no module. */
 #define CHECK_ONLY "-fsyntax-only"
+
+/* A `stop` whose module is the preprocessed text. */
+#define EXPAND_ONLY "-E"
 
 /* An `input_name`. */
 #define INPUT_DESCRIPTOR "/dev/fd/0"

@@ -8,16 +8,6 @@
 #include "daemon/kernel/common/words.h"
 #include "proto/message.h"
 
-static bool is_exported(const GArray *symbols, const char *name)
-{
-    for (size_t i = 0; i < symbols->len; i++) {
-        const struct module_symbol *symbol = &g_array_index(symbols, struct module_symbol, i);
-        if (symbol->is_exported && strcmp(symbol->name, name) == 0)
-            return true;
-    }
-    return false;
-}
-
 /* For a job built alone, each entry is its own symbol. Takes the outcome. */
 static Pb__Outcome *with_entries(Pb__Outcome *built, const Pb__KernelSpec *spec)
 {
@@ -27,7 +17,7 @@ static Pb__Outcome *with_entries(Pb__Outcome *built, const Pb__KernelSpec *spec)
     Pb__Product *product = outcome->entry->product;
     g_autoptr(GArray) symbols = module_dynamic_symbols(product->module);
     for (size_t i = 0; i < spec->n_entries; i++) {
-        if (symbols && !is_exported(symbols, spec->entries[i])) {
+        if (symbols && !module_exports(symbols, spec->entries[i])) {
             struct error err;
             error_set(
                 &err, ERR_INPUT,
@@ -50,7 +40,9 @@ static Pb__Outcome *build_on_prelude(const struct unit *unit, struct scratch *sc
     if (!warnings)
         return NULL;
     g_autoptr(GString) text = g_string_new(NULL);
-    text_append_line_marker(text, unit->spec->path);
+    bool as_file = unit_needs_whole_file(unit);
+    if (!as_file)
+        text_append_line_marker(text, unit->spec->path);
     g_string_append(text, unit->source->body->str);
     struct build build = {
         .context = unit->context,
@@ -58,6 +50,7 @@ static Pb__Outcome *build_on_prelude(const struct unit *unit, struct scratch *sc
         .scratch = scratch,
         .witness = unit->witness,
         .text = text->str,
+        .text_is_file = as_file,
         .prelude = unit->prelude,
         .extra_flags = WORDS(linker_flag(unit)),
     };

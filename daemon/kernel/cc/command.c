@@ -16,6 +16,8 @@ void command_release(struct command *command)
 {
     g_free(command->directory);
     g_free(command->output);
+    g_free(command->copy_directory);
+    g_free(command->source_directory);
     g_ptr_array_unref(command->arguments);
     g_ptr_array_unref(command->environment);
     release_fd(&command->input);
@@ -88,26 +90,45 @@ static bool add_text(struct command *command, const struct build *build, const c
            error_set_errno(err, "cannot pass the source to the compiler");
 }
 
-/* Has the compiler refuse the macros that would show the split, however a header or ## comes to
- * name one. Only a system header may poison a macro without a warning. */
-static bool add_split_text(struct command *command, const struct build *build, struct error *err)
+/* These would tell split text from the source. Only a system header may redefine them silently. */
+static bool refuse_place_macros(struct command *command, struct error *err)
 {
-    g_autofree char *names = g_strjoinv(" ", (char **)WORDS(PLACE_MACROS));
-    g_autofree char *trap =
-        g_strdup_printf("#pragma GCC system_header\n#pragma GCC poison %s\n", names);
-    g_autofree char *path = g_build_filename(command->directory, "place-trap.h", NULL);
-    g_autofree char *text = g_strdup_printf("#include \"%s\"\n#line 1\n%s", path, build->text);
-    return io_replace_file(path, trap, strlen(trap), 0600, err) &&
-           add_text(command, build, text, strlen(text), err);
+    static const char header[] = "#pragma GCC system_header\n" //
+        REFUSE_MACRO("__BASE_FILE__", "compiled_split")        //
+        REFUSE_MACRO("__TIMESTAMP__", "compiled_split")        //
+        REFUSE_MACRO("__INCLUDE_LEVEL__", "compiled_split");
+    g_autofree char *path = g_build_filename(command->directory, "refusals.h", NULL);
+    add_words(command, WORDS("-include", path));
+    return io_replace_file(path, header, strlen(header), 0600, err);
+}
+
+/* The copy has the source's own base name, and the compiler is told to call it by the same path. */
+static bool add_copy(struct command *command, const struct build *build, struct error *err)
+{
+    const char *source = build->spec->path, *slash = strrchr(source, '/');
+    g_autofree char *directory = scratch_subdirectory(build->scratch, err);
+    if (!directory)
+        return false;
+    command->copy_directory = g_strconcat(directory, "/", NULL);
+    command->source_directory = g_strndup(source, slash ? (size_t)(slash + 1 - source) : 0);
+    g_autofree char *path = g_strconcat(command->copy_directory, slash ? slash + 1 : source, NULL);
+    g_ptr_array_add(command->arguments, g_strconcat("-ffile-prefix-map=", command->copy_directory,
+                                                    "=", command->source_directory, NULL));
+    add_input(command, build, path);
+    return io_replace_file(path, build->text, strlen(build->text), 0600, err);
 }
 
 static bool add_source(struct command *command, const struct build *build, struct error *err)
 {
     const Pb__KernelSpec *spec = build->spec;
-    if (build->header_output) /* which would outlast the trap's file, and has been tried with it */
-        return add_text(command, build, build->text, strlen(build->text), err);
+
+    /* A header would outlast the file of refusals, and has been preprocessed with it. */
+    if (build->text && !build->header_output && !refuse_place_macros(command, err))
+        return false;
     if (build->text)
-        return add_split_text(command, build, err);
+        return build->text_is_file
+                   ? add_copy(command, build, err)
+                   : add_text(command, build, build->text, strlen(build->text), err);
     if (spec->has_source) {
         g_autoptr(GString) source = spec_load_source(spec, build->context, build->witness, err);
         g_autoptr(GString) text = g_string_new(NULL);

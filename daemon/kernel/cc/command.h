@@ -24,6 +24,10 @@ struct command {
     bool names_profile;
     char *directory;
     char *output;
+
+    /* Both null, or where a copy of the source lies and what diagnostics should call that place. */
+    char *copy_directory, *source_directory;
+
     GPtrArray *arguments;
     GPtrArray *environment;
     int input, messages;

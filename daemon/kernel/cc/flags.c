@@ -1,6 +1,5 @@
 #include "daemon/kernel/cc/flags.h"
 
-#include "daemon/kernel/cc/source.h"
 #include "daemon/kernel/common/words.h"
 #include "daemon/kernel/watch/watch.h"
 
@@ -18,48 +17,58 @@ static bool takes_next(const char *flag)
                      "-Xpreprocessor", "-mllvm", "-MF", "-MT", "-MQ", "-include", "-imacros");
 }
 
-/* These make the result depend on the main file or on the unit as a whole, or add an output. */
-static bool looks_ordinary_but_is_not(const char *flag)
+/* Each -f flag here acts on one function or expression at a time, and on no name or file. */
+static bool is_local_feature(const char *flag)
 {
-    return STARTS_WITH_ONE_OF(
-        flag, "-Wp,", "-Wa,", "-Weverything", "-Wunused-macros", "-Wmissing-prototypes",
-        "-Wmissing-declarations", "-Wsystem-headers", "-Wunused-const-variable", "-I-", "-flto",
-        "-fplugin", "-fpass-plugin", "-fprofile", "-fcoverage", "-ftest-coverage", "-fauto-profile",
-        "-fsanitize", "-fdump", "-fstack-usage", "-fcallgraph-info", "-fopt-info", "-ftime-",
-        "-fsave-", "-fmodule", "-fpch", "-fpreprocessed", "-fdirectives-only", "-finput-charset",
-        "-fsyntax-only", "-fwhole-program", "-fcommon", "-fpermissive", "-fdiagnostics-format",
-        "-gsplit-dwarf", "-g3", "-ggdb3", "-mllvm");
+    if (!g_str_has_prefix(flag, "-f"))
+        return false;
+    g_autofree char *name =
+        g_strdup(flag + strlen(g_str_has_prefix(flag, "-fno-") ? "-fno-" : "-f"));
+    name[strcspn(name, "=")] = '\0';
+    return IS_ONE_OF(name, "PIC", "pic", "plt", "semantic-interposition", "visibility",
+                     "visibility-inlines-hidden", "openmp", "openmp-simd", "exceptions", "rtti",
+                     "wrapv", "strict-aliasing", "strict-overflow", "signed-char", "unsigned-char",
+                     "omit-frame-pointer", "stack-clash-protection", "cf-protection",
+                     "asynchronous-unwind-tables", "function-sections", "data-sections",
+                     "signed-zeros", "math-errno", "finite-math-only", "unsafe-math-optimizations",
+                     "fp-contract", "excess-precision", "unroll-loops", "inline", "builtin",
+                     "debug-prefix-map", "diagnostics-color", "color-diagnostics") ||
+           g_str_has_prefix(name, "stack-protector") ||
+           ENDS_WITH_ONE_OF(name, "-math", "vectorize") || g_str_equal(flag, "-fmessage-length=0");
 }
 
-/* A split source finds the headers beside it under a longer name, which such a map would miss. */
-static bool maps_relative_path(const char *flag)
+/* The others pass options on, or warn of the translation unit as a whole. */
+static bool is_local_warning(const char *flag)
 {
-    return STARTS_WITH_ONE_OF(flag, "-ffile-prefix-map=", "-fmacro-prefix-map=") &&
-           strchr(flag, '=')[1] != '/';
+    return g_str_has_prefix(flag, "-W") && !strchr(flag, ',') &&
+           (g_str_has_prefix(flag, "-Wno-") ||
+            !ENDS_WITH_ONE_OF(flag, "everything", "unused-macros", "missing-prototypes",
+                              "missing-declarations", "system-headers", "unused-const-variable",
+                              "unused-const-variable=1", "unused-const-variable=2"));
 }
 
-/* Where a line breaks would depend on the length of the source's name. */
-static bool wraps_diagnostics(const char *flag)
+static bool is_for_compiling(const char *flag)
 {
-    return g_str_has_prefix(flag, "-fmessage-length=") && !g_str_has_suffix(flag, "=0");
+    if (IS_ONE_OF(flag, "-I-", "-mllvm"))
+        return false;
+    return is_local_feature(flag) || is_local_warning(flag) ||
+           IS_ONE_OF(flag, "-w", "-ansi", "-pipe", "-pthread", "-target", "-g", "-g0", "-g1", "-g2",
+                     "-ggdb", "-gline-tables-only", "-pedantic", "-pedantic-errors") ||
+           STARTS_WITH_ONE_OF(flag, "-D", "-U", "-I", "-O", "-m", "-gdwarf",
+                              "-std=", "-stdlib=", "-isystem", "-iquote", "-idirafter", "-isysroot",
+                              "-nostdinc", "--sysroot=", "--target=");
 }
 
 static enum flag_class class_of(const char *flag)
 {
-    if (IS_ONE_OF(flag, "-c", "-shared", "-Wl,--as-needed", "-Wl,--no-as-needed") ||
-        STARTS_WITH_ONE_OF(flag, "-l", "-L", "-fuse-ld=", "-Wl,-rpath", "-Wl,-O", "-Wl,-z,"))
+    static const char layout[] = "^-Wl,(--(no-)?as-needed|-O\\d|-z,(now|relro)|-rpath[=,][^,]+)$";
+    if (IS_ONE_OF(flag, "-c", "-shared") || STARTS_WITH_ONE_OF(flag, "-l", "-L", "-fuse-ld=") ||
+        (g_str_has_prefix(flag, "-Wl,") && g_regex_match_simple(layout, flag, G_REGEX_RAW, 0)))
         return FLAG_LINKING;
     if (IS_ONE_OF(flag, "-s", "-Xlinker", "-nostdlib", "-nostartfiles", "-nodefaultlibs") ||
         STARTS_WITH_ONE_OF(flag, "-Wl,", "-static-lib"))
         return FLAG_LINKING_SYMBOLS;
-    if (looks_ordinary_but_is_not(flag) || maps_relative_path(flag) || wraps_diagnostics(flag))
-        return FLAG_OPAQUE;
-    if (IS_ONE_OF(flag, "-w", "-ansi", "-pipe", "-pthread", "-target") ||
-        STARTS_WITH_ONE_OF(flag, "-D", "-U", "-I", "-O", "-W", "-f", "-m", "-g",
-                           "-std=", "-stdlib=", "-pedantic", "-isystem", "-iquote", "-idirafter",
-                           "-isysroot", "-nostdinc", "--sysroot=", "--target=", "--param"))
-        return FLAG_COMPILING;
-    return FLAG_OPAQUE;
+    return is_for_compiling(flag) ? FLAG_COMPILING : FLAG_OPAQUE;
 }
 
 static bool rounds_freely(const Pb__KernelSpec *spec)
@@ -68,8 +77,7 @@ static bool rounds_freely(const Pb__KernelSpec *spec)
     for (size_t i = 0; i < spec->n_flags; i++) {
         const char *flag = spec->flags[i];
         if (IS_ONE_OF(flag, "-Ofast", "-ffast-math", "-funsafe-math-optimizations",
-                      "-fassociative-math", "-freciprocal-math", "-ffp-model=fast",
-                      "-ffp-model=aggressive", "-mfpmath=387"))
+                      "-fassociative-math", "-freciprocal-math", "-mfpmath=387"))
             reorders = true;
         else if (IS_ONE_OF(flag, "-fno-fast-math", "-fno-unsafe-math-optimizations"))
             reorders = false;
@@ -77,18 +85,6 @@ static bool rounds_freely(const Pb__KernelSpec *spec)
             fuses = g_str_has_prefix(flag, "-ffp-contract=fast");
     }
     return reorders || fuses;
-}
-
-/* A macro that is defined before the compiler is told to refuse these may still use them. */
-static bool names_place_macro(const Pb__KernelSpec *spec)
-{
-    for (size_t i = 0; i < spec->n_flags; i++) {
-        for (const char *const *name = WORDS(PLACE_MACROS); *name; name++) {
-            if (strstr(spec->flags[i], *name))
-                return true;
-        }
-    }
-    return false;
 }
 
 struct flag_summary flags_summarize(const Pb__KernelSpec *spec)
@@ -110,7 +106,6 @@ struct flag_summary flags_summarize(const Pb__KernelSpec *spec)
         summary.allows_prelude &= class != FLAG_OPAQUE;
         summary.allows_batch &= class == FLAG_COMPILING || class == FLAG_LINKING;
     }
-    summary.allows_prelude &= !names_place_macro(spec);
     summary.warns &= !silenced;
     summary.allows_batch &= summary.links;
     summary.rounds_freely = rounds_freely(spec);

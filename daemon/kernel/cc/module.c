@@ -87,6 +87,16 @@ GArray *module_all_symbols(ProtobufCBinaryData module)
     return symbols_of_type(module, SHT_SYMTAB);
 }
 
+bool module_exports(const GArray *symbols, const char *name)
+{
+    for (size_t i = 0; i < symbols->len; i++) {
+        const struct module_symbol *symbol = &g_array_index(symbols, struct module_symbol, i);
+        if (symbol->is_exported && strcmp(symbol->name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
 size_t module_count_initializers(ProtobufCBinaryData module)
 {
     size_t count = 0;

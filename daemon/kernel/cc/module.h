@@ -17,6 +17,8 @@ struct module_symbol {
 GArray *module_dynamic_symbols(ProtobufCBinaryData module);
 GArray *module_all_symbols(ProtobufCBinaryData module);
 
+bool module_exports(const GArray *symbols, const char *name);
+
 /* How many functions run when it is loaded or unloaded. */
 size_t module_count_initializers(ProtobufCBinaryData module);
 

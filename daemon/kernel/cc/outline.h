@@ -1,24 +1,28 @@
-/* What a source's body declares at file scope, for a body that can share a translation unit.
+/* What a body declares, if it consists only of declarations whose names can be read off.
  *
- * Only a plain subset passes: functions, simple types and constants, macros that are expressions,
- * and pragmas that apply to one statement. Anything that could outlast the body, reach outside it
- * or notice a change of name is refused, and so is anything not understood. */
+ *     body         { declaration | extern "C" { body } }
+ *     declaration  [template <...>] specifiers NAME (...) {...}      a function
+ *                | specifiers NAME (...) ;                           its prototype, in C
+ *                | specifiers NAME [bounds] [= initializer] ;        a type or a variable
+ *                | specifiers ;  |  static_assert (...) ;
+ *
+ * The specifiers may define one structure or enumeration. Directives may define macros, test them
+ * and give pragmas that apply to one statement. A body that is anything more has no outline. */
 #pragma once
 
-#include "daemon/kernel/cc/source.h"
+#include "daemon/kernel/cc/token.h"
 
 struct outline {
-    GPtrArray *names;      /* of functions, types and variables, each once */
-    GPtrArray *unmangled;  /* the functions that it defines with C linkage */
-    GPtrArray *macros;     /* that it defines */
-    GPtrArray *namespaces; /* that it names in using-directives */
-    GArray *linkage;       /* struct token: the parts of each `extern "C"` */
+    GPtrArray *names;     /* all that it declares at file scope, each once */
+    GPtrArray *functions; /* some of those */
+    GPtrArray *macros;    /* that it defines or undefines */
     bool has_templates;
-    bool rounds_freely; /* by a pragma, an attribute or a type of its own */
+    bool has_variables;
 };
 
-/* Null if the body must be built alone. */
-struct outline *outline_new(const struct source *source, const Pb__KernelSpec *spec);
+struct outline *outline_new(const GArray *tokens, bool is_cxx);
 void outline_free(struct outline *outline);
 typedef struct outline Outline;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Outline, outline_free)
+
+bool outline_declares(const struct outline *outline, const struct token *token);

@@ -81,15 +81,6 @@ static void replace_all(GString *text, const char *pattern, const char *replacem
         g_string_assign(text, replaced);
 }
 
-static void unmark(GString *warnings, const char *mark)
-{
-    /* The body of an OpenMP region goes by its function's symbol. */
-    g_autofree char *symbol = g_strdup_printf("_ZN\\d+%s\\d+(\\w+?)E\\w*(?=\\._omp_fn)", mark);
-    g_autofree char *prefix = g_strdup_printf("%s(::)?", mark);
-    replace_all(warnings, symbol, "\\1");
-    replace_all(warnings, prefix, "");
-}
-
 struct deal {
     struct own_warnings *const *owners;
     size_t count;
@@ -120,7 +111,7 @@ static gboolean deal_one(const GMatchInfo *match, GString *rest, void *deal)
     }
     GString *text = g_string_new(whole);
     if (own->mark)
-        unmark(text, own->mark);
+        g_string_replace(text, own->mark, "", 0);
     own->may_hide_others |= strstr(whole, ": In instantiation of ") != NULL;
     struct dealt dealt = { g_string_free(text, false), rest->len, 0 };
     g_array_append_val(own->dealt, dealt);

@@ -1,7 +1,9 @@
 #include "daemon/kernel/cc/prelude.h"
 
 #include "daemon/cache/memo.h"
+#include "daemon/kernel/cc/pragmas.h"
 #include "daemon/kernel/cc/toolchain.h"
+#include "daemon/kernel/cc/vocabulary.h"
 #include "daemon/kernel/common/spec.h"
 #include "daemon/kernel/common/words.h"
 #include "proto/message.h"
@@ -117,34 +119,6 @@ struct header_warnings *prelude_warnings(const struct unit *unit, struct scratch
     return trial->entry ? header_warnings_new(printed, printed) : NULL;
 }
 
-/* gcc does not carry the state of these through a precompiled header. */
-static bool sets_lasting_state(const char *pragma)
-{
-    return STARTS_WITH_ONE_OF(pragma, "pack", "STDC", "weak", "redefine_extname",
-                              "scalar_storage_order", "GCC optimize", "GCC target",
-                              "GCC visibility", "GCC diagnostic error", "GCC diagnostic warning");
-}
-
-/* Whether every such pragma of the preprocessed text lies between a push and its pop. */
-static bool pragmas_are_undone(const char *text)
-{
-    static const char mark[] = "\n#pragma ";
-    int depth = 0;
-    for (const char *at = text; (at = strstr(at, mark));) {
-        at += strlen(mark);
-        g_autofree char *pragma = g_strndup(at, strcspn(at, "\n"));
-        if (strstr(pragma, "_macro") || g_str_has_prefix(pragma, "omp"))
-            continue;
-        if (strstr(pragma, "push"))
-            depth++;
-        else if (strstr(pragma, "pop"))
-            depth--;
-        else if (depth == 0 && sets_lasting_state(pragma))
-            return false;
-    }
-    return depth == 0;
-}
-
 static bool is_promising(const Pb__Outcome *outcome)
 {
     return outcome->entry && !outcome->entry->uncached_reason;
@@ -175,15 +149,26 @@ static Pb__Outcome *try_header(struct build build, const char *directory)
     return build_run(&build);
 }
 
+/* Without the file, no batch is built on the prelude. */
+static void save_vocabulary(const char *expanded, bool is_cxx, const char *directory)
+{
+    g_autofree char *words = vocabulary_of(expanded, is_cxx);
+    g_autofree char *path = g_build_filename(directory, VOCABULARY_FILE, NULL);
+    if (words)
+        io_replace_file(path, words, strlen(words), 0600, NULL);
+}
+
 /* Each step shares the witness, so the last one's entry has the evidence of all. That entry gets
  * the directory as its attachment if all went well. */
 static Pb__Outcome *precompile(struct build build, const char *directory)
 {
-    build.stop = "-E";
+    build.stop = EXPAND_ONLY;
     AUTO_MESSAGE Pb__Outcome *expanded = build_run(&build);
-    if (!is_promising(expanded) || build.text_size < HEAVY_TEXT_SIZE ||
-        !pragmas_are_undone((const char *)expanded->entry->product->module.data))
+    const char *text =
+        is_promising(expanded) ? (char *)expanded->entry->product->module.data : NULL;
+    if (!text || build.text_size < HEAVY_TEXT_SIZE || !pragmas_end_within(text))
         return TAKE(expanded);
+    save_vocabulary(text, !spec_is_c(build.spec), directory);
 
     build.stop = "-c";
     AUTO_MESSAGE Pb__Outcome *compiled = compile_header(build, directory);

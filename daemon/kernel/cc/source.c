@@ -36,13 +36,13 @@ static const struct token *prelude_end(const struct token *token)
 
 static bool knows_its_place(const struct token *token)
 {
-    return token_is_any(token, WORDS(PLACE_MACROS, "include_next", "__has_include_next"));
+    return token_is_any(token, WORDS("include_next", "__has_include_next"));
 }
 
 /* A source looks for "name" beside itself first, which its prelude cannot do once it has moved. */
 struct quoting {
     const char *directory; /* the source's, with its slash, as its compiler spells it */
-    bool is_elsewhere;     /* than the working directory, where standard input looks */
+    bool is_file;          /* and not standard input, which looks in the working directory */
     struct witness *witness;
 };
 
@@ -106,7 +106,7 @@ static bool split(struct source *source, const struct quoting *quoting)
     const struct token *first = (const struct token *)source->tokens->data;
     const struct token *body = prelude_end(first), *end = first + source->tokens->len;
     for (const struct token *token = body; token < end - 1; token++) {
-        if (knows_its_place(token) || (quoting->is_elsewhere && searches_beside_itself(token)))
+        if (knows_its_place(token) || (quoting->is_file && searches_beside_itself(token)))
             return false;
     }
     unsigned line = 1;
@@ -129,8 +129,8 @@ static bool split(struct source *source, const struct quoting *quoting)
 struct source *source_split(const Pb__KernelSpec *spec, const Pb__Context *context,
                             struct witness *witness)
 {
-    /* The compiler knows such a file by another name than the job does. */
-    if (spec->path && strspn(spec->path, "-@") > 0)
+    /* The compiler knows the first by another name, and cannot be told to map the second. */
+    if (spec->path && (strspn(spec->path, "-@") > 0 || strchr(spec->path, '=')))
         return NULL;
     g_autoptr(GString) text = spec_load_source(spec, context, witness, NULL);
     if (!text || text->len == 0 || text->len > LARGEST_SPLIT_SOURCE)
@@ -149,7 +149,7 @@ struct source *source_split(const Pb__KernelSpec *spec, const Pb__Context *conte
     bool is_dotted =
         !slash && strchr(source->body->str, '"') && toolchain_driver(spec, context) == DRIVER_CLANG;
     const char *here = is_dotted ? "./" : "";
-    struct quoting quoting = { directory ? directory : here, slash, witness };
+    struct quoting quoting = { directory ? directory : here, !spec->has_source, witness };
     if (!source->tokens || !split(source, &quoting))
         return NULL;
     return TAKE(source);

@@ -9,8 +9,10 @@
 #include "daemon/kernel/cc/token.h"
 #include "proto/kernel.pb-c.h"
 
-/* These tell the main file from a header, or from standard input. */
-#define PLACE_MACROS "__BASE_FILE__", "__TIMESTAMP__", "__INCLUDE_LEVEL__"
+/* Makes it an error to expand a macro, even into a string or through ##: it becomes a call, with
+ * too few arguments, of a macro that is named after `blame`. */
+#define REFUSE_MACRO(macro, blame) \
+    "#define " blame "_refused(a, b)\n#undef " macro "\n#define " macro " " blame "_refused()\n"
 
 struct source {
     GString *prelude; /* without the comments between its lines; may be empty */

@@ -180,9 +180,54 @@ char *token_text(const struct token *token)
     return g_strndup(token->start, token->length);
 }
 
-const struct token *token_after_directive(const struct token *token)
+bool token_is_keyword(const struct token *token)
+{
+    static const char keywords[] =
+        " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t "
+        "char16_t char32_t class compl concept const const_cast consteval constexpr constinit "
+        "continue co_await co_return co_yield decltype default delete do double dynamic_cast else "
+        "enum explicit export extern false float for friend goto if inline int long mutable "
+        "namespace new noexcept not not_eq nullptr operator or or_eq private protected public "
+        "register reinterpret_cast requires restrict return short signed sizeof static "
+        "static_assert static_cast struct switch template this thread_local throw true try typedef "
+        "typeid typename typeof typeof_unqual union unsigned using virtual void volatile wchar_t "
+        "while xor xor_eq ";
+    g_autofree char *word = g_strdup_printf(" %.*s ", (int)token->length, token->start);
+    return strstr(keywords, word);
+}
+
+const struct token *token_last(const struct token *token)
 {
     while (token->kind != TOKEN_END)
         token++;
-    return token + 1;
+    return token;
+}
+
+const struct token *token_after_directive(const struct token *token)
+{
+    return token_last(token) + 1;
+}
+
+const struct token *token_after_group(const struct token *token, const char *open,
+                                      const char *close)
+{
+    for (int depth = 0; token->kind != TOKEN_END && (depth > 0 || token_is(token, open)); token++) {
+        depth += token_is(token, open) - token_is(token, close);
+        if (depth == 0)
+            return token + 1;
+    }
+    return NULL;
+}
+
+GArray *tokens_without_directives(const GArray *tokens)
+{
+    GArray *code = g_array_sized_new(false, false, sizeof(struct token), tokens->len);
+    const struct token *token = (const struct token *)tokens->data;
+    for (const struct token *end = token + tokens->len; token < end;) {
+        if (token->kind == TOKEN_DIRECTIVE)
+            token = token_after_directive(token);
+        else
+            g_array_append_vals(code, token++, 1);
+    }
+    return code;
 }

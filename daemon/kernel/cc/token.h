@@ -26,9 +26,27 @@ struct token {
  * has a NUL after its `size` bytes. */
 GArray *tokenize(const char *text, size_t size);
 
+/* All but the last TOKEN_END. */
+#define FOR_EACH_TOKEN(name, tokens)                                        \
+    for (const struct token *(name) = (const struct token *)(tokens)->data; \
+         (name) < (const struct token *)(tokens)->data + (tokens)->len - 1; (name)++)
+
+/* A copy, in which the only TOKEN_END is the last. */
+GArray *tokens_without_directives(const GArray *tokens);
+
 bool token_is(const struct token *token, const char *text);
 bool token_is_any(const struct token *token, const char *const *texts);
 char *token_text(const struct token *token);
+
+/* Of C or of C++, and not with a reserved spelling. */
+bool token_is_keyword(const struct token *token);
+
+/* The next TOKEN_END. */
+const struct token *token_last(const struct token *token);
+
+/* The token after the brackets that open here. Null if none do, or they do not close. */
+const struct token *token_after_group(const struct token *token, const char *open,
+                                      const char *close);
 
 /* The token after the end of the directive in which this one lies. */
 const struct token *token_after_directive(const struct token *token);

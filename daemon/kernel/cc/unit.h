@@ -4,6 +4,7 @@
 #include "daemon/kernel/cc/build.h"
 #include "daemon/kernel/cc/flags.h"
 #include "daemon/kernel/cc/outline.h"
+#include "daemon/kernel/cc/source.h"
 
 struct unit {
     const Pb__Task *task;
@@ -29,6 +30,9 @@ typedef struct unit Unit;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Unit, unit_free)
 
 bool unit_is_cxx(const struct unit *unit);
+
+/* Whether it could draw the warnings that gcc does not give after a #line. */
+bool unit_needs_whole_file(const struct unit *unit);
 
 /* What diagnostics call its source. */
 const char *unit_name(const struct unit *unit);

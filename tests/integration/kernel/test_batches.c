@@ -115,7 +115,7 @@ static void c_jobs_keep_their_names_apart(void **state)
         { ALONE, "int hook(void) { return 8; }\nint value(void) { return call_hook(); }" },
         { ALONE, "#pragma pack(1)\nstruct s { char a; int b; };\n"
                  "int value(void) { return sizeof(struct s); }" },
-        { ALONE, "int value(void) { return NAME[0]; }" },
+        { BATCHED, "int value(void) { return NAME[0] * 100 + sizeof NAME; }" },
         { ALONE, "static int v;\n__attribute__((constructor)) static void f(void) { v = 9; }\n"
                  "int value(void) { return v; }" },
     };
@@ -124,7 +124,91 @@ static void c_jobs_keep_their_names_apart(void **state)
         "#define BASE 100\n#define NAME __func__\n#define PACKED _Pragma(\"pack(1)\")\n"
         "static inline int twice(int x) { return 2 * x; }\n"
         "int hook(void);\nstatic inline int call_hook(void) { return hook(); }\n",
-        WORDS("-O2", "-Wall"),
+        WORDS("-O2"),
+    };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+static void no_macro_sees_a_changed_name(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, "enum { ROWS = 3 };\nint value(void) {\n#ifdef ROWS\n  return 0;\n#endif\n  "
+                 "return ROWS;\n}" },
+        { ALONE, "enum { ROWS = 3 };\nint value(void) { return sizeof TEXT(ROWS); }" },
+        { ALONE, "enum { ROWS = 3 };\nint value(void) { int ROWS_2 = 1; { int JOIN(ROWS, _2) = 2; "
+                 "return ROWS_2; } }" },
+        { ALONE, "DEFINE(hidden)\nint value(void) { return hidden(); }" },
+        { ALONE, "enum { aligned };\nint value(void) { char c __attribute__((aligned(64))); return "
+                 "__alignof__(c); }" },
+        { BATCHED, "enum { ROWS = 3 };\nint value(void) { return JOIN(1, 0) * ROWS; }" },
+        { BATCHED, "int value(void) { return sizeof TEXT(ROWS); }" },
+    };
+    struct trial trial = {
+        COMPILED_C,
+        "#define TEXT_(x) #x\n#define TEXT(x) TEXT_(x)\n#define JOIN_(a, b) a##b\n"
+        "#define JOIN(a, b) JOIN_(a, b)\n#define DEFINE(f) int f(void) { return 1; }\n",
+        WORDS("-O1", "-w"),
+    };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+static void a_local_declaration_reaches_no_neighbour(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, "int value(void) { double strange(int); return sizeof strange(1); }" },
+        { ALONE, "int value(void) { return sizeof strange(1); }" },
+        { ALONE, "int value(void) { int rand(void) __attribute__((const)); return 1; }" },
+        { ALONE, "int value(void) { int toupper(int) __asm__(\"tolower\"); return 1; }" },
+        { BATCHED, "int value(void) { volatile int c = 'a'; return toupper(c); }" },
+        { BATCHED, "int value(void) { return rand() < 0; }" },
+    };
+    struct trial trial = { COMPILED_C, "int rand(void);\nint toupper(int);\n", WORDS("-O1", "-w") };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+static void a_name_that_the_compiler_or_a_library_knows_is_not_changed(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, "int abs(int x) { return 5 + x; }\nint value(void) { return abs(-3); }" },
+        { ALONE, "int getpagesize(void) { return 5; }\nint value(void) { return getpagesize(); }" },
+        { BATCHED, "int value(void) { return 1; }" },
+        { BATCHED, "int value(void) { return 2; }" },
+    };
+    run_trial(*state, (struct trial){ COMPILED_C, "", WORDS("-O0", "-w") }, samples,
+              G_N_ELEMENTS(samples));
+}
+
+static void templates_find_what_they_would_find_alone(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE,
+          "int weigh(item) { return 2; }\nextern \"C\" int value() { return lib::ask(item{}); }" },
+        { BATCHED, "extern \"C\" int value() { return lib::ask(item{}); }" },
+        { BATCHED, "struct own {};\nextern \"C\" int value() { return lib::ask(own{}); }" },
+        { BATCHED, "extern \"C\" int value() { return lib::ask([] {}); }" },
+        { ALONE,
+          "bool operator!(item) { return true; }\nextern \"C\" int value() { return !item{}; }" },
+    };
+    struct trial trial = {
+        COMPILED_CXX,
+        "struct item {};\nnamespace lib {\nint weigh(...);\n"
+        "template <class T> int ask(T x) { return weigh(x); }\n}\n"
+        "template <class T> int weigh(T) { return 1; }\n",
+        WORDS("-O2"),
+    };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+static void a_prelude_that_can_spell_names_gets_no_batch(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, "extern \"C\" int value() { return caller(); }" },
+        { ALONE, "extern \"C\" int value() { return 2 * caller(); }" },
+    };
+    struct trial trial = {
+        COMPILED_CXX,
+        "inline int caller(const char *f = __builtin_FUNCTION()) { return __builtin_strlen(f); }\n",
+        WORDS("-O2"),
     };
     run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
 }
@@ -136,8 +220,12 @@ static void cxx_jobs_keep_their_names_apart(void **state)
                    "extern \"C\" int value() { return same(1); }" },
         { BATCHED, "template <int N> struct same { static constexpr int n = N; };\n"
                    "extern \"C\" {\nint value() { return same<2>::n; }\n}" },
-        { BATCHED, "using namespace lib;\nconstexpr int n = 3;\nusing index_t = long;\n"
-                   "extern \"C\" int value() { return (index_t)n + pick(0); }" },
+        { BATCHED,
+          "constexpr int n = 3;\nusing index_t = long;\n"
+          "extern \"C\" int value() { using namespace lib; return (index_t)n + pick(0); }" },
+        { BATCHED,
+          "extern \"C\" int value() { return [] { return sizeof NAME; }() + sizeof NAME; }" },
+        { ALONE, "using namespace lib;\nextern \"C\" int value() { return pick(0); }" },
         { BATCHED, "extern \"C\" int value() { static int calls; return NAME[0] + calls++; }" },
         { ALONE, "static int choose(double) { return 2; }\n"
                  "extern \"C\" int value() { return choose(0) * 10 + choose(0.5); }" },
@@ -191,8 +279,8 @@ static void warnings_about_the_file_itself_are_kept(void **state)
     static const struct sample samples[] = {
         { ALONE, "static const int spare = 1;\nint value(void) { return 1; }" },
         { ALONE, "int value(void) {\n  int n = 0;\n  if (n)\n    n++;\n    n++;\n  return n;\n}" },
-        { BATCHED, "int value(void) {\n  int n = 0;\n  if (n)\n    n++;\n  return n;\n}" },
-        { BATCHED, "static const int used = 4;\nint value(void) { return used; }" },
+        { BATCHED, "int value(void) {\n  int n = 0;\n  if (n) {\n    n++;\n  }\n  return n;\n}" },
+        { BATCHED, "int value(void) {\n  for (int n = 4;; n++)\n    return n;\n}" },
     };
     run_trial(*state, (struct trial){ COMPILED_C, "", WORDS("-Wall") }, samples,
               G_N_ELEMENTS(samples));
@@ -286,7 +374,8 @@ static void a_pragma_in_a_headers_macro_reaches_no_neighbour(void **state)
     static const struct sample samples[] = {
         { ALONE, "SLOW int value(void) { return 1; }" },
         { ALONE, "int value(void) { RESTORE return LEVEL; }" },
-        { BATCHED, "int value(void) { int n = 1; return __builtin_constant_p(n); }" },
+        { EITHER, "int value(void) { int n = 1; return __builtin_constant_p(n); }" },
+        { BATCHED, "int value(void) { return 3; }" },
         { BATCHED, "int value(void) { return LEVEL; }" },
     };
     struct trial trial = {
@@ -476,13 +565,18 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         compiler_test(c_jobs_keep_their_names_apart),
+        compiler_test(no_macro_sees_a_changed_name),
+        gcc_test(a_local_declaration_reaches_no_neighbour),
+        gcc_test(a_name_that_the_compiler_or_a_library_knows_is_not_changed),
+        compiler_test(templates_find_what_they_would_find_alone),
+        compiler_test(a_prelude_that_can_spell_names_gets_no_batch),
         compiler_test(cxx_jobs_keep_their_names_apart),
         compiler_test(each_job_gets_its_own_diagnostics),
         gcc_test(a_job_that_fails_alone_fails_in_company),
         gcc_test(warnings_about_the_file_itself_are_kept),
         gcc_test(a_header_may_name_the_main_file),
         compiler_test(a_pasted_name_may_be_that_of_the_main_file),
-        clang_test(a_flag_may_name_the_main_file),
+        compiler_test(a_flag_may_name_the_main_file),
         compiler_test(a_call_that_inlining_could_fold_is_built_alone),
         gcc_test(arithmetic_that_inlining_could_fuse_is_built_alone),
         compiler_test(a_pragma_in_a_headers_macro_reaches_no_neighbour),

@@ -112,16 +112,17 @@ static void a_prelude_that_warns_is_precompiled_and_its_warnings_kept(void **sta
     const char *expressions[] = { "0", "early()", "user()", "late<long>()",
                                   "({ int unused; 4; })" };
     for (int i = 0; i < (int)G_N_ELEMENTS(expressions); i++) {
+        bool is_clang = g_str_equal(compiler_for(COMPILED_C), "clang");
         compiled_kernel kernel = { COMPILED_CXX, .path = sandbox_printf(box, "src/k%d.cc", i),
-                                   .compiler = "./logger", .flags = WORDS("-Wall") };
+                                   .compiler = "./logger",
+                                   .flags = WORDS(is_clang ? "-O0" : "-Wall") };
         sandbox_write(box, kernel.path,
                       sandbox_printf(box,
                                      "%.*s#define A \\\n 1\n%.*s#include \"heavy.h\"\nextern \"C\" "
                                      "int value() { return %s; }\n",
                                      i, "\n\n\n\n", i, "\n\n\n\n", expressions[i]));
         const char *diagnostics = kernel_diagnostics(kernel_compile(box, kernel));
-        bool is_clang = g_str_equal(compiler_for(COMPILED_C), "clang");
-        assert_int_equal(count_runs_with(box, kernel.path), i == 0 || (i >= 3 && is_clang));
+        assert_int_equal(count_runs_with(box, kernel.path), i == 0 || (i == 3 && is_clang));
         int value;
         assert_contains(diagnostics, "heavy.h:3:");
         assert_string_equal(diagnostics, kernel_build_directly(box, kernel, &value)->err);
@@ -131,9 +132,44 @@ static void a_prelude_that_warns_is_precompiled_and_its_warnings_kept(void **sta
 static void a_pragma_that_outlasts_the_prelude_is_kept(void **state)
 {
     struct sandbox *box = *state;
-    write_header(box, "#pragma pack(1)\ntypedef int word;");
+    write_header(box, "#pragma GCC diagnostic push\n#pragma pack(1)\n#pragma GCC diagnostic pop\n"
+                      "typedef int word;");
     for (int i = 1; i <= 3; i++)
         assert_miss(box, kernel_number(box, i, "sizeof(struct { char a; word b; })"), 5 + i);
+}
+
+static void the_processors_intrinsics_are_precompiled(void **state)
+{
+#ifndef __x86_64__
+    skip();
+#endif
+    struct sandbox *box = *state;
+    write_header(box, "#include <immintrin.h>\n__attribute__((target(\"popcnt\")))\n"
+                      "static inline int ones(int n) { return _mm_popcnt_u32(n); }");
+    assert_miss(box, kernel_number(box, 1, "ones(7)"), 4);
+    assert_precompiled(box, kernel_number(box, 2, "ones(7)"), 5);
+}
+
+static void warnings_about_the_file_itself_are_kept(void **state)
+{
+    struct sandbox *box = *state;
+    write_header(box, "");
+    for (int i = 1; i <= 3; i++) {
+        compiled_kernel kernel =
+            kernel_number(box, i,
+                          "sizeof __FILE__; }\nstatic const int spare = 1;\n"
+                          "int f(int n) {\n  if (n)\n    n++;\n    n++;\n  return n");
+        kernel.flags = WORDS("-Wall");
+        compiled_job *job = kernel_compile(box, kernel);
+        int value;
+        assert_contains(kernel_diagnostics(job), "misleading-indentation");
+        assert_contains(kernel_diagnostics(job), "unused-const-variable");
+        assert_string_equal(kernel_diagnostics(job),
+                            kernel_build_directly(box, kernel, &value)->err);
+    }
+    compiled_kernel quiet = kernel_number(box, 4, "sizeof __FILE__");
+    quiet.flags = WORDS("-Wall");
+    assert_precompiled(box, quiet, sizeof "src/k4.c" + 4);
 }
 
 static void assert_main_file_is_named(struct sandbox *box, const char *header)
@@ -192,6 +228,8 @@ int main(void)
         compiler_test(diagnostics_are_those_of_a_plain_build),
         compiler_test(a_prelude_that_warns_is_precompiled_and_its_warnings_kept),
         gcc_test(a_pragma_that_outlasts_the_prelude_is_kept),
+        compiler_test(the_processors_intrinsics_are_precompiled),
+        compiler_test(warnings_about_the_file_itself_are_kept),
         gcc_test(a_header_may_name_the_main_file),
         compiler_test(a_pasted_name_may_be_that_of_the_main_file),
         compiler_test(light_and_unshared_preludes_cost_no_extra_run),

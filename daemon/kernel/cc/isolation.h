@@ -1,0 +1,18 @@
+/* Checks that the jobs of a batch share nothing that each would have to itself in a module of its
+ * own. `members` is an array of struct member. */
+#pragma once
+
+#include "daemon/kernel/cc/batch_text.h"
+#include "daemon/kernel/cc/module.h"
+
+/* One job's unresolved symbol would keep all from loading, so that is an error. And the linker is
+ * to print a line for each library that has or wants one of a job's names: alone, such a name would
+ * bind the library to the job, or the job to the library. */
+char *isolation_link_flag(const GArray *members);
+
+/* Whether such a line is about one of this member's names. */
+bool isolation_link_names(const struct member *member, const char *printed);
+
+/* False if the module has a variable that is no one job's, or runs a job's code at load. The
+ * members that name such a variable are then suspected. */
+bool isolation_holds(GArray *members, ProtobufCBinaryData module, const GArray *symbols);

@@ -1,0 +1,155 @@
+#include "daemon/kernel/cc/subset.h"
+
+#include "daemon/kernel/common/words.h"
+#include "shared/scope.h"
+
+#define QUALIFIERS \
+    "__(restrict|inline|signed|const|volatile|typeof|alignof|extension|func)(__)?|__null"
+#define TYPES                                                                                   \
+    "__u?int128(_t)?|_Bool|_Float\\d+|__[fb][pf]16|__m(64|128|256|512)\\w*|__mmask\\d+|__v\\d+" \
+    "\\w+"
+#define STANDARD_WORDS "_Alignas|_Alignof|_Static_assert|_Generic|__errno_location|_MM_\\w+"
+
+/* Their results depend on their arguments alone, and not on what was inlined. */
+#define BUILTINS                                                                              \
+    "__builtin_(expect|unreachable|trap|assume_aligned|prefetch|offsetof|mem(cpy|set|move)|"  \
+    "shuffle(vector)?|convertvector|(ia32|neon|aarch64)_\\w+|\\w+_overflow|bswap\\d+|"        \
+    "(clz|ctz|popcount)l*|is(nan|inf|inf_sign|finite|normal)|(inf|nan|huge_val|signbit|fabs|" \
+    "copysign|sqrt|fma|fmin|fmax|fmod|floor|ceil|trunc|rint|nearbyint|round|exp|log|pow)[fl]?)"
+
+/* One instruction, with no label, directive or comment. */
+#define INSTRUCTION "^\"[a-z][\\w %,.${}]*\"$"
+
+static bool is_known_extension(const struct token *word)
+{
+    static GRegex *known;
+    if (!known)
+        known = g_regex_new("^(" QUALIFIERS "|" TYPES "|" STANDARD_WORDS "|" BUILTINS ")$",
+                            G_REGEX_RAW, 0, NULL);
+    return g_regex_match_full(known, word->start, (gssize)word->length, 0, 0, NULL, NULL);
+}
+
+static bool is_reserved(const struct token *word)
+{
+    return word->start[0] == '_' && (word->start[1] == '_' || g_ascii_isupper(word->start[1]));
+}
+
+/* With operands, so that it is a statement and not the name of a symbol. */
+static bool is_one_instruction(const struct token *token)
+{
+    token += token_is_any(token, WORDS("volatile", "__volatile__"));
+    if (!token_is(token, "(") || token[1].kind != TOKEN_QUOTED)
+        return false;
+    g_autofree char *text = token_text(token + 1);
+    return token_is_any(token + 2, WORDS(":", "::")) &&
+           g_regex_match_simple(INSTRUCTION, text, G_REGEX_RAW, 0);
+}
+
+static bool is_local_word(const struct token *word, const struct token *first)
+{
+    if (token_is(word, "extern"))
+        return token_is(word + 1, "\"C\"");
+    if (token_is_any(word, WORDS("asm", "__asm__")))
+        return is_one_instruction(word + 1);
+    if (token_is(word, "current")) /* of a source_location */
+        return word == first || !token_is_any(word - 1, WORDS("::", ".", ">"));
+    if (is_reserved(word))
+        return is_known_extension(word);
+    return !token_is_any(word, WORDS("friend", "operator", "typeid", "export", "import", "module"));
+}
+
+static bool is_local_attribute(const struct token *name)
+{
+    g_autofree char *text = token_text(name);
+    char *bare = g_strstrip(g_strdelimit(text, "_", ' '));
+    return IS_ONE_OF(bare, "aligned", "packed", "vector size", "ext vector type", "may alias",
+                     "unused", "maybe unused", "always inline", "noinline", "visibility",
+                     "fallthrough", "likely", "unlikely", "nodiscard");
+}
+
+/* `name` is the first of a list. Marks each, since they are no ordinary words. */
+static bool read_attributes(const struct token *name, GHashTable *attributes)
+{
+    for (;; name++) {
+        if (!is_local_attribute(name))
+            return false;
+        g_hash_table_add(attributes, (void *)name++);
+        const struct token *end = token_after_group(name, "(", ")");
+        name = end ? end : name;
+        if (!token_is(name, ","))
+            return token_is_any(name, WORDS(")", "]"));
+    }
+}
+
+static const struct token *first_attribute(const struct token *token)
+{
+    if (token_is(token, "__attribute__") && token_is(token + 1, "(") && token_is(token + 2, "("))
+        return token + 3;
+    return token_is(token, "[") && token_is(token + 1, "[") ? token + 2 : NULL;
+}
+
+/* Complex products round differently when the compiler works them out itself. */
+static bool frees_rounding(const struct token *word, const struct token *pragma)
+{
+    if (pragma && token_is(word, "reduction"))
+        return memmem(pragma->start, (size_t)(word->start - pragma->start), "simd", 4);
+    return token_is_any(word, WORDS("vectorize", "vectorize_width", "complex"));
+}
+
+bool subset_accepts(const GArray *tokens, const struct outline *outline, struct usage *usage)
+{
+    g_autoptr(GHashTable) attributes = g_hash_table_new(NULL, NULL);
+    const struct token *pragma = NULL;
+    FOR_EACH_TOKEN (token, tokens) {
+        if (token->kind == TOKEN_DIRECTIVE || token->kind == TOKEN_END)
+            pragma = token->kind == TOKEN_DIRECTIVE ? token : NULL;
+        const struct token *attribute = first_attribute(token);
+        if (attribute && !read_attributes(attribute, attributes))
+            return false;
+        if (attribute || token->kind != TOKEN_WORD)
+            continue;
+        usage->rounds_freely |= frees_rounding(token, pragma);
+
+        /* The compiler would not know these by another name. */
+        bool is_special = pragma || g_hash_table_contains(attributes, token);
+        if (is_special ? outline_declares(outline, token)
+                       : !is_local_word(token, (const struct token *)tokens->data))
+            return false;
+        if (!is_special && token_is(token + 1, "(") && !is_reserved(token) &&
+            !token_is_keyword(token) && !outline_declares(outline, token))
+            g_hash_table_add(usage->callees, token_text(token));
+    }
+    return true;
+}
+
+static bool is_guard(const struct token *token)
+{
+    return token_is_any(token, WORDS("if", "else", "for", "while"));
+}
+
+static bool is_braced_or_last(const struct token *statement)
+{
+    const struct token *end = statement;
+    while (end->kind != TOKEN_END && !is_guard(end) && !token_is_any(end, WORDS("{", ";")))
+        end++;
+    return token_is(statement, "{") ||
+           (token_is(end, ";") && token_is_any(end + 1, WORDS("}", "else")));
+}
+
+bool subset_has_plain_layout(const GArray *tokens)
+{
+    g_autoptr(GArray) code = tokens_without_directives(tokens);
+    g_autoptr(GHashTable) loop_ends = g_hash_table_new(NULL, NULL);
+    FOR_EACH_TOKEN (token, code) {
+        if (token_is(token, "do"))
+            g_hash_table_add(loop_ends, (void *)token_after_group(token + 1, "{", "}"));
+        if (!is_guard(token) || token_is(token + 1, "if") ||
+            g_hash_table_contains(loop_ends, token))
+            continue;
+        const struct token *statement =
+            token_is(token, "else") ? token + 1 : token_after_group(token + 1, "(", ")");
+        if (!statement || !is_braced_or_last(statement))
+            return false;
+    }
+    return true;
+}
