@@ -38,6 +38,7 @@ void frame_close(struct frame *frame)
     for (size_t i = 0; i < frame->plan->n_buffers; i++)
         storage_unref(frame->slots[i].storage);
     free(frame->slots);
+    pool_count_run(frame->pool);
 }
 
 static bool get_offset(struct frame *frame, const Pb__Tensor *tensor, size_t *bytes,

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 
 #include "shared/units.h"
 
@@ -11,6 +12,7 @@ enum {
     SMALLEST_SHIFT = 8,
     LARGEST_SHIFT = 47,
     HUGE_PAGE = 2 << 20,
+    RUNS_PER_PERIOD = 32,
     CLASS_COUNT = (LARGEST_SHIFT - SMALLEST_SHIFT) * CLASSES_PER_DOUBLING + 1,
 };
 
@@ -19,7 +21,9 @@ _Static_assert(sizeof(struct storage) <= STORAGE_ALIGNMENT, "it heads its block"
 struct compiled_pool {
     pthread_mutex_t lock;
     bool closed;
-    size_t used, peak, spare; /* in bytes */
+    size_t used, spare;        /* in bytes */
+    size_t peak, earlier_peak; /* of `used`, in this period and in the one before */
+    unsigned runs;             /* may wrap */
     struct storage *free[CLASS_COUNT];
 };
 
@@ -85,6 +89,40 @@ void compiled_pool_free(compiled_pool *pool)
     unlock_or_destroy(pool);
 }
 
+void pool_trim(compiled_pool *pool, size_t spare)
+{
+    pthread_mutex_lock(&pool->lock);
+    trim(pool, spare);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+/* Each list has its most recent block first. */
+static void free_idle_blocks(compiled_pool *pool)
+{
+    for (unsigned size_class = 0; size_class < CLASS_COUNT; size_class++) {
+        struct storage **link = &pool->free[size_class];
+        while (*link && pool->runs - (*link)->last_run <= RUNS_PER_PERIOD)
+            link = &(*link)->next_free;
+        while (*link) {
+            struct storage *idle = *link;
+            *link = idle->next_free;
+            pool->spare -= class_size(size_class);
+            free(idle);
+        }
+    }
+}
+
+void pool_count_run(compiled_pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    if (++pool->runs % RUNS_PER_PERIOD == 0) {
+        free_idle_blocks(pool);
+        pool->earlier_peak = pool->peak;
+        pool->peak = pool->used;
+    }
+    pthread_mutex_unlock(&pool->lock);
+}
+
 /* They take a fraction of the time to fault in and to unmap. */
 static void ask_for_huge_pages(char *data, size_t size)
 {
@@ -121,7 +159,7 @@ static struct storage *take_block(compiled_pool *pool, unsigned wanted)
         pool->used += class_size(block->size_class);
         if (pool->used > pool->peak)
             pool->peak = pool->used;
-        trim(pool, 2 * pool->peak - pool->used);
+        trim(pool, 2 * MAX(pool->peak, pool->earlier_peak) - pool->used);
     }
     pthread_mutex_unlock(&pool->lock);
     return block;
@@ -136,6 +174,7 @@ static void return_block(struct storage *block)
     if (pool->closed) {
         free(block);
     } else {
+        block->last_run = pool->runs;
         block->next_free = pool->free[block->size_class];
         pool->free[block->size_class] = block;
         pool->spare += size;

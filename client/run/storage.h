@@ -1,8 +1,9 @@
 /* Counted references to memory, and the pool that recycles the library's own.
  *
  * A pool keeps freed blocks by size class and hands out the most recent first, which is the one
- * most likely to be in the CPU's cache. It never holds more than twice the most that has been in
- * use at once, and lives until its owner and its last block have let go. All is thread-safe. */
+ * most likely to be in the CPU's cache. It takes no more than twice the most that recent runs have
+ * had in use at once, and frees a block that none of them has needed. It lives until its owner and
+ * its last block have let go. All is thread-safe. */
 #pragma once
 
 #include <compiled_run.h>
@@ -24,6 +25,7 @@ struct storage {
     /* A block of a pool, */
     compiled_pool *pool;
     unsigned size_class;
+    unsigned last_run;
     struct storage *next_free;
 
     /* or the host's memory, which may lie within `parent`. */
@@ -33,6 +35,12 @@ struct storage {
 };
 
 struct storage *storage_allocate(compiled_pool *pool, size_t size, struct error *err);
+
+/* Frees blocks that are not in use, until they take no more than `spare` bytes. */
+void pool_trim(compiled_pool *pool, size_t spare);
+
+/* After each run, since runs are how the pool tells what is recent. */
+void pool_count_run(compiled_pool *pool);
 
 /* Takes over the value's duty to release, and a new reference to `parent`, which may be null. */
 struct storage *storage_adopt(compiled_value *value, struct storage *parent);
