@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import itertools
 import multiprocessing
 import sys
 import threading
@@ -10,7 +11,7 @@ import weakref
 import compiled
 import pytest
 import torch
-from beside_eager import check, compile_strictly
+from beside_eager import backpropagate, check, compile_strictly
 from compiled import _client, _dropin, _torch
 from torch.nn import functional as f
 
@@ -281,6 +282,21 @@ def test_dropout_draws_eagers_mask_in_every_layout():
     check(function, torch.randn(9, 14))
 
 
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_unused_draws_still_advance_the_generator(needs_gradient):
+    def function(x):
+        torch.rand(5), f.dropout(f.dropout(x.sin()))
+        return x * torch.rand_like(x)
+
+    def and_next_draw(run):
+        torch.manual_seed(0)
+        output = run(torch.ones(3, requires_grad=needs_gradient))
+        backpropagate([output])
+        return output, torch.rand(1)
+
+    torch.testing.assert_close(and_next_draw(compile_strictly(function)), and_next_draw(function))
+
+
 def test_an_lstm_trains_on_plain_data():
     def function(x, *weights):
         state = [torch.zeros(1, 3, 5)] * 2
@@ -298,6 +314,23 @@ def test_large_products_in_every_layout():
         )
 
     check(function, leaf(200, 160), leaf(144, 160), leaf(144), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("transposes", [*itertools.product([False, True], repeat=2)])
+def test_products_at_the_edges_of_tiles_and_panels(transposes):
+    """Small integers make every sum exact, in any order."""
+
+    def matrices(rows, columns, transposed):
+        shape = (2, columns, rows) if transposed else (2, rows, columns)
+        values = torch.randint(-3, 4, shape).float()
+        return values.mT if transposed else values
+
+    run = compile_strictly(torch.bmm, dynamic=True)
+    sizes = [(rows, 769, 700 + rows * 9) for rows in range(3, 9)]
+    sizes += [(37, 193, 150), (36, 383, 81), (385, 384, 17), (1201, 15, 65), (100, 6001, 3)]
+    for rows, depth, columns in sizes:
+        a, b = map(matrices, (rows, depth), (depth, columns), transposes)
+        assert torch.equal(run(a, b), a @ b)
 
 
 def test_large_batched_products_in_every_layout():
@@ -321,7 +354,7 @@ def test_attention_as_products(dtype, key_heads, tolerance, monkeypatch):
     def heads(length, count):
         return torch.randn(2, length, count, 24, dtype=dtype).transpose(1, 2).requires_grad_()
 
-    monkeypatch.setattr(_torch, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(_torch, "avoids_blas", lambda: True)
     mask = torch.rand(2, 1, 67, 71) > 0.3
     mask[1, 0, 5] = False
     inputs = heads(67, 4), heads(71, key_heads), heads(71, key_heads), mask
@@ -338,6 +371,17 @@ def test_pointwise_convolutions(side, dynamic):
 
     inputs = leaf(2, 40, side, side), leaf(56, 40, 1, 1), leaf(56)
     check(function, *inputs, run=compile_strictly(function, dynamic=dynamic), rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.parametrize("last", range(3))
+def test_the_gradients_of_a_pointwise_convolution_have_eagers_strides(last):
+    def function(*operands):
+        settings = None, [1, 1], [0, 0], [1, 1], False, [0, 0], 1, [True, True, False]
+        return torch.ops.aten.convolution_backward(*operands, *settings)[:2]
+
+    operands = [torch.randn(2, 5, 3, 3), torch.randn(2, 4, 3, 3), torch.randn(5, 4, 1, 1)]
+    operands[last] = operands[last].to(memory_format=torch.channels_last)
+    check(function, *operands)
 
 
 def test_a_convolution_with_symbolic_stride_and_padding():
@@ -405,8 +449,9 @@ def test_host_ops_run_without_python():
 
 def test_errors_are_raised_and_name_their_line():
     run = compile_strictly(lambda x, index: x[index] + 1)
-    with pytest.raises(RuntimeError, match=r"test_backend\.py:\d+"):
+    with pytest.raises(IndexError, match=r"test_backend\.py:\d+") as caught:
         run(torch.zeros(3), torch.tensor([3]))
+    assert isinstance(caught.value, compiled.Error)
     assert run(torch.zeros(3), torch.tensor([2])).tolist() == [1]
     run = compile_strictly(lambda x, index: x.put(index, x[:1]), strict=False)
     with pytest.raises(IndexError, match="out of range"):

@@ -7,7 +7,7 @@ import fresh_process
 import pytest
 import torch
 from beside_eager import check, compile_strictly, graphs_compiled
-from compiled import _backend
+from compiled import _trace_key
 from harness import ctl
 
 LAYER = """
@@ -47,7 +47,7 @@ def train_layer(annotations, filename="layer.py", options=None):
 
 
 def train_in_another_version(annotations):
-    _backend._identity = lambda: "another"
+    _trace_key._identity = lambda: "another"
     train_layer(annotations)
 
 

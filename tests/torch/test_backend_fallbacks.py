@@ -1,9 +1,12 @@
 """What the backend leaves to PyTorch is right, counted and explained."""
 
+import functools
+
 import compiled
 import pytest
 import torch
 from beside_eager import check, compile_strictly
+from torch.autograd import forward_ad
 from torch.fx.traceback import annotate
 
 pytestmark = pytest.mark.usefixtures("fresh_backend")
@@ -94,3 +97,118 @@ def test_each_reason_has_one_line_and_a_counter(function, reason, caplog):
 def test_a_custom_op_raises_its_own_exception(function):
     with pytest.raises(KeyError, match="a NaN"):
         compile_strictly(lambda x: function(x + 1), strict=False)(torch.full((2, 2), torch.nan))
+
+
+def leniently(function):
+    return compile_strictly(function, strict=False)
+
+
+def has_reason(text):
+    return [text in reason for reason in compiled.fallbacks()] == [True]
+
+
+def test_a_batch_of_gradients_has_no_storage():
+    def gradients(function):
+        x = torch.arange(3.0, requires_grad=True)
+        return torch.autograd.grad(function(x), x, torch.eye(3), is_grads_batched=True)
+
+    torch.testing.assert_close(gradients(leniently(lambda x: x.sin())), gradients(torch.sin))
+    assert has_reason("no plain value")
+
+
+def test_tangents_pass_through():
+    run = leniently(lambda x: x.sin())
+    run(torch.zeros(2))
+    with forward_ad.dual_level():
+        output = run(forward_ad.make_dual(torch.zeros(2), torch.ones(2)))
+        assert forward_ad.unpack_dual(output).tangent.tolist() == [1, 1]
+    assert has_reason("forward-mode")
+
+
+def test_an_input_gets_other_storage():
+    def function(x, source):
+        return torch.ops.aten.set_.source_Tensor(x, source * 2) + 1
+
+    x = torch.zeros(3)
+    assert leniently(function)(x, torch.ones(3)).tolist() == [3] * 3
+    assert x.tolist() == [2] * 3
+    assert has_reason("storage or sizes")
+
+
+def test_a_result_that_is_none_where_the_fake_has_a_tensor():
+    def function(x, packed, bias, weight):
+        heads = x, x, x, 4, 2, packed, bias, weight, bias[:4]
+        return torch._native_multi_head_attention(*heads, need_weights=False)
+
+    inputs = torch.randn(2, 3, 4), torch.randn(12, 4), torch.randn(12), torch.randn(4, 4)
+    run = leniently(function)
+    for _ in range(2):
+        torch.testing.assert_close(run(*inputs), function(*inputs))
+
+
+def test_what_aotautograd_cannot_trace():
+    @torch.compiler.allow_in_graph
+    def untraceable(x):
+        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FUNCTIONAL):
+            raise NotImplementedError("no functional form")
+        return x + 1
+
+    assert leniently(lambda x: untraceable(x))(torch.zeros(1)).item() == 1
+    assert has_reason("NotImplementedError: no functional form")
+
+
+def test_pinned_memory_is_asked_of_pytorch():
+    def outcome(function):
+        try:
+            return function(torch.ones(2)).is_pinned()
+        except RuntimeError as error:
+            return type(error)
+
+    def function(x):
+        return torch.ones_like(x, pin_memory=True)
+
+    assert outcome(leniently(function)) == outcome(function)
+    assert has_reason("pinned")
+
+
+def test_deterministic_mode_fills_empty_tensors():
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert leniently(lambda x: x.new_empty(2) + x)(torch.ones(2)).isnan().all()
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_a_convolution_ignores_the_precision_of_products(request):
+    def function(x, weight):
+        return torch.conv2d(x, weight)
+
+    inputs = torch.randn(2, 8, 4, 4), torch.randn(8, 8, 1, 1, requires_grad=True)
+    run = leniently(function)
+    run(*inputs)
+    setting = torch.backends.mkldnn.matmul
+    request.addfinalizer(
+        functools.partial(setattr, setting, "fp32_precision", setting.fp32_precision)
+    )
+    setting.fp32_precision = "bf16"
+    run(*inputs)
+    assert has_reason("precision of matrix products")
+
+    torch.compiler.reset()
+    run = compile_strictly(function)
+    run(*inputs)
+    with torch.profiler.profile() as profile:
+        run(*inputs).sum().backward()
+    names = {event.name for event in profile.events()}
+    assert {"aten::convolution", "aten::convolution_backward"} <= names
+    assert not names & {"aten::mm", "aten::addmm"}
+
+
+def test_a_selector_that_matches_nothing_is_reported(caplog):
+    def function(x):
+        with annotate({"phase": 1}):
+            return x.sin()
+
+    compile_strictly(function, only=["phase=1", "phaze"])(torch.ones(2))
+    (line,) = [record.getMessage() for record in caplog.records if record.name == "compiled"]
+    assert "only='phaze' has matched no node; the graph's keys are: phase" in line

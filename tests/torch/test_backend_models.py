@@ -31,13 +31,19 @@ def assert_as_good_as_eager(ours, eager):
         torch.testing.assert_close({name: ours[name]}, {name: expected}, **tolerances)
 
 
+def traces_saved():
+    return torch._dynamo.utils.counters["aot_autograd"]["autograd_cache_saved"]
+
+
 @pytest.mark.parametrize("make", architectures.ALL)
 def test_training_step(make):
+    before = traces_saved()
     torch.manual_seed(0)
     model, inputs = make()
     twin = copy.deepcopy(model)
     ours = step(twin, inputs, compile_strictly(twin))
     assert_as_good_as_eager(ours, step(model, inputs, model))
+    assert traces_saved() == before + 1
 
 
 @pytest.mark.parametrize("make", [architectures.llama, architectures.resnet])
@@ -45,7 +51,8 @@ def test_inference_with_dynamic_shapes(make):
     torch.manual_seed(0)
     model, inputs = make()
     inputs.pop("labels", None)
-    run = compile_strictly(model.eval(), dynamic=True)
+    run, before = compile_strictly(model.eval(), dynamic=True), traces_saved()
     with torch.inference_mode():
         for given in (inputs, {name: torch.cat([each] * 3)[1:] for name, each in inputs.items()}):
             torch.testing.assert_close(run(**given), model(**given))
+    assert traces_saved() > before

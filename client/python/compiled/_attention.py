@@ -1,6 +1,6 @@
 """Attention as batched products and generated kernels.
 
-PyTorch's fused kernel multiplies with MKL, so this is faster where oneDNN's products are. As in
+PyTorch's fused kernel multiplies with MKL, so this is faster where the backend's products are. As in
 that kernel, only the result and each row's log-sum-exp are saved for the backward graph.
 """
 

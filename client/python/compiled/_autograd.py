@@ -2,11 +2,16 @@
 
 import contextlib
 import functools
+import inspect
+import operator
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+
+from compiled import _torch
 
 
 def compile_with_inductor(
@@ -36,9 +41,66 @@ def _add_to_key(tag: str | None, key: Any, module: Any, inputs: Sequence[Any], *
     all of PyTorch and Triton, to cover settings that only steer Inductor's code."""
     key.gm, key.example_inputs = module, inputs
     key.tags = tag, torch.compiler.config.cache_key_tag
-    key.default_dtype = torch.get_default_dtype()
-    key.autocast = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
-    key.quantized_activations = torch._inductor.config.post_grad_fusion_options
+
+
+def settings() -> list[object]:
+    """What ops and AOTAutograd read while they are traced, besides `torch._functorch.config`."""
+    from torch.backends import opt_einsum
+    from torch.fx.experimental import _config
+
+    getters = (
+        "_get_deterministic_fill_uninitialized_memory",
+        "_get_flash_sdp_enabled",
+        "_get_math_sdp_allow_fp16_bf16_reduction",
+        "_get_math_sdp_enabled",
+        "_get_mkldnn_enabled",
+        "_get_nnpack_enabled",
+        "_get_sdp_priority_order",
+        "_is_view_replay_enabled",
+        "get_default_dtype",
+        "is_autocast_cache_enabled",
+        "is_inference_mode_enabled",
+    )
+    return [
+        [getattr(torch._C, name)() for name in getters],
+        (torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")),
+        (torch.get_default_device(), torch.get_deterministic_debug_mode()),
+        (torch.backends.cpu.get_cpu_capability(), torch.get_num_threads() > 1),
+        (opt_einsum.is_available(), opt_einsum.enabled, opt_einsum.strategy),
+        _config.save_config_portable(),
+        torch._inductor.config.post_grad_fusion_options,
+    ]
+
+
+def watch_lost_guards(module: Any) -> Callable[[], list[str]]:
+    """The function lists the guards so far that AOTAutograd's cache would not keep: it keeps those
+    that name only integer inputs."""
+    shapes = torch._guards.TracingContext.get().fake_mode.shape_env
+    values = (node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder"))
+    kept = {each.node._expr for each in values if isinstance(each, torch.SymInt)}
+    return lambda: [str(each.expr) for each in shapes.guards if each.expr.free_symbols - kept]
+
+
+def is_within_transform() -> bool:
+    """Such as `vmap` or `grad`."""
+    return torch._C._functorch.peek_interpreter_stack() is not None
+
+
+def name_of_function() -> str:
+    """Of the one that Dynamo has traced, past any wrappers that pass on all their arguments."""
+    codes = torch._guards.TracingContext.get_traced_code()
+    if not codes:
+        return "torch.compile"
+    variadic = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+    code = next((each for each in codes if each.co_flags & variadic != variadic), codes[0])
+    name = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
+    line = f":{code.co_firstlineno}" if name == "<lambda>" else ""
+    return f"{os.path.basename(code.co_filename)}:{name}{line}"
+
+
+def _keeping_unused_draws(keeps: bool) -> Any:
+    """A context manager. Dropping a random op would change what all later ones draw."""
+    return torch._inductor.config.patch(fallback_random=keeps)
 
 
 def _patches(cache_tag: str | None) -> Iterator[Any]:
@@ -48,6 +110,9 @@ def _patches(cache_tag: str | None) -> Iterator[Any]:
     from torch._inductor.codecache import FxGraphHashDetails
 
     yield config.patch(bundled_autograd_cache=True, force_non_lazy_backward_lowering=True)
+    if not cache_tag:
+        yield config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False)
+    yield _keeping_unused_draws(True)
     yield torch.fx.traceback.preserve_node_meta()
     yield _replaced_in_thread(
         FxGraphHashDetails, "__init__", functools.partial(_add_to_key, cache_tag)
@@ -92,6 +157,11 @@ def compile_with_autograd(
     return innermost_fn(compiled)  # type: ignore[no-any-return]  # Dynamo wraps it again
 
 
+def is_restart(error: Exception) -> bool:
+    """Whether it asks Dynamo to trace again, as with a float's value in place of its symbol."""
+    return isinstance(error, torch._dynamo.exc.RestartAnalysis)
+
+
 def refuses_aliasing(error: Exception) -> bool:
     """Whether AOTAutograd gave up on changed inputs that overlap but are no views of one tensor."""
     return str(error).startswith("aot_autograd() does not yet handle")
@@ -103,11 +173,38 @@ def donate_no_buffers() -> None:
         donated.clear()
 
 
-def partition(joint: Any, inputs: Any, **settings: Any) -> Any:
-    """Saves what eager would, and recomputes only what is checkpointed."""
-    from torch._functorch import partitioners
+def _result_of_draw(node: Any) -> Any:
+    """A tensor that keeps an unused random op of the forward pass alive, or None."""
+    is_forward = node.meta.get("partitioner_tag") == "is_forward"
+    if node.users or not is_forward or not _torch.is_random(node.target):
+        return None
+    if not isinstance(node.meta["val"], tuple):
+        return node
+    with node.graph.inserting_after(node):
+        item = node.graph.call_function(operator.getitem, (node, 0))
+    item.meta = {**node.meta, "val": node.meta["val"][0]}
+    return item
 
-    return partitioners.default_partition(joint, inputs, **settings)
+
+def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **settings: Any) -> Any:
+    """Saves what eager would, and recomputes only what is checkpointed. Unused random ops are
+    outputs meanwhile, so that only the forward graph gets them."""
+    from torch._functorch import partitioners
+    from torch.utils._pytree import tree_leaves
+
+    draws = list(filter(None, map(_result_of_draw, list(joint.graph.nodes))))
+    if draws:
+        output = joint.graph.output_node()
+        output.args = ([*draws, *tree_leaves(output.args)],)
+        output.meta.pop("desc", None)
+    with _keeping_unused_draws(False):
+        forward, backward = partitioners.default_partition(
+            joint, inputs, num_fwd_outputs=len(draws) + num_fwd_outputs, **settings
+        )
+    if draws:
+        output = forward.graph.output_node()
+        output.args = (output.args[0][len(draws) :],)
+    return forward, backward
 
 
 def rng_wrappers() -> tuple[Any, Any]:

@@ -1,10 +1,6 @@
 """`torch.compile(model, backend="compiled")`."""
 
-import functools
-import hashlib
-import json
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +10,6 @@ from compiled import (
     _aliasing,
     _autograd,
     _decompositions,
-    _digests,
     _document,
     _dropin,
     _fallbacks,
@@ -22,52 +17,25 @@ from compiled import (
     _options,
     _rewrites,
     _torch,
+    _trace_key,
 )
+from compiled._errors import FallbackError
 
 _OTHER_OVERLAP = "inputs that the graph changes do not overlap as they did when it was traced"
 _UNTRACEABLE_OVERLAP = "inputs that the graph changes overlap, but are no views of one tensor"
-
-
-@functools.cache
-def _identity() -> str | None:
-    """Of the code that writes documents, or None while PyTorch's is changing. The daemon's keys
-    have that of the daemon."""
-    if not (stamp := _digests.stamp_of(torch)):
-        return None
-    digest = hashlib.sha256(stamp.encode())
-    for path in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
-def _nodes_of(module: GraphModule) -> list[Any]:
-    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
-    return [node for graph in graphs for node in graph.nodes]
-
-
-def _cache_tag(
-    module: GraphModule, sharing: _aliasing.Sharing, options: _options.Options
-) -> str | None:
-    """What AOTAutograd's key lacks. None if the graph must be traced each time, because an op's
-    fake, gradient or decomposition is the user's code, which no key covers."""
-    nodes = _nodes_of(module)
-    if not _identity() or any(_torch.is_custom_op(node.target) for node in nodes):
-        return None
-    labels = [(_document.annotations_of(node, []), node.stack_trace) for node in nodes]
-    parts = [_identity(), repr(options), _torch.prefers_onednn(), sorted(sharing.overlaps), labels]
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+_FORWARD_MODE = "forward-mode differentiation is on"
 
 
 def _leaves_cpu(module: GraphModule) -> bool:
-    values = (node.meta.get("example_value") for node in _nodes_of(module))
+    values = (node.meta.get("example_value") for node in _torch.nodes_of(module))
     return any(isinstance(value, torch.Tensor) and not value.is_cpu for value in values)
 
 
 class _Compiler:
     """Compiles the graphs that AOTAutograd makes from one of Dynamo's."""
 
-    def __init__(self, options: _options.Options) -> None:
-        self._options = options
+    def __init__(self, function: str, key: _trace_key.TraceKey, options: _options.Options) -> None:
+        self._function, self._key, self._options = function, key, options
         self._user_outputs: int | None = None
         self._saved_channels_last: set[str] = set()
 
@@ -82,16 +50,8 @@ class _Compiler:
 
         if name == "forward":
             _autograd.donate_no_buffers()
-        visible = self._user_outputs if name == "forward" else None
-        _rewrites.read_storages_in_python(module.graph)
-        _rewrites.conjugate_at_once(module.graph)
-        channels_last = set()
-        if not self._options.only:
-            channels_last = _layouts.choose(module.graph, self._saved_channels_last, visible)
         try:
-            document = _document.write(
-                module, channels_last, backward=name == "backward", visible_outputs=visible
-            )
+            document = self._write(name, module)
         except _document.UnsupportedError as error:
             _fallbacks.report(str(error), strict=self._options.strict)
             module.recompile()
@@ -99,27 +59,62 @@ class _Compiler:
         if name != "backward" and document.is_shifted(inputs):
             # The trace holds this offset, and nothing guards it, so only Dynamo's graph will do.
             raise _document.UnsupportedError(_document.SHIFTED)
-        self._saved_channels_last = {node.name for node in channels_last}
-        graph = _graph.Graph(document, name, self._options)
+        graph = _graph.Graph(document, self._function, name, self._options)
+        graph.may_be_cached = self._key.covers_trace() and not document.functions
         graph.start()
         return graph
 
+    def _write(self, name: str, module: GraphModule) -> _document.Document:
+        visible = self._user_outputs if name == "forward" else None
+        _rewrites.read_storages_in_python(module.graph)
+        _rewrites.conjugate_at_once(module.graph)
+        channels_last = set()
+        if not self._options.only:
+            channels_last = _layouts.choose(module.graph, self._saved_channels_last, visible)
+        document = _document.write(
+            module, channels_last, backward=name == "backward", visible_outputs=visible
+        )
+        self._saved_channels_last = {node.name for node in channels_last}
+        return document
+
+
+def _refuse_what_tracing_loses(module: GraphModule) -> None:
+    for node in _torch.nodes_of(module):
+        if _aliasing.returns_view(node):
+            raise _document.UnsupportedError(f"{node.target} returns a view of its argument")
+        if node.kwargs.get("pin_memory"):
+            raise _document.UnsupportedError("the graph asks for pinned memory")
+
 
 def _trace(
-    module: GraphModule, inputs: Sequence[Any], tag: str | None, options: _options.Options
+    module: GraphModule,
+    inputs: Sequence[Any],
+    sharing: _aliasing.Sharing,
+    options: _options.Options,
 ) -> Any:
-    for node in filter(_aliasing.returns_view, _nodes_of(module)):
-        raise _document.UnsupportedError(f"{node.target} returns a view of its argument")
-    compiler = _Compiler(options)
+    _refuse_what_tracing_loses(module)
+    function = _autograd.name_of_function()
+    products = _torch.avoids_blas(), _torch.products_are_rounded()
+    key = _trace_key.TraceKey(
+        module, inputs, function, repr(options), products, sorted(sharing.overlaps)
+    )
+    compiler = _Compiler(function, key, options)
     decompositions = {} if options.only else _decompositions.table()
     try:
         return _autograd.compile_with_autograd(
-            module, inputs, compiler.compile, compiler.partition, decompositions, tag
+            module, inputs, compiler.compile, compiler.partition, decompositions, key.tag
         )
-    except (AssertionError, RuntimeError) as error:
+    except (FallbackError, _document.UnsupportedError):
+        raise
+    except Exception as error:
+        if _autograd.is_restart(error):
+            raise
         if _autograd.refuses_aliasing(error):
             raise _document.UnsupportedError(_UNTRACEABLE_OVERLAP) from None
-        raise
+        # If the program is at fault, Dynamo's graph will raise what eager does.
+        summary = str(error).strip().partition("\n")[0]
+        reason = f"the graph could not be traced: {type(error).__name__}: {summary}"
+        raise _document.UnsupportedError(reason) from error
 
 
 def backend(
@@ -138,15 +133,20 @@ def backend(
         return _autograd.compile_with_inductor(module, inputs, mode)
     sharing = _aliasing.Sharing(module, inputs)
     try:
-        traced = _trace(module, inputs, _cache_tag(module, sharing, chosen), chosen)
+        traced = _trace(module, inputs, sharing, chosen)
     except _document.UnsupportedError as error:
         _fallbacks.report(str(error), strict=chosen.strict)
         return module.forward  # type: ignore[no-any-return]
 
+    def fall_back(reason: str, arguments: Sequence[object]) -> Any:
+        _fallbacks.report(reason, strict=chosen.strict)
+        return module.forward(*arguments)
+
     def call(*arguments: object) -> Any:
         if sharing.needs_check and not sharing.holds_for(arguments):
-            _fallbacks.report(_OTHER_OVERLAP, strict=chosen.strict)
-            return module.forward(*arguments)
+            return fall_back(_OTHER_OVERLAP, arguments)
+        if _torch.is_forward_mode_on():
+            return fall_back(_FORWARD_MODE, arguments)
         try:
             return traced(*arguments)
         except _fallbacks.UnsuitableInputsError:

@@ -26,15 +26,21 @@ def _convolution_backward(
     is_plain = _all_are(1, *weight.shape[2:], *stride, groups) and _all_are(0, *padding)
     if not is_plain or transposed or weight.ndim != 4 or weight.dtype != torch.float32:
         return NotImplemented
-    return (
-        torch.conv2d(grad, weight.transpose(0, 1)) if wanted[0] else None,
-        torch.mm(_pixels(grad).t(), _pixels(image)).view(weight.shape) if wanted[1] else None,
-        grad.sum((0, 2, 3)) if wanted[2] else None,
-    )
+    layout = _torch.suggested_layout(image, weight)
+    d_image = d_weight = None
+    if wanted[0]:
+        d_image = torch.conv2d(grad, weight.transpose(0, 1)).contiguous(memory_format=layout)
+    if wanted[1]:
+        d_weight = torch.mm(_pixels(grad).t(), _pixels(image)).view(weight.shape)
+        if layout == torch.channels_last:  # only the strides of the kernel's sizes differ
+            channels = weight.shape[1]
+            d_weight = d_weight.as_strided(weight.shape, (channels, 1, channels, channels))
+    return d_image, d_weight, grad.sum((0, 2, 3)) if wanted[2] else None
 
 
 def table() -> dict[Any, Callable[..., Any]]:
+    products = {torch.ops.aten.convolution_backward.default: _convolution_backward}
     return {
-        torch.ops.aten.convolution_backward.default: _convolution_backward,
-        **(_attention.DECOMPOSITIONS if _torch.prefers_onednn() else {}),
+        **({} if _torch.products_are_rounded() else products),
+        **(_attention.DECOMPOSITIONS if _torch.avoids_blas() else {}),
     }

@@ -27,6 +27,10 @@ _OFFSET_POSITIONS = {
 }
 SHIFTED = "as_strided reads an input that does not start its storage"
 
+# What AOTAutograd leaves of a change to an input's elements. Any other change is to the tensor
+# itself, such as to its storage or its sizes, and the runtime sees only its memory.
+_WRITES = (torch.ops.aten.copy_.default, torch.ops.aten._foreach_copy_.default)
+
 # Host ops of the backend's own, which are no fallback.
 OWN_FUNCTIONS = {"python.swap_rng_state.default": _rewrites.swap_rng_state}
 _OWN_TARGETS = {function: target for target, function in OWN_FUNCTIONS.items()}
@@ -54,7 +58,8 @@ class Document:
     saved_views: list[tuple[int, int]] = dataclasses.field(default_factory=list)  # and their bases
     annotations: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # each set, once
     fallbacks: list[str] = dataclasses.field(default_factory=list)
-    has_custom_ops: bool = False
+    is_repeatable: bool = True  # running it has no effect but its results
+    convolves_by_products: bool = False  # which only full precision allows
 
     # By target, the calls that the document only names.
     functions: dict[str, Callable[..., Any]] = dataclasses.field(default_factory=dict)
@@ -179,6 +184,7 @@ class _Writer:
         self.first_with_trace: dict[str | None, str] = {}
         self.stand_ins: dict[Node, Node] = {}
         self.unwrapped: set[Node] = set()  # calls of with_effects, written as what they wrap
+        self.replaced = _torch.replaced_ops()
 
     def add_constant(self, value: object) -> int:
         self.document.constants.append(value)
@@ -216,11 +222,32 @@ class _Writer:
             raise UnsupportedError
         return {_TAGS[type(value)]: _name(value)}
 
+    def needs_eager(self, op: Any, value: object) -> bool:
+        """Whether the op means something else in this process than it does to the daemon."""
+        name = op.overloadpacket.__name__
+        if "empty" in name or name.startswith("resize"):
+            return _torch.fills_new_memory()
+        if name in ("_to_copy", "copy") and getattr(value, "dtype", None) == torch.float8_e4m3fn:
+            return not _torch.float8_saturates()
+        return _torch.is_replaced(op, self.replaced)
+
+    def note_effects(self, target: Any) -> None:
+        changes = _torch.changes_argument(target)
+        if changes and target not in _WRITES:
+            raise UnsupportedError(f"{target} changes an input's storage or sizes")
+        is_foreign = _torch.is_op(target) and target.namespace not in ("aten", "prims")
+        if changes or is_foreign or _torch.is_random(target) or _torch.is_with_effects(target):
+            self.document.is_repeatable = False
+        if target is torch.ops.aten.convolution.default:
+            self.document.convolves_by_products = not _torch.products_are_rounded()
+
     def plain_call(self, node: Node) -> dict[str, Any]:
         function, args, value = node.target, node.args, node.meta.get("val")
         wraps = _torch.is_with_effects(function)
         if wraps:
             _, function, *args = args
+        if _torch.is_own_op(function) and self.needs_eager(function, value):
+            raise UnsupportedError
         call = {"target": _target(function), "args": self.argument(args)}
         if node.kwargs:
             call["kwargs"] = {key: self.argument(item) for key, item in node.kwargs.items()}
@@ -228,7 +255,6 @@ class _Writer:
             self.unwrapped.add(node)
             value = value[1] if len(value) == 2 else value[1:]
         if _torch.is_op(function):
-            self.document.has_custom_ops |= _torch.is_custom_op(function)
             self.note_offset(call["target"], node)
         if _torch.is_op(function) or isinstance(value, torch.Tensor):
             call["type"] = _type(value, node in self.channels_last)
@@ -243,6 +269,7 @@ class _Writer:
         name = getattr(node.target, "__name__", "call").replace(".", "_")
         target = f"python.{name}_{len(self.document.functions)}.default"
         self.document.functions[target] = _closure(node, operands, self.objects)
+        self.document.is_repeatable = False
         self.document.fallbacks.append(f"{_torch.name_of_call(node)} runs in Python")
         return {"target": target, "args": self.argument(operands), "type": _type(node.meta["val"])}
 
@@ -286,6 +313,7 @@ class _Writer:
         return {"stack_trace_of": first} if is_repeat else {"stack_trace": node.stack_trace}
 
     def add_call(self, node: Node, backward: bool) -> None:
+        self.note_effects(node.target)
         if call := self.call_of(node):
             annotations = annotations_of(node, self.document.fallbacks)
             if annotations not in self.document.annotations[-1:]:

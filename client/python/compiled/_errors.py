@@ -32,6 +32,10 @@ class Error(RuntimeError):
         return self.message
 
 
+class IndexOutOfRangeError(Error, IndexError):
+    """Eager raises an IndexError for this in some ops, and a RuntimeError in others."""
+
+
 class FallbackError(RuntimeError):
     """The backend would have left work to PyTorch, but it is strict."""
 

@@ -15,11 +15,12 @@ from typing import Any
 
 from compiled import _autograd, _client, _eager, _fallbacks, _inductor, _native, _profile, _torch
 from compiled._document import OWN_FUNCTIONS, SHIFTED, Document
-from compiled._errors import Code, Error
+from compiled._errors import Code, Error, IndexOutOfRangeError
 from compiled._log import warn_once
 from compiled._options import Options
 
 _LINES_OF_A_FAILURE = 4
+_LESS_PRECISION = "the precision of matrix products was lowered after convolutions were traced"
 
 
 @functools.cache
@@ -63,19 +64,24 @@ class EagerGraph(_autograd.output_code_base()):  # type: ignore[misc]
 class Graph(_autograd.output_code_base()):  # type: ignore[misc]
     """It compiles in the background from `start` until its first call."""
 
-    def __init__(self, document: Document, name: str, options: Options) -> None:
+    may_be_cached = True
+
+    def __init__(self, document: Document, function: str, name: str, options: Options) -> None:
         _autograd.start_output_code(self)
-        self._document, self._name, self._options = document, name, options
+        self._document, self._options = document, options
+        self._function, self._name = function, name
+        self._only = options.selectors_for(document.annotations)
+        self._uncached = _torch.caches_are_disabled()
         self._outputs = _picker(document.outputs)
         self._functions = {**OWN_FUNCTIONS, **document.functions}
         self._job: tuple[int, _native.Job] | None = None  # with the process that it belongs to
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph, (self._document, self._name, self._options)
+        return Graph, (self._document, self._function, self._name, self._options)
 
     def prepare_for_serialization(self) -> None:
-        if self._document.functions or self._document.has_custom_ops:
-            raise _autograd.cache_bypass("no key covers the code of a custom op")
+        if not self.may_be_cached:
+            raise _autograd.cache_bypass("the key lacks something that tracing read")
 
     def post_compile(self, *_: object) -> None:
         self.start()
@@ -85,6 +91,8 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
             self._fall_back(reason)
         if self._options.save:
             self._save(Path(self._options.save))
+        if self._name != "backward":
+            self._options.report_idle_selectors(self._document.annotations)
         if self._is_selected():
             with contextlib.suppress(Error):  # the first call tries again, and reports it
                 self._job = os.getpid(), self._submit()
@@ -98,6 +106,8 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
                     values[position] = self._resolve(values[position])
             if document.unshifted and document.is_shifted(values):
                 raise Error(Code.USAGE, SHIFTED)
+            if document.convolves_by_products and _torch.products_are_rounded():
+                raise Error(Code.USAGE, _LESS_PRECISION)
             if program is None:
                 self._run_eagerly(values)
             elif _profile.recordings:
@@ -105,17 +115,30 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
             else:
                 _native.run(program, values, None)
         except Error as error:
-            if error.code != Code.USAGE:
-                raise
-            self._fall_back(error.message)
-            if self._name != "backward":
-                raise _fallbacks.UnsuitableInputsError(error.message) from None
-            self._run_eagerly(values)
+            self._recover(error, values)
         for view, base in document.saved_views:
             values[view] = _with_version_of(values[base], values[view])
         outputs = self._outputs(values)
         values.clear()
         return outputs
+
+    def _recover(self, error: Error, values: list[Any]) -> None:
+        """Leaves the call to PyTorch, unless the run has had an effect or PyTorch fails too."""
+        if error.code == Code.USAGE:
+            self._fall_back(error.message)
+            if self._name != "backward":
+                raise _fallbacks.UnsuitableInputsError(error.message) from None
+            return self._run_eagerly(values)
+        is_of_index = error.message.endswith("index out of range")
+        failure = IndexOutOfRangeError(error.code, error.message) if is_of_index else error
+        if not self._document.is_repeatable:
+            raise failure from None
+        try:
+            self._run_eagerly(values)
+        except Exception as eagers:
+            raise failure from eagers
+        self._program = None
+        return self._fall_back(error.message)
 
     def _resolve(self, lazy: Any) -> Any:
         """A copy will do for a gradient, but the graph may change or return any other input."""
@@ -130,7 +153,7 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         _fallbacks.report(reason, strict=self._options.strict)
 
     def _is_selected(self) -> bool:
-        return not self._options.only or any(map(self._options.selects, self._document.annotations))
+        return not self._options.only or bool(self._only)
 
     def _save(self, directory: Path) -> None:
         text = self._document.text.encode()
@@ -138,10 +161,11 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         _inductor.write_file(directory / name, text)
 
     def _submit(self) -> "_native.Job":
-        keys = (self._options.split_on, self._options.only)
+        keys = (self._options.split_on, self._only)
         split_on, only = (tuple(map(str.encode, each)) for each in keys)
-        label = f"torch.compile {self._name}"
-        return _native.submit_graph(_client.shared(), label, self._document.text, split_on, only)
+        label = f"{self._function} {self._name}".encode(errors="replace").decode()
+        text = self._document.text
+        return _native.submit_graph(_client.shared(), label, text, split_on, only, self._uncached)
 
     def _wait(self) -> "_native.Job":
         started, self._job = self._job, None
@@ -158,7 +182,9 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
     def _describe(self, target: str, is_fallback: bool) -> "_native.HostOp":
         if is_fallback and target not in self._functions:
             self._fall_back(f"no code is generated for {target}")
-        return _torch.describe_op(_eager.find_function(target, self._functions))
+        function = _eager.find_function(target, self._functions)
+        is_product = target != "aten.convolution.default" or self._document.convolves_by_products
+        return _torch.describe_op(function, may_be_product=is_product)
 
     @functools.cached_property
     def _eager(self) -> Callable[..., list[object]]:
@@ -174,6 +200,6 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
             return _native.load_program(
                 _aten(), job, describe, tuple(document.inputs), document.visible_results
             )
-        except (Error, ImportError) as error:
+        except (Error, ImportError, AttributeError) as error:
             self._fall_back(f"the graph was not compiled: {error}")
         return None

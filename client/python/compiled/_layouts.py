@@ -39,8 +39,8 @@ def _sees_strides(node: Node) -> bool:
     op = node.target
     if not _torch.is_op(op):
         return op is not operator.getitem
-    is_random = torch.Tag.nondeterministic_seeded in op.tags
-    return op.namespace != "aten" or is_random or any(w in str(op) for w in ("stride", "view_as"))
+    is_named = any(word in str(op) for word in ("stride", "view_as"))
+    return op.namespace != "aten" or _torch.is_random(op) or is_named
 
 
 def _pinned_storages(graph: Graph, saved: Container[str], visible: int | None) -> set[int | None]:

@@ -7,9 +7,10 @@ Aten = NewType("Aten", object)
 Program = NewType("Program", object)
 
 # A function; its name and overload in the dispatcher; the codes of its results; and for each
-# parameter its name, its codes and perhaps a default; and whether a large matrix product should go
-# to oneDNN. native/operator.h explains the codes.
-HostOp = tuple[Callable[..., object], str | None, str, str, tuple[tuple[object, ...], ...], bool]
+# parameter its name, its codes and perhaps a default; whether it may run as a matrix product; and
+# whether a large one should avoid BLAS. native/operator.h explains the codes.
+Parameter = tuple[object, ...]
+HostOp = tuple[Callable[..., object], str | None, str, str, tuple[Parameter, ...], bool, bool]
 
 # A name, a region, a file and line, and each node's name, target, annotations and stack trace.
 Step = tuple[str, int, str, int, list[tuple[str, str, str, str | None]]]
@@ -39,7 +40,13 @@ def submit_python(
 def load_kernel(job: Job, entry: str, codes: str, data_of: int, /) -> Callable[..., None]: ...
 def is_loadable(job: Job, /) -> bool: ...
 def submit_graph(
-    client: Client, label: str, text: str, split_on: tuple[bytes, ...], only: tuple[bytes, ...], /
+    client: Client,
+    label: str,
+    text: str,
+    split_on: tuple[bytes, ...],
+    only: tuple[bytes, ...],
+    uncached: bool,
+    /,
 ) -> Job: ...
 def open_aten(torch: object, library: bytes, sample: object, implementation: int, /) -> Aten: ...
 def note_fork(aten: Aten, /) -> None: ...

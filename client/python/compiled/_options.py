@@ -3,8 +3,18 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from compiled._log import warn_once
+
+_matched: set[str] = set()  # the selectors of `only` that some graph has had a node for
+
+
+def _matches(selector: str, annotations: Mapping[str, object]) -> bool:
+    key, equals, wanted = selector.partition("=")
+    value = annotations.get(key)
+    return key in annotations and (not equals or wanted in (str(value), json.dumps(value)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,13 +24,16 @@ class Options:
     only: tuple[str, ...] = ()
     save: str | None = None
 
-    def selects(self, annotations: Mapping[str, object]) -> bool:
-        """Whether `only` has a node with these annotations compiled."""
-        for key, equals, wanted in (each.partition("=") for each in self.only):
-            value = annotations.get(key)
-            if key in annotations and (not equals or wanted in (str(value), json.dumps(value))):
-                return True
-        return not self.only
+    def selectors_for(self, annotations: Sequence[Mapping[str, object]]) -> tuple[str, ...]:
+        """Those of `only` that match one of a graph's sets of annotations."""
+        return tuple(s for s in self.only if any(_matches(s, each) for each in annotations))
+
+    def report_idle_selectors(self, annotations: Sequence[Mapping[str, object]]) -> None:
+        """It is no error, since a graph break may have put the annotated nodes in a later graph."""
+        _matched.update(self.selectors_for(annotations))
+        for selector in set(self.only) - _matched:
+            keys = ", ".join(sorted({key for each in annotations for key in each})) or "none"
+            warn_once(f"only={selector!r} has matched no node; the graph's keys are: {keys}")
 
 
 def _strings(name: str, value: object) -> tuple[str, ...]:

@@ -45,10 +45,47 @@ def is_op(target: object) -> bool:
     return isinstance(target, torch._ops.OpOverload)
 
 
-def is_custom_op(target: Any) -> bool:
+def _namespace_of(target: Any) -> str | None:
     if isinstance(target, torch._ops.OpOverloadPacket):
-        return target._qualified_op_name.partition("::")[0] not in _OWN_NAMESPACES
-    return is_op(target) and target.namespace not in _OWN_NAMESPACES
+        return str(target._qualified_op_name.partition("::")[0])
+    return target.namespace if is_op(target) else None
+
+
+def is_own_op(target: object) -> bool:
+    return _namespace_of(target) in _OWN_NAMESPACES
+
+
+def is_custom_op(target: object) -> bool:
+    return _namespace_of(target) not in (None, *_OWN_NAMESPACES)
+
+
+def replaced_ops() -> set[str]:
+    """Those of ATen's that the program has given a kernel of its own, as "add.Tensor"."""
+    kernels = (each.split("/") for each in torch.library._impls)
+    runs_on_cpu = re.compile("|(Autograd|Autocast)?CPU|Autograd|Composite.*").fullmatch
+    return {name for namespace, name, key in kernels if namespace == "aten" and runs_on_cpu(key)}
+
+
+def is_replaced(op: Any, replaced: set[str]) -> bool:
+    return op.name().removeprefix("aten::") in replaced
+
+
+def native_function_names() -> list[str]:
+    return dir(torch._C._VariableFunctions)
+
+
+def is_random(target: Any) -> bool:
+    return is_op(target) and torch.Tag.nondeterministic_seeded in target.tags
+
+
+def changes_argument(target: Any) -> bool:
+    return is_op(target) and bool(target._schema.is_mutable)
+
+
+def nodes_of(module: Any) -> list[Any]:
+    """With those of nested graphs."""
+    graphs = [each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule)]
+    return [node for graph in graphs for node in graph.nodes]
 
 
 def is_composite(target: Any) -> bool:
@@ -58,8 +95,12 @@ def is_composite(target: Any) -> bool:
     return all(op.has_kernel_for_dispatch_key(key) for op in ops)
 
 
+def name_of_higher_order_op(target: object) -> str | None:
+    return target.name() if isinstance(target, torch._ops.HigherOrderOperator) else None
+
+
 def is_with_effects(target: object) -> bool:
-    return isinstance(target, torch._ops.HigherOrderOperator) and target.name() == "with_effects"
+    return name_of_higher_order_op(target) == "with_effects"
 
 
 def name_of_call(node: Any) -> str:
@@ -83,33 +124,73 @@ def _is_native(op: Any) -> bool:
     return {each for each in torch.library._impls if each.startswith(prefix)} <= {f"{prefix}Meta"}
 
 
-def describe_op(op: Any) -> "HostOp":
+def describe_op(op: Any, *, may_be_product: bool) -> "HostOp":
     results = (
         [_type_codes(each.real_type) for each in op._schema.returns] if _is_native(op) else ["x"]
     )
     if not set(results) <= {"T", "[T", "i", "f", "b"}:
-        return op, None, "", "", (), False
+        return op, None, "", "", (), False, False
     parameters = tuple(
         (each.name, _type_codes(each.real_type), each.default_value)[: 2 + each.has_default_value()]
         for each in op._schema.arguments
     )
     codes = "".join(result[0] for result in results)
-    return op, op._schema.name, op._schema.overload_name, codes, parameters, prefers_onednn()
-
-
-def prefers_onednn() -> bool:
-    """For products of `float32` matrices."""
-    return _blas_is_narrow() and bool(torch.backends.mkldnn.enabled)
+    names = op._schema.name, op._schema.overload_name
+    return op, *names, codes, parameters, may_be_product, avoids_blas()
 
 
 @functools.cache
 def _blas_is_narrow() -> bool:
-    """MKL leaves AVX-512 unused on AMD's processors, where oneDNN then multiplies faster."""
+    """MKL leaves AVX-512 unused on AMD's processors, where native/gemm.c then multiplies faster."""
     backends = torch.backends
-    if not (backends.mkl.is_available() and backends.mkldnn.is_available()):
+    if not backends.mkl.is_available():
         return False
     with open("/proc/cpuinfo") as cpus:
         return "AuthenticAMD" in cpus.read(200) and backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def avoids_blas() -> bool:
+    """For large products of `float32` matrices. Turning oneDNN off asks for MKL everywhere."""
+    return _blas_is_narrow() and bool(torch.backends.mkldnn.enabled)
+
+
+def products_are_rounded() -> bool:
+    """Whether ATen may now multiply `float32` matrices in fewer bits. The setting does not apply to
+    convolutions."""
+    precision = torch._C._get_fp32_precision_getter("mkldnn", "matmul")
+    return bool(precision == "bf16" or precision == "tf32" and torch.cpu._is_amx_fp16_supported())
+
+
+def fills_new_memory() -> bool:
+    """Whether `empty` and its kin now give NaN, or the largest integer."""
+    fills = torch._C._get_deterministic_fill_uninitialized_memory()
+    return bool(fills and torch.are_deterministic_algorithms_enabled())
+
+
+@functools.cache
+def float8_saturates() -> bool:
+    """Older versions give NaN for a number that is too large for `float8_e4m3fn`."""
+    from torch._subclasses.fake_tensor import unset_fake_temporarily
+
+    with unset_fake_temporarily():
+        return not torch.tensor(1e3, device="cpu").to(torch.float8_e4m3fn).float().isnan()
+
+
+def caches_are_disabled() -> bool:
+    return bool(torch.compiler.config.force_disable_caches)
+
+
+def is_forward_mode_on() -> bool:
+    """Whether a tensor may carry a tangent, which only ATen's ops pass on."""
+    return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
+def suggested_layout(*tensors: Any) -> Any:
+    """That of the results of a convolution with these operands."""
+    from torch._prims_common import suggest_memory_format
+
+    is_last = any(suggest_memory_format(each) == torch.channels_last for each in tensors)
+    return torch.channels_last if is_last else torch.contiguous_format
 
 
 def shim_arguments() -> tuple[object, bytes, object, int]:

@@ -25,6 +25,7 @@ static const struct {
     FUNCTION(delete_tensor, "aoti_torch_delete_tensor_object"),
     FUNCTION(empty, "aoti_torch_empty_strided"),
     FUNCTION(reinterpret, "aoti_torch__reinterpret_tensor"),
+    FUNCTION(view_dtype, "aoti_torch_cpu_view_dtype"),
     FUNCTION(from_blob, "torch_from_blob"),
     FUNCTION(get_threads, "torch_get_num_threads"),
     FUNCTION(parallel_for, "torch_parallel_for"),
@@ -64,7 +65,10 @@ bool aten_describe(const struct aten *aten, aten_tensor *tensor, compiled_value 
     described->device.device_type = kDLCPU;
     described->dtype = dtype_to_dlpack(dtype_def(dtype));
     described->ndim = (int)rank;
-    return true;
+    bool is_empty = false;
+    for (int d = 0; d < described->ndim; d++)
+        is_empty |= described->shape[d] == 0;
+    return described->data || is_empty;
 }
 
 bool aten_adopt(const struct aten *aten, aten_tensor *tensor, compiled_value *value)
@@ -82,24 +86,58 @@ static void release_kept(void *data, void *kept)
     free(kept);
 }
 
+/* A tensor of another type in the owner's storage. It has no elements, so that any size divides
+ * its own, and starts `offset` elements into the owner. */
+static aten_tensor *retyped(const struct aten *aten, aten_tensor *owner, int64_t offset,
+                            enum dtype dtype)
+{
+    const int64_t size = 0, stride = 1;
+    aten_tensor *place, *view = NULL;
+    if (aten->reinterpret(owner, 1, &size, &stride, offset, &place))
+        return NULL;
+    aten->view_dtype(place, dtype, &view);
+    aten->delete_tensor(place);
+    return view;
+}
+
+static aten_tensor *view_of_owner(const struct aten *aten, aten_tensor *owner,
+                                  const DLTensor *tensor)
+{
+    enum dtype dtype = dtype_from_dlpack(tensor->dtype);
+    char *first = tensor_first_element(tensor);
+    void *origin;
+    int32_t own_dtype;
+    if (aten->get_data(owner, &origin) || aten->get_dtype(owner, &own_dtype))
+        return NULL;
+
+    int64_t bytes = first && origin ? first - (char *)origin : 0;
+    int64_t own_size = dtype_def(own_dtype)->size;
+    aten_tensor *base = owner, *view = NULL;
+    if (own_dtype != (int32_t)dtype) {
+        if (!(base = retyped(aten, owner, bytes / own_size, dtype)))
+            return NULL;
+        bytes %= own_size;
+    }
+    aten->reinterpret(base, tensor->ndim, tensor->shape, tensor->strides,
+                      bytes / dtype_def(dtype)->size, &view);
+    if (base != owner)
+        aten->delete_tensor(base);
+    return view;
+}
+
 /* Sharing the owner's storage is what lets `wait_tensor` find its collective. */
 aten_tensor *aten_view(const struct aten *aten, const compiled_value *value)
 {
     const DLTensor *tensor = &value->tensor;
-    enum dtype dtype = dtype_from_dlpack(tensor->dtype);
-    char *first = tensor_first_element(tensor);
+    if (value->owner)
+        return view_of_owner(aten, value->owner, tensor);
+
     aten_tensor *view = NULL;
-    void *origin;
-    if (!value->owner) {
-        compiled_value *kept = malloc(sizeof *kept);
-        *kept = compiled_value_retain(value);
-        aten->from_blob(first, tensor->ndim, tensor->shape, tensor->strides, 0, dtype, ATEN_CPU, -1,
-                        &view, ATEN_STRIDED, NULL, 0, release_kept, kept);
-    } else if (!aten->get_data(value->owner, &origin)) {
-        int64_t offset = first && origin ? (first - (char *)origin) / dtype_def(dtype)->size : 0;
-        aten->reinterpret(value->owner, tensor->ndim, tensor->shape, tensor->strides, offset,
-                          &view);
-    }
+    compiled_value *kept = malloc(sizeof *kept);
+    *kept = compiled_value_retain(value);
+    aten->from_blob(tensor_first_element(tensor), tensor->ndim, tensor->shape, tensor->strides, 0,
+                    dtype_from_dlpack(tensor->dtype), ATEN_CPU, -1, &view, ATEN_STRIDED, NULL, 0,
+                    release_kept, kept);
     return view;
 }
 
@@ -118,7 +156,6 @@ bool aten_allocate(const struct aten *aten, size_t size, compiled_value *memory)
 static void free_aten(PyObject *capsule)
 {
     struct aten *aten = PyCapsule_GetPointer(capsule, ATEN_NAME);
-    compiled_pool_free(aten->pool);
     Py_DECREF(aten->torch);
     Py_DECREF(aten->tensor_type);
     free(aten);
@@ -143,8 +180,6 @@ static bool find_functions(struct aten *aten, const char *path)
         memcpy((char *)aten + functions[i].offset, &function, sizeof function);
     }
     aten->last_error = find_symbol(library, "torch_exception_get_what_without_backtrace");
-    aten->onednn_matmul =
-        find_symbol(library, "_ZN2at6native13mkldnn_matmulERKNS_6TensorES3_S3_ff");
     return true;
 }
 
@@ -163,7 +198,6 @@ static PyObject *open_aten(PyObject *module, PyObject *arguments)
         return PyErr_Format(PyExc_ImportError, "this PyTorch lays its tensors out in another way");
     Py_INCREF(aten->torch);
     aten->tensor_type = PyObject_Type(sample);
-    aten->pool = compiled_pool_new();
     return PyCapsule_New(TAKE(aten), ATEN_NAME, free_aten);
 }
 

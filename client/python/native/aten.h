@@ -28,6 +28,7 @@ struct aten {
                          int32_t device_type, int32_t device_index, aten_tensor **);
     aten_status (*reinterpret)(aten_tensor *, int64_t ndim, const int64_t *sizes,
                                const int64_t *strides, int64_t offset_increment, aten_tensor **);
+    aten_status (*view_dtype)(aten_tensor *, int32_t dtype, aten_tensor **);
     aten_status (*from_blob)(void *data, int64_t ndim, const int64_t *sizes, const int64_t *strides,
                              int64_t offset, int32_t dtype, int32_t device_type,
                              int32_t device_index, aten_tensor **, int32_t layout,
@@ -44,10 +45,6 @@ struct aten {
     aten_status (*addmm)(aten_tensor *out, aten_tensor *, aten_tensor *, aten_tensor *, double beta,
                          double alpha);
 
-    /* out = beta * out + alpha * a @ b. It is C++, and may throw. Null if PyTorch lacks it. */
-    void (*onednn_matmul)(aten_tensor *a, aten_tensor *b, aten_tensor *out, float beta,
-                          float alpha);
-
     aten_status (*dispatch)(const char *name, const char *overload, aten_word *stack,
                             uint64_t version);
     aten_status (*new_list)(size_t capacity, aten_list **);
@@ -63,8 +60,9 @@ struct aten {
     PyObject *torch;
     PyObject *tensor_type;
 
-    compiled_pool *pool; /* shared by all programs, which run in turn */
-    bool forked;         /* so the threads that OpenMP takes itself to have are gone */
+    compiled_pool *pool; /* shared by all programs, which run in turn; it goes with the last */
+    size_t programs;
+    bool forked; /* so the threads that OpenMP takes itself to have are gone */
 };
 
 /* The numbers that the shim uses for the CPU and for the strided layout. */

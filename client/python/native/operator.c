@@ -30,10 +30,12 @@ static bool read_default(const struct aten *aten, PyObject *object, compiled_val
 bool host_op_read(struct host_op *op, const struct aten *aten, PyObject *description)
 {
     PyObject *parameters;
-    if (!PyArg_ParseTuple(description, "OzssO!p", &op->function, &op->name, &op->overload,
-                          &op->results, &PyTuple_Type, &parameters, &op->prefers_onednn))
+    int may_be_product;
+    if (!PyArg_ParseTuple(description, "OzssO!pp", &op->function, &op->name, &op->overload,
+                          &op->results, &PyTuple_Type, &parameters, &may_be_product,
+                          &op->avoids_blas))
         return false;
-    op->product = op->name && !*op->overload ? product_find(op->name) : NULL;
+    op->product = may_be_product && !*op->overload ? product_find(op->name) : NULL;
     op->parameter_count = PyTuple_Size(parameters);
     op->parameters = calloc(op->parameter_count + 1, sizeof *op->parameters);
     for (size_t i = 0; i < op->parameter_count; i++) {

@@ -21,7 +21,7 @@ struct host_op {
     const char *overload;
     const char *results;
     const struct product *product; /* or null */
-    int prefers_onednn;            /* for a large product */
+    int avoids_blas;               /* for a large product */
     struct parameter *parameters;
     size_t parameter_count;
 };

@@ -1,13 +1,16 @@
 /* Matrix products, which the shim can write into the pool's memory, and the convolutions that are
  * one: those cost oneDNN several times as much to set up. */
+#include "client/python/native/gemm.h"
 #include "client/python/native/operator.h"
 #include "client/run/layout.h"
 
-/* Below these, oneDNN's cost for each call outweighs its speed. Work counts multiplications. */
+#include <sys/param.h>
+
+/* Below these, gemm.c gains nothing on BLAS. Work counts multiplications. */
 enum {
-    ONEDNN_LEAST_SIDE = 2,
-    ONEDNN_LEAST_WORK_EACH = 1 << 15,
-    ONEDNN_LEAST_WORK = 1 << 21,
+    GEMM_LEAST_SIDE = 2,
+    GEMM_LEAST_WORK_EACH = 1 << 15,
+    GEMM_LEAST_WORK = 1 << 21,
 };
 
 /* out = beta * bias + alpha * a @ b */
@@ -128,27 +131,37 @@ const struct product *product_find(const char *name)
     return NULL;
 }
 
-/* Each matrix has no gaps, row by row or column by column, and there is none between them. */
-static bool is_dense(const DLTensor *tensor)
+static struct matrices matrices_of(const DLTensor *tensor)
 {
-    const int64_t *shape = tensor->shape + tensor->ndim - 2;
     const int64_t *strides = tensor->strides + tensor->ndim - 2;
-    return ((strides[0] == shape[1] && strides[1] == 1) ||
-            (strides[0] == 1 && strides[1] == shape[0])) &&
-           (tensor->ndim == 2 || tensor->strides[0] == shape[0] * shape[1]);
+    return (struct matrices){ (float *)tensor_first_element(tensor),
+                              tensor->ndim == 3 ? tensor->strides[0] : 0, strides[0], strides[1] };
 }
 
-/* PyTorch copies an operand with gaps for oneDNN, which is too dear for a weight. */
-static bool suits_onednn(const struct multiplication *m)
+static struct gemm gemm_of(const struct multiplication *m, const DLTensor *out)
+{
+    const DLTensor *a = &m->a.tensor;
+    return (struct gemm){
+        .batch = a->ndim == 3 ? a->shape[0] : 1,
+        .rows = a->shape[a->ndim - 2],
+        .depth = a->shape[a->ndim - 1],
+        .columns = out->shape[out->ndim - 1],
+        .a = matrices_of(a),
+        .b = matrices_of(&m->b.tensor),
+        .out = matrices_of(out),
+        .adds = m->bias.kind == COMPILED_TENSOR,
+    };
+}
+
+/* ATen's own checks are skipped, so the operands must be seen to fit. */
+static bool suits_gemm(const struct multiplication *m, const struct gemm *gemm)
 {
     const DLTensor *a = &m->a.tensor, *b = &m->b.tensor;
-    int64_t rows = a->shape[a->ndim - 2], depth = a->shape[a->ndim - 1];
-    int64_t columns = b->shape[b->ndim - 1], batch = a->ndim == 3 ? a->shape[0] : 1;
-    double each = (double)rows * (double)depth * (double)columns;
-    return is_dense(b) && m->beta == 1 && m->alpha == 1 &&
-           dtype_from_dlpack(a->dtype) == DTYPE_F32 && rows >= ONEDNN_LEAST_SIDE &&
-           depth >= ONEDNN_LEAST_SIDE && columns >= ONEDNN_LEAST_SIDE &&
-           each >= ONEDNN_LEAST_WORK_EACH && each * (double)batch >= ONEDNN_LEAST_WORK;
+    double each = (double)gemm->rows * (double)gemm->depth * (double)gemm->columns;
+    return dtype_from_dlpack(a->dtype) == DTYPE_F32 && dtype_from_dlpack(b->dtype) == DTYPE_F32 &&
+           b->shape[b->ndim - 2] == gemm->depth && m->beta == 1 && m->alpha == 1 &&
+           MIN(gemm->rows, MIN(gemm->depth, gemm->columns)) >= GEMM_LEAST_SIDE &&
+           each >= GEMM_LEAST_WORK_EACH && each * (double)gemm->batch >= GEMM_LEAST_WORK;
 }
 
 struct operands {
@@ -161,22 +174,6 @@ static void release_operands(struct operands *operands)
     aten_tensor *const tensors[] = { operands->a, operands->b, operands->bias, operands->out };
     for (size_t i = 0; i < COUNT_OF(tensors); i++)
         operands->aten->delete_tensor(tensors[i]);
-}
-
-static void multiply_in_onednn(int64_t begin, int64_t end, void *context)
-{
-    (void)begin, (void)end;
-    const struct operands *operands = context;
-    operands->aten->onednn_matmul(operands->a, operands->b, operands->out, operands->bias ? 1 : 0,
-                                  1);
-}
-
-/* A loop of one item runs on this thread, where the shim catches what it throws. */
-static aten_status run_onednn(struct operands *operands)
-{
-    const struct aten *aten = operands->aten;
-    aten_status status = operands->bias ? aten->copy(operands->out, operands->bias, false) : 0;
-    return status ? status : aten->parallel_for(0, 1, 1, multiply_in_onednn, operands);
 }
 
 static aten_status run_blas(const struct operands *operands, const struct multiplication *m)
@@ -205,6 +202,10 @@ bool product_run(const struct host_op *op, const struct aten *aten, compiled_cal
         .bias = m.bias.kind == COMPILED_TENSOR ? aten_view(aten, &m.bias) : NULL,
         .out = aten_view(aten, &result),
     };
-    bool in_onednn = op->prefers_onednn && aten->onednn_matmul && suits_onednn(&m);
-    return (in_onednn ? run_onednn(&operands) : run_blas(&operands, &m)) == 0;
+    struct gemm gemm = gemm_of(&m, &result.tensor);
+    if (op->avoids_blas && suits_gemm(&m, &gemm) &&
+        (!gemm.adds || aten->copy(operands.out, operands.bias, false) == 0) &&
+        gemm_multiply(aten, &gemm))
+        return true;
+    return run_blas(&operands, &m) == 0;
 }

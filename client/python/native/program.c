@@ -1,16 +1,24 @@
 /* Compiled graphs: loading one, describing its steps, and running it on PyTorch's tensors. */
 #include "client/python/native/operator.h"
+#include "client/run/storage.h"
 #include "shared/clock.h"
 
 #define PROGRAM_NAME "compiled_program"
 
+/* Memory is worth keeping for the next call of the same sizes. While they vary, as a server's do,
+ * the pool keeps no more than this between calls. */
+enum {
+    SPARE_WHILE_SIZES_VARY = 32 << 20
+};
+
 struct program {
     compiled_program *code;
     const compiled_signature *signature;
-    const struct aten *aten;
+    struct aten *aten;
     struct host_op *ops; /* by step */
     PyObject *inputs;    /* a tuple of their positions among a call's values */
     int visible_outputs; /* the rest are only saved for the backward graph */
+    uint64_t last_sizes; /* a digest of those of the last call's inputs, or 0 */
     PyObject *borrowed;  /* keeps alive what the other fields point into */
 };
 
@@ -19,7 +27,7 @@ struct timing {
 };
 
 struct run {
-    const struct program *program;
+    struct program *program;
     PyThreadState *thread; /* that gave up the interpreter's lock */
     bool started;
     struct timing *timings; /* by step, if they are wanted */
@@ -121,13 +129,17 @@ static PyObject *raise_failure(struct run *run, compiled_error *error)
     return native_raise(error);
 }
 
-static bool take_inputs(const struct program *program, PyObject *objects, compiled_value *inputs)
+/* A batched gradient has no storage, for one. PyTorch can still run the graph on it. */
+static bool take_inputs(const struct program *program, PyObject *objects, compiled_value *inputs,
+                        struct error *err)
 {
     for (size_t i = 0; i < program->signature->input_count; i++) {
         PyObject *position = PyTuple_GetItem(program->inputs, (Py_ssize_t)i);
         PyObject *input = position ? PyList_GetItem(objects, PyLong_AsSsize_t(position)) : NULL;
-        if (!input || !value_from_object(program->aten, input, &inputs[i]))
-            return false;
+        if (!input || !value_from_object(program->aten, input, &inputs[i])) {
+            PyErr_Clear();
+            return error_set(err, ERR_USAGE, "an input has no plain value in the CPU's memory");
+        }
     }
     return true;
 }
@@ -143,6 +155,23 @@ static bool append_outputs(const struct program *program, compiled_value *output
         compiled_value_release(&outputs[i]);
     }
     return done;
+}
+
+static uint64_t digest_sizes(const struct program *program, const compiled_value *inputs)
+{
+    uint64_t digest = 1;
+    for (size_t i = 0; i < program->signature->input_count; i++) {
+        for (int d = 0; inputs[i].kind == COMPILED_TENSOR && d < inputs[i].tensor.ndim; d++)
+            digest = digest * 8191 + (uint64_t)inputs[i].tensor.shape[d];
+    }
+    return digest;
+}
+
+static void trim_if_sizes_vary(struct program *program, uint64_t digest)
+{
+    if (program->last_sizes && program->last_sizes != digest)
+        pool_trim(program->aten->pool, SPARE_WHILE_SIZES_VARY);
+    program->last_sizes = digest;
 }
 
 static bool make_room_for_timings(struct run *run, PyObject *bytes)
@@ -169,9 +198,12 @@ static PyObject *run_program(PyObject *module, PyObject *const *arguments, Py_ss
     AUTO_FREE compiled_value *values =
         malloc((signature->input_count + signature->output_count + 1) * sizeof *values);
     compiled_error error;
-    if (!take_inputs(run.program, objects, values))
-        return NULL;
-    if (!run_unlocked(&run, values, &error))
+    if (!take_inputs(run.program, objects, values, own_error(&error)))
+        return native_raise(&error);
+    uint64_t sizes = digest_sizes(run.program, values);
+    bool ran = run_unlocked(&run, values, &error);
+    trim_if_sizes_vary(run.program, sizes);
+    if (!ran)
         return raise_failure(&run, &error);
     bool done = append_outputs(run.program, values + signature->input_count, objects);
     return done ? Py_NewRef(Py_None) : NULL;
@@ -184,6 +216,8 @@ static void free_program(PyObject *capsule)
         host_op_clear(&program->ops[i]);
     free(program->ops);
     compiled_program_free(program->code);
+    if (--program->aten->programs == 0)
+        compiled_pool_free(TAKE(program->aten->pool));
     Py_DECREF(program->borrowed);
     free(program);
 }
@@ -219,6 +253,8 @@ static PyObject *load_program(PyObject *module, PyObject *arguments)
     loaded.signature = compiled_program_signature(loaded.code);
     loaded.ops = calloc(loaded.signature->step_count + 1, sizeof *loaded.ops);
     loaded.borrowed = Py_BuildValue("[OO]", aten, loaded.inputs);
+    if (loaded.aten->programs++ == 0)
+        loaded.aten->pool = compiled_pool_new();
 
     struct program *program = malloc(sizeof *program);
     *program = loaded;

@@ -1,10 +1,9 @@
 /* Submitting jobs. These keep the interpreter's lock: they never block, and they read the
  * environment, which another Python thread could change. */
 #include "client/python/native/native.h"
+#include "proto/graph.pb-c.h"
 #include "proto/protocol.h"
 #include "proto/python.pb-c.h"
-
-#include <compiled_graph.h>
 
 /* An allocated array, ended by null, that borrows from a tuple of bytes. */
 static const char **borrow_strings(PyObject *tuple)
@@ -88,22 +87,28 @@ static PyObject *submit_graph(PyObject *module, PyObject *arguments)
 {
     (void)module;
     compiled_client *client;
-    compiled_graph_options options = { 0 };
-    const char *text;
+    const char *label;
+    Pb__GraphSpec spec = PB__GRAPH_SPEC__INIT;
     Py_ssize_t size;
     PyObject *split_tuple, *only_tuple;
-    if (!PyArg_ParseTuple(arguments, "O&ss#O!O!", native_to_client, &client, &options.label, &text,
-                          &size, &PyTuple_Type, &split_tuple, &PyTuple_Type, &only_tuple))
+    int uncached;
+    if (!PyArg_ParseTuple(arguments, "O&ss#O!O!p", native_to_client, &client, &label,
+                          &spec.text.data, &size, &PyTuple_Type, &split_tuple, &PyTuple_Type,
+                          &only_tuple, &uncached))
         return NULL;
     AUTO_FREE const char **split_on = borrow_strings(split_tuple);
     AUTO_FREE const char **only = split_on ? borrow_strings(only_tuple) : NULL;
     if (!only)
         return NULL;
-    options.split_on = split_on;
-    options.only = only;
+    spec.text.len = (size_t)size;
+    spec.split_on = (char **)split_on;
+    spec.n_split_on = client_count_strings(split_on);
+    spec.only = (char **)only;
+    spec.n_only = client_count_strings(only);
     compiled_error error;
-    return native_from_job(compiled_submit_graph_with(client, text, size, &options, &error),
-                           &error);
+    compiled_job *job = (uncached ? client_submit_uncached : client_submit)(
+        client, JOB_KIND_GRAPH, label, &spec, own_error(&error));
+    return native_from_job(job, &error);
 }
 
 PyMethodDef native_submit_functions[] = {
