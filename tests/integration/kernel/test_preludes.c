@@ -69,7 +69,8 @@ static void a_precompiled_prelude_counts_towards_the_cache_and_leaves_with_it(vo
 
     assert_exits(sandbox_ctl(box, "cache", "clear", NULL), 0);
     assert_string_equal(sandbox_run(box, "find", box->cache, "-name", "*.gch", NULL)->out, "");
-    assert_precompiled(box, kernel_number(box, 3, "BASE"), 13);
+    assert_miss(box, kernel_number(box, 3, "BASE"), 13);
+    assert_precompiled(box, kernel_number(box, 4, "BASE"), 14);
 }
 
 static void a_prelude_that_does_not_fit_the_cache_stops_no_job(void **state)
