@@ -181,7 +181,7 @@ const struct op_def reduction_ops[] = {
     /* The mean, keeping its dimensions. Like eager's running mean, it cannot overflow. */
     { "helper::headroom(SymInt count)", .lower = lower_headroom },
     { "helper::average(Tensor x, Any dim)",
-      .formula = "n = extent(x, dim); c = headroom(n); sum(x * c, dim, True) / n / c" },
+      .formula = "n = extent(x, dim); c = headroom(n); sum(x * c, dim, True) / (n * c)" },
 
     /* The mean, and the biased variance of x * scale. The deviations' own mean is the rounding
      * error of the first pass; taking it out gives equal elements a variance of exactly 0. */
@@ -189,7 +189,7 @@ const struct op_def reduction_ops[] = {
       .formula = "rough = average(x, dim); d = affine(x, scale, None) - affine(rough, scale, None);"
                  "error = mean(d, dim, True); square = mean(d * d, dim, True);"
                  "[where(isfinite(error), rough + (error / scale if scale else error), rough), "
-                 "where(square == inf, square, maximum(square - error * error, 0))]" },
+                 "where(square == inf, square, abs(square - error * error))]" },
 
     /* Eager's variance of f32 is computed in f64, which would halve the lanes here. Instead the
      * elements are scaled by a power of two near their size, so that their squares stay in range.
