@@ -227,9 +227,23 @@ static enum dtype common_dtype(struct lowering *lw, const struct op_call *call)
 static struct prim *promoted_prim(struct lowering *lw, const struct op_call *call,
                                   const struct value *operand)
 {
-    if (is_number(operand) && dtype_is_half(call->dtype) && !call->op->def->exact_numbers)
-        return prim_cast(lw->program, value_prim(lw, operand, DTYPE_F32), call->dtype);
-    return value_prim(lw, operand, call->dtype);
+    if (!dtype_is_half(call->dtype) || (is_tensor(operand) && operand->prim->dtype == call->dtype))
+        return value_prim(lw, operand, call->dtype);
+
+    struct prim *wide = value_prim(lw, operand, DTYPE_F32);
+    bool is_exact = call->op->def->exact_numbers && operand == call->values[1] &&
+                    size_is(prim_numel(lw->program, wide), 1);
+    return (is_exact ? prim_soft_cast : prim_cast)(lw->program, wide, call->dtype);
+}
+
+/* Such as a slope, which eager converts to the type that it computes in. */
+static void require_settings_fit(struct lowering *lw, const struct op_call *call)
+{
+    enum dtype dtype = dtype_is_half(call->dtype) ? DTYPE_F32 : call->dtype;
+    for (size_t i = 0; i < call->op->parameter_count; i++) {
+        if (call->op->parameters[i].kind == PARAMETER_SCALAR && !is_operand(call->op, i))
+            CALL(lw, "fitting", call->values[i], value_dtype(lw, dtype));
+    }
 }
 
 struct prim *call_operand(struct lowering *lw, const struct op_call *call,
@@ -257,6 +271,7 @@ static struct value *run_elementwise(struct lowering *lw, const struct op_call *
     const struct op *op = given->op;
     struct op_call call = *given;
     call.dtype = common_dtype(lw, given);
+    require_settings_fit(lw, &call);
     call.shape = (struct shape){ 0 };
     for (size_t i = 0; i < op->parameter_count; i++) {
         if (is_tensor(given->values[i]))

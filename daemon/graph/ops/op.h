@@ -64,7 +64,7 @@ struct op_def {
     const char *formula;
     struct value *(*lower)(struct lowering *lw, const struct op_call *call);
     int variant;        /* tells apart the rows that share a `lower` */
-    bool exact_numbers; /* a number among the operands is not rounded to half precision */
+    bool exact_numbers; /* a second operand of one element is not rounded to half precision */
 
     /* Of a host op, which runs unless a definition above gives something other than None. */
     bool effectful;

@@ -20,6 +20,15 @@ static struct prim *number_prim(struct lowering *lw, const struct value *number,
                                 : value_prim(lw, number, dtype);
 }
 
+/* Eager lets a single element of a half type overflow. */
+static void require_fill_fits(struct lowering *lw, struct value *number, enum dtype dtype,
+                              struct shape shape)
+{
+    if (!dtype_is_half(dtype) ||
+        !size_is(size_product(lw->graph->sizes, shape.sizes, shape.rank), 1))
+        CALL(lw, "fitting", number, value_dtype(lw, dtype));
+}
+
 /* Fills with the variant, unless the op takes a value. Memory that eager leaves unset is 0. */
 static struct value *lower_full(struct lowering *lw, const struct op_call *call)
 {
@@ -37,6 +46,7 @@ static struct value *lower_full(struct lowering *lw, const struct op_call *call)
     struct shape shape =
         is_none(ARG("size")) ? prim_shape(as_tensor(lw, self)) : checked_shape(lw, ARG("size"));
     number = is_none(number) ? value_int(lw, call->op->def->variant) : number;
+    require_fill_fits(lw, number, dtype, shape);
     struct prim *prim = broadcast_to(lw, number_prim(lw, number, dtype), shape);
     if (is_none(ARG("stride")))
         return tensor_new(lw, prim, NULL);
@@ -77,6 +87,8 @@ static struct value *lower_copy(struct lowering *lw, const struct op_call *call)
 {
     const struct prim *self = as_tensor(lw, ARG("self"));
     struct value *source = call->values[1];
+    if (is_number(ARG("value")))
+        require_fill_fits(lw, source, self->dtype, prim_shape(self));
     struct prim *prim = is_number(source) ? number_prim(lw, source, self->dtype)
                                           : cast(lw, as_tensor(lw, source), self->dtype);
     return tensor_new(lw, broadcast_to(lw, prim, prim_shape(self)), NULL);
@@ -117,6 +129,7 @@ const struct op_def factory_ops[] = {
                  "whole = wanted == int64; first = given(start, 0); by = given(step, 1);"
                  "a = math.trunc(first) if whole else first; b = math.trunc(end) if whole else end;"
                  "d = math.trunc(by) if whole else by; exact = not is_real(a + b + d);"
+                 "require(wanted != bool, 'it is not defined for b8');"
                  "require(d != 0, 'the step must not be 0');"
                  "require((b - a) * d >= 0, 'the step leads away from the end');"
                  "i = counting(-((a - b) // d) if exact else math.ceil((b - a) / d));"

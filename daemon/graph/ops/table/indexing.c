@@ -255,6 +255,8 @@ static struct value *lower_scatter(struct lowering *lw, const struct op_call *ca
     if (selects_nothing(lw, call))
         return ARG("self");
 
+    if (is_number(call->values[3]))
+        CALL(lw, "fitting", call->values[3], value_dtype(lw, self->dtype));
     struct selection selection = select_along(lw, call, self);
     struct prim *updates = updates_for(lw, self, call->values[3], combine);
     if (updates->rank > 0)

@@ -126,6 +126,8 @@ static struct value *lower_constant_pad(struct lowering *lw, const struct op_cal
         const struct size *after = as_size(lw, amounts->items[i + 1]);
         const struct size *start = size_max(size_sub(zero, before), zero);
         const struct size *end = size_add(prim->shape[dim], size_min(after, zero));
+        if (size_max(before, after)->high > 0)
+            CALL(lw, "fitting", ARG("value"), value_dtype(lw, prim->dtype));
         CHECK(lw, size_le(start, end), "negative padding removes more than dimension %zu has", dim);
         prim = prim_pad(lw->program, range_of(lw, prim, dim, start, end), dim,
                         size_max(before, zero), size_max(after, zero), fill);
@@ -315,6 +317,7 @@ const struct op_def reshape_ops[] = {
     /* [kernel, windows]: where each tap of each window falls in a padded dimension. */
     { "helper::window_cells(SymInt n, int kernel, int dilation, int padding, int stride)",
       .formula = "count = (n + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1;"
+                 "require(padding >= 0, 'the padding must not be negative');"
                  "require(count > 0, 'the window does not fit');"
                  "unsqueeze(arange(kernel) * dilation, 1) + arange(count) * stride" },
     { "im2col(Tensor self, " WINDOWS ")",
