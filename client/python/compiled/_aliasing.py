@@ -8,7 +8,8 @@ replaces all on their storage by views of one base, at the offsets that they had
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
-from torch.fx import GraphModule, Node
+import torch
+from torch.fx import GraphModule, Node, map_arg
 from torch.fx.node import map_aggregate
 
 from compiled import _torch
@@ -52,6 +53,23 @@ def _storages(nodes: Iterable[Node]) -> set[int | None]:
     values: list[Any] = []
     map_aggregate([node.meta.get("example_value") for node in nodes], values.append)
     return set(map(_torch.storage_of, values)) - {None}
+
+
+def has_doubtful_out(node: Node) -> bool:
+    """Whether eager may refuse its `out`, which tracing does not check: for sharing memory with
+    another argument of an op that is not pointwise, or for its complex type."""
+    outs: list[Node] = []
+    map_arg(node.kwargs.get("out"), outs.append)
+    if not outs or node.op != "call_function":
+        return False
+    if node.target in (torch.complex, torch.polar):
+        return True
+    op = getattr(torch.ops.aten, getattr(node.target, "__name__", ""), None)
+    if op and any(torch.Tag.pointwise in getattr(op, each).tags for each in op.overloads()):
+        return False
+    given: list[Node] = []
+    map_arg((node.args, node.kwargs), given.append)
+    return any(sum(_storages([out]) <= _storages([x]) for x in given) > 1 for out in outs)
 
 
 def returns_view(node: Node) -> bool:

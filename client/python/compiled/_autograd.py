@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from compiled import _torch
+from compiled import _strides, _torch
 
 
 def compile_with_inductor(
@@ -108,6 +108,7 @@ def _patches(cache_tag: str | None) -> Iterator[Any]:
     from torch._functorch import config
     from torch._functorch._aot_autograd import autograd_cache
     from torch._inductor.codecache import FxGraphHashDetails
+    from torch._subclasses.fake_tensor import FakeTensorMode
 
     yield config.patch(bundled_autograd_cache=True, force_non_lazy_backward_lowering=True)
     if not cache_tag:
@@ -118,6 +119,9 @@ def _patches(cache_tag: str | None) -> Iterator[Any]:
         FxGraphHashDetails, "__init__", functools.partial(_add_to_key, cache_tag)
     )
     yield _replaced_in_thread(autograd_cache, "has_triton_package", lambda: False)
+    yield _replaced_in_thread(
+        FakeTensorMode, "dispatch", functools.partial(_strides.dispatch, FakeTensorMode.dispatch)
+    )
     if torch.is_grad_enabled():  # oneDNN's LSTM saves nothing when a forward graph calls it
         yield _replaced_in_thread(
             decompositions,

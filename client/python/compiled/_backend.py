@@ -82,6 +82,8 @@ def _refuse_what_tracing_loses(module: GraphModule) -> None:
     for node in _torch.nodes_of(module):
         if _aliasing.returns_view(node):
             raise _document.UnsupportedError(f"{node.target} returns a view of its argument")
+        if _aliasing.has_doubtful_out(node):
+            raise _document.UnsupportedError(f"only eager can check the out of {node.name}")
         if node.kwargs.get("pin_memory"):
             raise _document.UnsupportedError("the graph asks for pinned memory")
 
