@@ -357,7 +357,7 @@ const struct op_def pointwise_ops[] = {
                   "d_tensor2 = grad * scaled(tensor1, value)" },
     { "addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)", PROMOTE_REAL,
       .formula = "self + scaled(tensor1, value) / tensor2",
-      .gradient = "d_self = grad; d_tensor1 = grad * scaled(reciprocal(tensor2), value);"
+      .gradient = "d_self = grad; d_tensor1 = grad * (rounded(value, grad.dtype) / tensor2);"
                   "d_tensor2 = -grad * (scaled(tensor1, value) / (tensor2 * tensor2))" },
     { 0 },
 };
