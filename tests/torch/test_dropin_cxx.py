@@ -10,7 +10,7 @@ import fresh_process
 import pytest
 import torch
 from harness import ctl, private_daemon
-from torch._inductor import async_compile, config, cpu_vec_isa, exc
+from torch._inductor import async_compile, config, cpu_vec_isa, exc, metrics
 
 # Needs none of PyTorch's headers, so that Inductor's own build is quick.
 PLAIN_KERNEL = """
@@ -86,6 +86,27 @@ def with_threads(count, function, *arguments):
 def test_kernels_share_modules():
     count = 4 * len(os.sched_getaffinity(0)) + 8
     assert fresh_process.run(with_threads, 2, load_together, count) < count
+
+
+def compile_varied_kernels(count):
+    """Returns how many kernels Inductor generated, and how many modules hold them."""
+    steps = (torch.tanh, torch.nn.functional.gelu, lambda x: x.softmax(-1), lambda x: x * x.std())
+
+    def chain(x, weight):
+        for i in range(count):
+            x = steps[i % len(steps)](x @ weight + i / count)
+        return x
+
+    arguments = torch.randn(5, 35), torch.randn(35, 35) / 8
+    torch.testing.assert_close(torch.compile(chain)(*arguments), chain(*arguments))
+    return metrics.generated_kernel_count, count_modules()
+
+
+def test_inductors_own_kernels_are_admitted_to_batches():
+    count = 4 * len(os.sched_getaffinity(0)) + 8
+    kernels, modules = fresh_process.run(with_threads, 2, compile_varied_kernels, count)
+    assert kernels >= count
+    assert 0 < modules <= count // 3
 
 
 def misuse_kernels():

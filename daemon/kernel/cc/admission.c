@@ -44,6 +44,17 @@ static bool has_only_new_names(const struct outline *outline, const char *vocabu
     return true;
 }
 
+/* The batch's text is written from the outline before expansion. */
+static bool has_same_imports(const struct outline *outline, const struct outline *expanded)
+{
+    for (size_t i = 0; i < expanded->names->len; i++) {
+        const char *name = expanded->names->pdata[i];
+        if (outline_imports(outline, name) != outline_imports(expanded, name))
+            return false;
+    }
+    return true;
+}
+
 /* gcc warns of an unused constant and of indentation only in a file that it was given whole. */
 static bool keeps_its_warnings(const struct unit *unit, const struct outline *outline,
                                const GArray *tokens)
@@ -58,7 +69,7 @@ static const char *objection_to(struct member *member, char *as_it_is, char *wit
 {
     g_autoptr(GArray) plain = tokenize_section(as_it_is), marked = tokenize_section(with_marks);
     g_autoptr(Outline) outline = plain ? outline_new(plain, unit_is_cxx(member->unit)) : NULL;
-    if (!outline)
+    if (!outline || !has_same_imports(member->unit->outline, outline))
         return "its declarations are not of the simple kinds";
     if (strstr(as_it_is, MARK_PREFIX) || !has_only_new_names(outline, vocabulary))
         return "the prelude or the compiler has one of its names";

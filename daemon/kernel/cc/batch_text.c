@@ -45,6 +45,14 @@ static void append_function_names(GString *text, const struct member *member)
                            member->mark);
 }
 
+/* Each job has its own declaration of a library's function, under the library's symbol. */
+static void append_import_symbols(GString *text, const struct member *member)
+{
+    g_autofree char *format =
+        g_strdup_printf("#pragma redefine_extname %s%%1$s %%1$s\n", member->mark);
+    append_for_each(text, format, member->unit->outline->imports);
+}
+
 /* A C function that is called undeclared would take its type from a neighbour's local declaration.
  * These lines come before any, and fail unless the prelude declares each. */
 static void append_callee_probes(GString *text, const struct member *member)
@@ -84,6 +92,7 @@ char *batch_text(const GArray *members, const char *prelude)
     }
     FOR_EACH_MEMBER (member, members) {
         append_function_names(text, member);
+        append_import_symbols(text, member);
         append_marked_body(text, member);
     }
     return g_string_free(text, false);

@@ -14,7 +14,8 @@ char *isolation_link_flag(const GArray *members)
     FOR_EACH_MEMBER (member, members) {
         const GPtrArray *names = member->unit->outline->names;
         for (size_t i = 0; i < names->len; i++) {
-            if (g_hash_table_add(traced, names->pdata[i]))
+            if (!outline_imports(member->unit->outline, names->pdata[i]) &&
+                g_hash_table_add(traced, names->pdata[i]))
                 g_string_append_printf(flag, ",-y,%s", (char *)names->pdata[i]);
         }
     }
@@ -26,7 +27,7 @@ bool isolation_link_names(const struct member *member, const char *printed)
     const GPtrArray *names = member->unit->outline->names;
     for (size_t i = 0; i < names->len; i++) {
         g_autofree char *ending = g_strconcat(" ", names->pdata[i], "\n", NULL);
-        if (strstr(printed, ending))
+        if (!outline_imports(member->unit->outline, names->pdata[i]) && strstr(printed, ending))
             return true;
     }
     return false;

@@ -138,14 +138,30 @@ static const struct token *read_specifiers(struct reader *reader)
     }
 }
 
+static bool accept_all(struct reader *reader, const char *const *texts)
+{
+    size_t count = 0;
+    while (texts[count] && token_is(reader->at + count, texts[count]))
+        count++;
+    reader->at += texts[count] ? 0 : count;
+    return !texts[count];
+}
+
 /* In `static T (x)` the word before the bracket is a type, and in C++ `T x(1);` is a variable. */
 static bool read_function(struct reader *reader, const struct token *first,
                           const struct token *name)
 {
     struct outline *outline = reader->outline;
-    if (has_name(outline->names, name) != has_name(outline->functions, name) ||
+    bool is_known = has_name(outline->names, name);
+    if (is_known != has_name(outline->functions, name) || has_name(outline->imports, name) ||
         !declare(reader, name) || !add_name(outline->functions, name))
         return false;
+
+    /* clang merges the declarations of one symbol, so all that import it must promise the same. */
+    if (!reader->is_cxx &&
+        accept_all(reader, WORDS("__attribute__", "(", "(", "const", ")", ")", ";")))
+        return !is_known && declares_no_other_tag(reader, first) &&
+               add_name(outline->imports, name);
     while (accept(reader, "noexcept") || accept_attribute(reader))
         ;
     return declares_no_other_tag(reader, first) &&
@@ -230,6 +246,7 @@ struct outline *outline_new(const GArray *tokens, bool is_cxx)
     *outline = (struct outline){
         .names = g_ptr_array_new_with_free_func(g_free),
         .functions = g_ptr_array_new_with_free_func(g_free),
+        .imports = g_ptr_array_new_with_free_func(g_free),
         .macros = g_ptr_array_new_with_free_func(g_free),
     };
     int conditionals = 0;
@@ -246,6 +263,7 @@ void outline_free(struct outline *outline)
 {
     g_ptr_array_unref(outline->names);
     g_ptr_array_unref(outline->functions);
+    g_ptr_array_unref(outline->imports);
     g_ptr_array_unref(outline->macros);
     g_free(outline);
 }
@@ -253,4 +271,9 @@ void outline_free(struct outline *outline)
 bool outline_declares(const struct outline *outline, const struct token *token)
 {
     return has_name(outline->names, token);
+}
+
+bool outline_imports(const struct outline *outline, const char *name)
+{
+    return g_ptr_array_find_with_equal_func(outline->imports, name, g_str_equal, NULL);
 }

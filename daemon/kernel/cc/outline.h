@@ -3,6 +3,7 @@
  *     body         { declaration | extern "C" { body } }
  *     declaration  [template <...>] specifiers NAME (...) {...}      a function
  *                | specifiers NAME (...) ;                           its prototype, in C
+ *                | specifiers NAME (...) __attribute__((const)) ;    a library's function, in C
  *                | specifiers NAME [bounds] [= initializer] ;        a type or a variable
  *                | specifiers ;  |  static_assert (...) ;
  *
@@ -15,6 +16,7 @@
 struct outline {
     GPtrArray *names;     /* all that it declares at file scope, each once */
     GPtrArray *functions; /* some of those */
+    GPtrArray *imports;   /* some of those: the libraries' functions */
     GPtrArray *macros;    /* that it defines or undefines */
     bool has_templates;
     bool has_variables;
@@ -26,3 +28,4 @@ typedef struct outline Outline;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Outline, outline_free)
 
 bool outline_declares(const struct outline *outline, const struct token *token);
+bool outline_imports(const struct outline *outline, const char *name);

@@ -10,12 +10,13 @@
     "\\w+"
 #define STANDARD_WORDS "_Alignas|_Alignof|_Static_assert|_Generic|__errno_location|_MM_\\w+"
 
-/* Their results depend on their arguments alone, and not on what was inlined. */
+/* Their results depend on their arguments alone, but for a last bit (call_graph.h). */
 #define BUILTINS                                                                              \
     "__builtin_(expect|unreachable|trap|assume_aligned|prefetch|offsetof|mem(cpy|set|move)|"  \
     "shuffle(vector)?|convertvector|(ia32|neon|aarch64)_\\w+|\\w+_overflow|bswap\\d+|"        \
     "(clz|ctz|popcount)l*|is(nan|inf|inf_sign|finite|normal)|(inf|nan|huge_val|signbit|fabs|" \
-    "copysign|sqrt|fma|fmin|fmax|fmod|floor|ceil|trunc|rint|nearbyint|round|exp|log|pow)[fl]?)"
+    "copysign|nextafter|sqrt|cbrt|hypot|fma|fmin|fmax|fmod|floor|ceil|trunc|rint|nearbyint|"  \
+    "round|exp(2|m1)?|log(2|10|1p)?|pow|a?(sin|cos|tan)h?|atan2|erfc?|[lt]gamma)[fl]?)"
 
 /* One instruction, with no label, directive or comment. */
 #define INSTRUCTION "^\"[a-z][\\w %,.${}]*\"$"
@@ -64,7 +65,7 @@ static bool is_local_attribute(const struct token *name)
     char *bare = g_strstrip(g_strdelimit(text, "_", ' '));
     return IS_ONE_OF(bare, "aligned", "packed", "vector size", "ext vector type", "may alias",
                      "unused", "maybe unused", "always inline", "noinline", "visibility",
-                     "fallthrough", "likely", "unlikely", "nodiscard");
+                     "fallthrough", "likely", "unlikely", "nodiscard", "const");
 }
 
 /* `name` is the first of a list. Marks each, since they are no ordinary words. */
@@ -100,6 +101,7 @@ bool subset_accepts(const GArray *tokens, const struct outline *outline, struct 
 {
     g_autoptr(GHashTable) attributes = g_hash_table_new(NULL, NULL);
     const struct token *pragma = NULL;
+    size_t promises = 0;
     FOR_EACH_TOKEN (token, tokens) {
         if (token->kind == TOKEN_DIRECTIVE || token->kind == TOKEN_END)
             pragma = token->kind == TOKEN_DIRECTIVE ? token : NULL;
@@ -112,6 +114,7 @@ bool subset_accepts(const GArray *tokens, const struct outline *outline, struct 
 
         /* The compiler would not know these by another name. */
         bool is_special = pragma || g_hash_table_contains(attributes, token);
+        promises += !pragma && is_special && memmem(token->start, token->length, "const", 5);
         if (is_special ? outline_declares(outline, token)
                        : !is_local_word(token, (const struct token *)tokens->data))
             return false;
@@ -119,7 +122,9 @@ bool subset_accepts(const GArray *tokens, const struct outline *outline, struct 
             !token_is_keyword(token) && !outline_declares(outline, token))
             g_hash_table_add(usage->callees, token_text(token));
     }
-    return true;
+
+    /* Any other `const` attribute could be on a local declaration of the prelude's function. */
+    return promises == outline->imports->len;
 }
 
 static bool is_guard(const struct token *token)

@@ -530,6 +530,50 @@ static void an_unresolved_symbol_stops_no_neighbour_from_loading(void **state)
     }
 }
 
+static void a_librarys_function_may_be_declared_const(void **state)
+{
+    static const struct sample samples[] = {
+        { BATCHED, "long a64l(const char *) __attribute__((const));\n"
+                   "int value(void) { return a64l(\"1\"); }" },
+        { BATCHED, "typedef long number;\nnumber a64l(const char *) __attribute__((const));\n"
+                   "int value(void) { return a64l(\"2\"); }" },
+        { ALONE, "long a64l(const char *text) { return *text; }\n"
+                 "int value(void) { return 3; }" },
+        { ALONE, "long lrand48(void);\nint value(void) { return lrand48() != lrand48(); }" },
+        { ALONE, "int value(void) { int next(void) __attribute__((const)); return 5; }" },
+        { BATCHED, "int value(void) { return next() != next(); }" },
+        { ALONE, "#define const unused\nint own(void) __attribute__((const));\n"
+                 "int value(void) { return 7; }" },
+    };
+    const char *header = "int rand(void);\n#define next rand\n";
+    run_trial(*state, (struct trial){ COMPILED_C, header, WORDS("-O2") }, samples,
+              G_N_ELEMENTS(samples));
+}
+
+static void the_graph_compilers_code_is_admitted(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_write(box, "graph.txt",
+                  "def forward(self, x: \"f32[6, 37][37, 1]cpu\", y: \"f64[][]cpu\"):\n"
+                  "    flip: \"f32[6, 37][37, 1]cpu\" = torch.ops.aten.flip.default(x, [1])\n"
+                  "    sin: \"f32[6, 37][37, 1]cpu\" = torch.ops.aten.sin.default(flip)\n"
+                  "    soft: \"f32[6, 37][37, 1]cpu\" = "
+                  "torch.ops.aten._softmax.default(sin, 1, False)\n"
+                  "    root: \"f64[][]cpu\" = torch.ops.aten.sqrt.default(y)\n"
+                  "    return (soft, root)\n");
+    assert_exits(sandbox_ctl(box, "explain", "graph.txt", "--sources", "code", NULL), 0);
+    const char *code = sandbox_run(box, "sh", "-c", "cat code/*.c", NULL)->out;
+    assert_contains(code, "Sleef_sin");
+    const char *const *flags =
+        WORDS("-O2", "-march=native", "-ffp-contract=off", "-w", "-lsleef", "-lm");
+    struct sample samples[3];
+    for (size_t i = 0; i < G_N_ELEMENTS(samples); i++)
+        samples[i] =
+            (struct sample){ BATCHED,
+                             sandbox_printf(box, "%sint value(void) { return %zu; }", code, i) };
+    run_trial(box, (struct trial){ COMPILED_C, "", flags }, samples, G_N_ELEMENTS(samples));
+}
+
 static void a_batch_is_one_run_and_each_job_goes_stale_on_its_own(void **state)
 {
     struct sandbox *box = *state;
@@ -590,6 +634,8 @@ int main(void)
         gcc_test(jobs_do_not_share_the_preludes_variables),
         gcc_test(jobs_do_not_share_the_counter),
         gcc_test(an_unresolved_symbol_stops_no_neighbour_from_loading),
+        compiler_test(a_librarys_function_may_be_declared_const),
+        compiler_test(the_graph_compilers_code_is_admitted),
         gcc_test(a_batch_is_one_run_and_each_job_goes_stale_on_its_own),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
