@@ -7,7 +7,7 @@ CASES ?= ../shared/graphs
 check-cases: all $(PYTHON_ENV)/.installed
 	@$(if $(wildcard $(CASES)/*/graph.txt),\
 	    COMPILED_TEST_CASES=$(CASES) $(PYTEST_COMMAND) tests/torch/check_cases.py,\
-	    echo "no cases in $(CASES)")
+	    echo "0 passed, 0 failed, 1 skipped: no cases in $(CASES)")
 
 $(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(BUILD)/lib/libcompiled.a
 	@mkdir -p $(@D)

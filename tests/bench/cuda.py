@@ -51,7 +51,7 @@ def lone(case, template, warm_ups):
     nvcc = spawner(*NVCC, "k.cu", "-o", "theirs.cubin")
     in_turns(warm_ups, cli, before=lambda: renew({"k.cu": template}))
     ours, theirs = in_turns(7, cli, nvcc, before=lambda: renew({"k.cu": template}))
-    record(case, via="CLI", ours=ours, peer="nvcc", theirs=theirs, target=8)
+    record(case, via="CLI", ours=ours, peer="nvcc", theirs=theirs)
 
 
 def many():

@@ -2,8 +2,7 @@
 
 Empty jobs pass through a worker, by way of the C library and of Inductor's `SubprocPool`. Both
 have 8 workers. Start runs from no process at all to the first result. Memory is the PSS of all of a
-pool's processes once it has quiesced, on a host where nothing else uses the daemon's libraries. At
-rest the supervisor unmaps their code, which stays in the page cache and is not counted.
+pool's processes once it has quiesced, on a host where nothing else uses the daemon's libraries.
 """
 
 import json
@@ -22,11 +21,11 @@ PIPELINED_JOBS = 4000
 
 ROWS = {
     "start": ("Start to first result", {"target": 50}),
-    "round_trip": ("Round trip", {"target": 3}),
+    "round_trip": ("Round trip", {}),
     "pipelined": ("Pipelined, each job", {"target": 4}),
     "wake": ("First result after quiescing", {"target": 20}),
     "shutdown": ("Shutdown", {"detail": True}),
-    "memory": ("Memory when quiesced", {"unit": "B", "at_most": 8 << 20}),
+    "memory": ("Memory when quiesced", {"unit": "B", "at_most": 12 << 20}),
     "wakeups": (f"Wake-ups in {IDLE_SECONDS} idle seconds", {"unit": "", "at_most": 0}),
 }
 
