@@ -7,9 +7,15 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "shared/clock.h"
 #include "shared/escape.h"
 #include "shared/io.h"
 #include "shared/scope.h"
+
+enum {
+    QUOTA_LINES = 10,
+    QUOTA_SECONDS = 60,
+};
 
 static const char *const names[] = {
     [LEVEL_ERROR] = "error",
@@ -79,16 +85,13 @@ static int write_prefix(char *line, size_t size, enum log_level level)
            snprintf(line + used, size - used, ".%03ldZ %s: ", now.tv_nsec / 1000000, names[level]);
 }
 
-void log_write(enum log_level level, const char *format, ...)
+static void write_line(enum log_level level, const char *format, va_list args)
 {
     if (level > threshold)
         return;
     char line[2048], message[sizeof line];
     size_t used = (size_t)write_prefix(line, sizeof line, level);
-    va_list args;
-    va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
-    va_end(args);
     escape_controls(line + used, sizeof line - used, message, strlen(message));
 
     /* A client's text must not forge a line of its own. */
@@ -98,4 +101,31 @@ void log_write(enum log_level level, const char *format, ...)
     }
     line[used++] = '\n';
     io_write_all(destination, line, used);
+}
+
+void log_write(enum log_level level, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    write_line(level, format, args);
+    va_end(args);
+}
+
+void log_warning_within(struct log_quota *quota, const char *format, ...)
+{
+    uint64_t now_us = clock_now_us();
+    if (now_us >= quota->renewal_us) {
+        quota->renewal_us = now_us + QUOTA_SECONDS * US_PER_SECOND;
+        quota->used = 0;
+    }
+    unsigned used = ++quota->used;
+    if (used > QUOTA_LINES)
+        return;
+    va_list args;
+    va_start(args, format);
+    write_line(LEVEL_WARNING, format, args);
+    va_end(args);
+    if (used == QUOTA_LINES)
+        log_write(LEVEL_WARNING, "further warnings of that kind are left out for up to %d s",
+                  QUOTA_SECONDS);
 }

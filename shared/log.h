@@ -1,6 +1,8 @@
 /* The daemon's log: one line a call, safe from any thread and in forked children. */
 #pragma once
 
+#include <stdint.h>
+
 #include "shared/error.h"
 
 /* The numbers are syslog's priorities. */
@@ -24,7 +26,21 @@ void log_take_stderr(void);
 
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 
+/* What one place in the code has written lately. */
+struct log_quota {
+    _Atomic uint64_t renewal_us;
+    _Atomic unsigned used;
+};
+
+/* Each place may warn ten times a minute, so that a lasting fault cannot flood the log. */
+void log_warning_within(struct log_quota *quota, const char *format, ...) PRINTF_LIKE(2);
+
+#define log_warning(...)                         \
+    do {                                         \
+        static struct log_quota quota;           \
+        log_warning_within(&quota, __VA_ARGS__); \
+    } while (0)
+
 #define log_error(...) log_write(LEVEL_ERROR, __VA_ARGS__)
-#define log_warning(...) log_write(LEVEL_WARNING, __VA_ARGS__)
 #define log_info(...) log_write(LEVEL_INFO, __VA_ARGS__)
 #define log_debug(...) log_write(LEVEL_DEBUG, __VA_ARGS__)
