@@ -122,7 +122,7 @@ static const struct setting settings[] = {
     { "remote-mode", "MODE", as_read_only, FIELD(remote.read_only), "read-write",
       "read-write or read-only" },
     { "remote-timeout", "TIME", as_time_limit, FIELD(remote.timeout_us), "500ms",
-      "longest silence from Redis before a job goes on" },
+      "longest that a job waits for Redis, in all" },
     { "remote-lease", "TIME", as_time_limit, FIELD(remote.lease_us), "5s",
       "longest that others wait for a host that died" },
     { "remote-expiry", "TIME", as_duration, FIELD(remote.expiry_us), "168h",
