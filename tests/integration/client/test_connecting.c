@@ -83,8 +83,9 @@ static void warnings_at_the_start_fail_no_client(void **state)
     const char *grumbling =
         sandbox_printf(box, "echo grumble >&2; exec '%s' \"$@\"", getenv("COMPILED_DAEMON"));
     setenv("COMPILED_DAEMON", sandbox_script(box, "daemon", grumbling), 1);
-    setenv("COMPILED_CACHE_DIR", box->directory, 1);
-    sandbox_write(box, "cache.db", "no database has ever begun with these words");
+    assert_exits(sandbox_ctl(box, "status", NULL), 0);
+    assert_exits(sandbox_ctl(box, "shutdown", NULL), 0);
+    sandbox_write(box, "cache/cache.db", "no database has ever begun with these words");
     assert_exits(sandbox_ctl(box, "ping", NULL), 0);
     assert_contains(sandbox_read(box, "run/compiled/socket.log"), "starting an empty cache");
 }
