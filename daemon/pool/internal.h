@@ -35,8 +35,9 @@ struct worker {
     char *scratch;           /* of its latest order */
     struct conduit *conduit; /* null once it is leaving */
     enum worker_state state;
-    uint64_t since_us; /* when it entered that state */
-    GPtrArray *rounds; /* those that it holds */
+    uint64_t since_us;   /* when it entered that state */
+    uint64_t checked_us; /* that, or when it was last checked for signs of life */
+    GPtrArray *rounds;   /* those that it holds */
     uint64_t jobs_done;
 };
 

@@ -180,11 +180,27 @@ int nursery_fork(struct nursery *nursery, const char *runtime, uint32_t worker, 
     return ends[0];
 }
 
+static void kill_zygote(const struct zygote_link *link)
+{
+    if (g_hash_table_contains(link->nursery->pids, GINT_TO_POINTER(link->pid)))
+        kill(-link->pid, SIGKILL);
+}
+
 void nursery_abandon_warming(struct nursery *nursery, const char *runtime)
 {
     const struct zygote_link *link = g_hash_table_lookup(nursery->by_runtime, runtime);
-    if (link && !link->warm && g_hash_table_contains(nursery->pids, GINT_TO_POINTER(link->pid)))
-        kill(-link->pid, SIGKILL);
+    if (link && !link->warm)
+        kill_zygote(link);
+}
+
+void nursery_replace_silent(struct nursery *nursery, const char *runtime)
+{
+    const struct zygote_link *link = g_hash_table_lookup(nursery->by_runtime, runtime);
+    if (link &&
+        (link->warm || g_str_equal(runtime, PLAIN_RUNTIME) || process_is_stopped(link->pid))) {
+        log_warning("zygote %d does not answer", (int)link->pid);
+        kill_zygote(link);
+    }
 }
 
 static uint64_t unused_since(const struct zygote_link *link)

@@ -32,6 +32,10 @@ int nursery_fork(struct nursery *nursery, const char *runtime, uint32_t worker, 
 /* Kills the runtime's zygote if it has yet to fork a worker, so that the next job tries afresh. */
 void nursery_abandon_warming(struct nursery *nursery, const char *runtime);
 
+/* For a worker that is overdue to start or to end: kills its zygote, unless that is still warming.
+ * Its workers then end, and the next job starts another. */
+void nursery_replace_silent(struct nursery *nursery, const char *runtime);
+
 /* When the first of the warmed zygotes that have no worker lost its last; NEVER if none has. */
 uint64_t nursery_unused_since(const struct nursery *nursery);
 

@@ -91,3 +91,10 @@ char *process_describe_end(int wait_status)
                                g_strsignal(WTERMSIG(wait_status)));
     return g_strdup_printf("exited with status %d", WEXITSTATUS(wait_status));
 }
+
+bool process_is_stopped(pid_t pid)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/status", (int)pid);
+    g_autofree char *text = NULL;
+    return g_file_get_contents(path, &text, NULL, NULL) && strstr(text, "\nState:\tT");
+}

@@ -22,3 +22,6 @@ void process_end_descendants(void);
 
 /* "was killed by signal 9 (Killed)", "exited with status 1". Allocated. */
 char *process_describe_end(int wait_status);
+
+/* By a signal, as opposed to a debugger. */
+bool process_is_stopped(pid_t pid);

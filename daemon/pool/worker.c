@@ -47,7 +47,7 @@ static void enter(struct worker *worker, enum worker_state state)
     if (worker->state == WORKER_BUSY)
         worker->pool->last_work_us = now_us;
     worker->state = state;
-    worker->since_us = now_us;
+    worker->since_us = worker->checked_us = now_us;
     worker->pool->changed = true;
 }
 

@@ -49,6 +49,50 @@ static void the_zygotes_death_loses_no_job(void **state)
     assert_job_gives(submit_number(box, NULL, NULL, 5), 5);
 }
 
+static pid_t stop_zygote(struct sandbox *box)
+{
+    compiled_error error;
+    assert_ok(compiled_ping(sandbox_client(box), &error), error);
+    pid_t zygote = parent_of((pid_t)sandbox_status_number(box, "workers.0.pid"));
+    kill(zygote, SIGSTOP);
+    return zygote;
+}
+
+static void a_stopped_zygote_is_replaced(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, "--workers", "2", NULL);
+
+    /* The second job needs a worker that is never forked. */
+    pid_t zygote = stop_zygote(box);
+    compiled_job *first = submit_number(box, NULL, sandbox_compiler(box, "slow", UNTIL_GO), 1);
+    pid_on_line(box, "slow.runs", 0);
+    assert_job_gives(submit_number(box, NULL, NULL, 2), 2);
+    sandbox_write(box, "go", "");
+    assert_job_gives(first, 1);
+    WAIT_UNTIL(!process_is_alive(zygote));
+    assert_contains(sandbox_read(box, "daemon.log"), "does not answer");
+}
+
+static void quiescing_outlasts_a_stopped_zygote(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, "--job-timeout", "2s", NULL);
+    pid_t zygote = stop_zygote(box);
+    assert_exits(sandbox_ctl(box, "quiesce", NULL), 0);
+    WAIT_UNTIL(!process_is_alive(zygote));
+}
+
+static void a_stopped_worker_is_replaced(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, "--workers", "1", NULL);
+    compiled_error error;
+    assert_ok(compiled_ping(sandbox_client(box), &error), error);
+    kill((pid_t)sandbox_status_number(box, "workers.0.pid"), SIGSTOP);
+    assert_job_gives(submit_number(box, NULL, NULL, 1), 1);
+}
+
 static void the_daemons_death_leaves_nothing(void **state)
 {
     struct sandbox *box = *state;
@@ -227,6 +271,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         sandbox_test(one_workers_death_touches_one_job),
         sandbox_test(the_zygotes_death_loses_no_job),
+        sandbox_test(a_stopped_zygote_is_replaced),
+        sandbox_test(quiescing_outlasts_a_stopped_zygote),
+        sandbox_test(a_stopped_worker_is_replaced),
         sandbox_test(the_daemons_death_leaves_nothing),
         sandbox_test(daemon_and_zygote_dying_together_leave_nothing),
         sandbox_test(an_orphan_of_an_older_child_is_spared),
