@@ -1,28 +1,26 @@
 #include <glib.h>
 #include <stdio.h>
 
+#include "daemon/log_file.h"
 #include "daemon/pool/zygote.h"
 #include "daemon/process.h"
 #include "daemon/supervisor.h"
 #include "daemon/worker/serve.h"
 #include "shared/clock.h"
+#include "shared/hard_limits.h"
 #include "shared/scope.h"
 
 enum {
     EXIT_USAGE = 2
 };
 
-/* Nobody watches the standard error of a daemon that a client started. */
-static void log_beside_socket(struct options *options)
-{
-    options->log_file = g_strconcat(options->socket, ".log", NULL);
-    g_autofree char *previous = g_strconcat(options->log_file, ".old", NULL);
-    rename(options->log_file, previous);
-}
-
 static bool serve(struct options *options, struct listener *listener, struct error *err)
 {
-    switch (listener_claim(listener, options->socket, err)) {
+    struct budget budget;
+    if (!process_check_proc(err) || !budget_plan(&budget, err))
+        return false;
+    const char *limits = options->auto_started ? getenv(HARD_LIMITS_VARIABLE) : NULL;
+    switch (listener_claim(listener, options->socket, limits, err)) {
     case CLAIM_FAILED:
         return false;
     case CLAIM_LOST:
@@ -34,10 +32,10 @@ static bool serve(struct options *options, struct listener *listener, struct err
     if (!listener->activated && !options->auto_started && !options->exit_after_demanded)
         options->exit_after_us = NEVER;
     if (options->auto_started && !options->log_file)
-        log_beside_socket(options);
+        options->log_file = log_file_rotate(options->socket);
     if (options->log_file && !log_open(options->log_file, err))
         return false;
-    return process_leave_strangers(err) && supervisor_run(options, listener, err);
+    return process_leave_strangers(err) && supervisor_run(options, &budget, listener, err);
 }
 
 static int run_daemon(struct options *options)
@@ -47,7 +45,7 @@ static int run_daemon(struct options *options)
         process_disinherit();
     process_prepare();
 
-    struct listener listener;
+    struct listener listener = LISTENER_INIT;
     struct error err;
     bool served = serve(options, &listener, &err);
     listener_release(&listener);

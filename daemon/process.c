@@ -3,14 +3,18 @@
 #include <fcntl.h>
 #include <glib.h>
 #include <malloc.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <systemd/sd-daemon.h>
 
+#include "shared/io.h"
 #include "shared/log.h"
 #include "shared/scope.h"
 
@@ -19,6 +23,11 @@ enum {
      * programs close every descriptor up to it. */
     ENOUGH_DESCRIPTORS = 8192,
     USUAL_STACK_SIZE = 8 << 20,
+    THREAD_STACK_SIZE = 1 << 20,
+
+    /* For ioprio_set, which has no header before Linux 5.15. */
+    IO_PRIORITY_OF_PROCESS = 1,
+    IO_PRIORITY_USUAL = 0,
 };
 
 /* The hard limit is as far as a process can go. */
@@ -40,6 +49,17 @@ static void fill_standard_descriptors(void)
     release_fd(&fd);
 }
 
+/* The default is the stack's limit as it was at exec, which may be tiny, and of which nng's many
+ * threads would reserve more than a limit on the address space allows. */
+static void set_thread_stack_size(void)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
+    pthread_setattr_default_np(&attributes);
+    pthread_attr_destroy(&attributes);
+}
+
 void process_prepare(void)
 {
     fill_standard_descriptors();
@@ -47,6 +67,7 @@ void process_prepare(void)
     if (chdir("/") < 0)
         log_warning("cannot leave the working directory: %s", g_strerror(errno));
     set_soft_limit(RLIMIT_NOFILE, ENOUGH_DESCRIPTORS);
+    set_thread_stack_size();
 
     sigset_t none;
     sigemptyset(&none);
@@ -58,6 +79,13 @@ void process_prepare(void)
     mallopt(M_ARENA_MAX, 1);
 }
 
+bool process_check_proc(struct error *err)
+{
+    return access("/proc/self/exe", F_OK) == 0 ||
+           error_set_errno(err,
+                           "the daemon needs /proc to be mounted, and cannot reach /proc/self");
+}
+
 void process_disinherit(void)
 {
     closefrom(STDERR_FILENO + 1);
@@ -67,6 +95,10 @@ void process_disinherit(void)
     sched_setaffinity(0, sizeof every_cpu, every_cpu);
     sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){ 0 });
     setpriority(PRIO_PROCESS, 0, 0);
+    syscall(SYS_ioprio_set, IO_PRIORITY_OF_PROCESS, 0, IO_PRIORITY_USUAL);
+    personality(PER_LINUX);
+    AUTO_CLOSE int oom_score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    io_write_all(oom_score, "0", 1);
 
     static const int resources[] = { RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE,
                                      RLIMIT_NPROC };

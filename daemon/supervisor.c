@@ -21,6 +21,7 @@ static const int stop_signals[] = { SIGTERM, SIGINT };
 struct supervisor {
     uv_loop_t loop;
     const struct options *options;
+    const struct budget *budget;
     struct listener *listener;
     struct cache *cache;
     struct remote *remote; /* or null */
@@ -128,7 +129,7 @@ static void on_socket_change(uv_fs_event_t *watch, const char *name, int events,
     (void)name, (void)events, (void)status;
     struct supervisor *supervisor = watch->data;
     if (!listener_has_name(supervisor->listener))
-        drain(supervisor, "its socket was removed");
+        drain(supervisor, "its socket was removed or replaced");
 }
 
 /* The first signal lets the jobs finish; a second does not. */
@@ -174,6 +175,7 @@ static void start_pool(struct supervisor *supervisor)
     const struct options *options = supervisor->options;
     struct pool_config config = {
         .workers = options->workers,
+        .most_workers = supervisor->budget->most_workers,
         .min_workers = options->min_workers,
         .quiesce_after_us = options->quiesce_after_us,
         .job_timeout_us = options->job_timeout_us,
@@ -198,6 +200,7 @@ static bool start_server(struct supervisor *supervisor, struct error *err)
         .auto_started = supervisor->options->auto_started,
         .quiesce_after_us = supervisor->options->quiesce_after_us,
         .exit_after_us = supervisor->options->exit_after_us,
+        .budget = *supervisor->budget,
         .cache = supervisor->cache,
         .remote = supervisor->remote,
         .pool = supervisor->pool,
@@ -243,9 +246,10 @@ static void announce(struct supervisor *supervisor)
     plan_ahead(supervisor);
 }
 
-bool supervisor_run(const struct options *options, struct listener *listener, struct error *err)
+bool supervisor_run(const struct options *options, const struct budget *budget,
+                    struct listener *listener, struct error *err)
 {
-    struct supervisor supervisor = { .options = options, .listener = listener };
+    struct supervisor supervisor = { .options = options, .budget = budget, .listener = listener };
     int status = uv_loop_init(&supervisor.loop);
     if (status < 0)
         return error_set(err, ERR_SYSTEM, "cannot start the event loop: %s", uv_strerror(status));

@@ -13,3 +13,7 @@ enum {
 /* Scalability protocols, version 0, and the sender's role. */
 #define REQUEST_GREETING "\0SP\0\0\x30\0\0"
 #define REPLY_GREETING "\0SP\0\0\x31\0\0"
+
+/* What a daemon with no room for the connection sends before it hangs up. It is shorter than a
+ * greeting, so that any other nng client sees only a hang-up, and dials again. */
+#define FULL_NOTICE "FULL"

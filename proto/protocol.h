@@ -9,6 +9,9 @@ enum {
     /* Requests that one connection may have unanswered. The library holds back the rest. */
     PROTOCOL_MAX_OUTSTANDING = 1024,
 
+    /* Fewer if the daemon is short of descriptors. */
+    PROTOCOL_MAX_CONNECTIONS = 1024,
+
     ARTIFACT_VERSION = 1,
     PLAN_MAX_RANK = 16,
 };

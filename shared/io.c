@@ -106,7 +106,8 @@ bool io_replace_file_from_parts(const char *path, const struct iovec *parts, siz
     AUTO_FREE char *resolved = realpath(path, NULL);
     const char *target = resolved ? resolved : path;
     AUTO_FREE char *draft = NULL;
-    if ((!resolved && errno == ENOMEM) || asprintf(&draft, "%s.%d.tmp", target, (int)gettid()) < 0)
+    if ((!resolved && errno == ENOMEM) ||
+        asprintf(&draft, "%s.compiled-%d.tmp", target, (int)gettid()) < 0)
         return error_set_errno(err, "cannot write %s", path);
     unlink(draft);
     AUTO_CLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);

@@ -30,7 +30,7 @@ typedef enum compiled_code {
     COMPILED_ERROR_INPUT,       /* the job is at fault, such as source that does not compile */
     COMPILED_ERROR_USAGE,       /* a bad argument or setting */
     COMPILED_ERROR_UNAVAILABLE, /* no daemon answers */
-    COMPILED_ERROR_BUSY,        /* the daemon's queue is full; trying again later may work */
+    COMPILED_ERROR_BUSY,        /* the daemon is full; trying again later may work */
     COMPILED_ERROR_LIMIT,       /* past a limit of size, nesting, time or memory */
     COMPILED_ERROR_CANCELLED,
     COMPILED_ERROR_TIMEOUT, /* a wait ran out; the job goes on */

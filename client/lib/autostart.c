@@ -14,6 +14,7 @@
 #include <sys/wait.h>
 
 #include "client/lib/reach.h"
+#include "shared/hard_limits.h"
 #include "shared/paths.h"
 
 enum {
@@ -38,13 +39,16 @@ static bool is_passed(const char *variable)
     return false;
 }
 
-static char **daemon_environment(void)
+static char **daemon_environment(char *added)
 {
     size_t count = 0, kept = 0;
     while (environ && environ[count])
         count++;
-    char **variables = calloc(count + 1, sizeof *variables);
-    for (size_t i = 0; variables && i < count; i++) {
+    char **variables = calloc(count + 2, sizeof *variables);
+    if (!variables)
+        return NULL;
+    variables[kept++] = added;
+    for (size_t i = 0; i < count; i++) {
         if (is_passed(environ[i]))
             variables[kept++] = environ[i];
     }
@@ -90,7 +94,9 @@ static int spawn_detached(const struct destination *destination, int report_fd)
 {
     AUTO_FREE char *program =
         destination->program ? strdup(destination->program) : installed_daemon();
-    AUTO_FREE char **environment = daemon_environment();
+    AUTO_FREE char *limits = hard_limits_describe();
+    AUTO_FREE char *assignment = limits ? path_printf(HARD_LIMITS_VARIABLE "=%s", limits) : NULL;
+    AUTO_FREE char **environment = assignment ? daemon_environment(assignment) : NULL;
     if (!program || !environment)
         return ENOMEM;
     char *socket_option = destination->named_socket ? "--socket" : NULL;

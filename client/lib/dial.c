@@ -69,9 +69,16 @@ static bool check_peer(int fd, const char *path, struct error *err)
 
 static bool greet(int fd, const char *path, struct error *err)
 {
-    char heard[GREETING_SIZE];
-    if (send(fd, REQUEST_GREETING, GREETING_SIZE, MSG_NOSIGNAL) < 0 ||
-        !io_read_exactly(fd, heard, sizeof heard))
+    char heard[GREETING_SIZE] = "";
+    if (send(fd, REQUEST_GREETING, GREETING_SIZE, MSG_NOSIGNAL) < 0 && errno != EPIPE)
+        return report_errno(path, err);
+    bool greeted = io_read_exactly(fd, heard, sizeof heard);
+    if (memcmp(heard, FULL_NOTICE, sizeof FULL_NOTICE) == 0)
+        return error_set(err, ERR_BUSY,
+                         "the daemon at %s has too many connections; try again later, or raise "
+                         "its limit of open files (ulimit -n)",
+                         path);
+    if (!greeted)
         return report_errno(path, err);
     return memcmp(heard, REPLY_GREETING, sizeof heard) == 0 ||
            error_set(err, ERR_USAGE, "what listens at %s is not a compile daemon", path);

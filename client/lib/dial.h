@@ -3,6 +3,6 @@
 
 #include "shared/error.h"
 
-/* A descriptor, or -1: with ERR_NOT_FOUND if nothing listens, and ERR_UNAVAILABLE if a new try may
- * work. Refuses a socket that another user could be behind. */
+/* A descriptor, or -1: with ERR_NOT_FOUND if nothing listens, and ERR_UNAVAILABLE or ERR_BUSY if a
+ * new try may work. Refuses a socket that another user could be behind. */
 int dial_daemon(const char *path, struct error *err);

@@ -86,7 +86,8 @@ static void *open_from_memory(ProtobufCBinaryData bytes, struct error *err)
     AUTO_FREE char *path = written ? unique_path(fd) : NULL;
     if (path)
         return open_path(path, err);
-    error_set_errno(err, "cannot put the module in memory");
+    error_set_errno(err, written ? "cannot load the module through /proc"
+                                 : "cannot put the module in memory");
     return NULL;
 }
 

@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include "shared/clock.h"
+#include "shared/hard_limits.h"
 #include "shared/memory.h"
 #include "shared/paths.h"
 
@@ -16,6 +17,9 @@ enum {
     MAX_DIALS = 14,
     MAX_PAUSE_MS = 100,
     MAX_STARTS = 3,
+
+    /* For a daemon that is full: 4 s, in which clients leave or become idle. */
+    MAX_DIALS_WHILE_BUSY = 46,
 
     /* No new dial starts after this. */
     DIAL_PATIENCE_SECONDS = 10,
@@ -67,8 +71,37 @@ void destination_clear(struct destination *destination)
 
 static void pause_after(int dials)
 {
-    int pause_ms = 1 << dials < MAX_PAUSE_MS ? 1 << dials : MAX_PAUSE_MS;
+    int pause_ms = dials < MAX_DIALS && 1 << dials < MAX_PAUSE_MS ? 1 << dials : MAX_PAUSE_MS;
     poll(NULL, 0, pause_ms);
+}
+
+/* Starts a daemon in place of one that another client's limits bind. If ours cannot start, that
+ * one will have to do. */
+static bool replace_limited_daemon(const struct destination *destination)
+{
+    AUTO_FREE char *limits = destination->autostart ? hard_limits_describe() : NULL;
+    return hard_limits_exceed_record(limits, destination->socket) &&
+           destination_start_daemon(destination, NULL);
+}
+
+/* The record is read after dialling, since a daemon writes it before it listens. */
+static struct channel *open_suitable(const struct destination *destination,
+                                     const struct channel_events *events, void *owner,
+                                     struct error *err)
+{
+    for (int replaced = 0;; replaced++) {
+        struct channel *channel = channel_open(destination->socket, events, owner, err);
+        bool found = channel || err->code == ERR_BUSY;
+        if (!found || replaced == MAX_STARTS || !replace_limited_daemon(destination))
+            return channel;
+        if (channel)
+            channel_close(channel);
+    }
+}
+
+static int most_dials(enum error_code cause)
+{
+    return cause == ERR_BUSY ? MAX_DIALS_WHILE_BUSY : MAX_DIALS;
 }
 
 struct channel *destination_reach(const struct destination *destination, bool await_restart,
@@ -76,12 +109,13 @@ struct channel *destination_reach(const struct destination *destination, bool aw
                                   struct error *err)
 {
     uint64_t deadline_us = clock_now_us() + DIAL_PATIENCE_SECONDS * US_PER_SECOND;
-    struct error cause;
-    for (int dials = 0, starts = 0; dials < MAX_DIALS; dials++) {
-        struct channel *channel = channel_open(destination->socket, events, owner, &cause);
+    struct error cause = { 0 };
+    for (int dials = 0, starts = 0; dials < most_dials(cause.code); dials++) {
+        struct channel *channel = open_suitable(destination, events, owner, &cause);
         if (channel)
             return channel;
         bool absent = cause.code == ERR_NOT_FOUND;
+        bool temporary = cause.code == ERR_UNAVAILABLE || cause.code == ERR_BUSY;
         if (absent && destination->autostart) {
             if (starts++ == MAX_STARTS)
                 break;
@@ -91,8 +125,7 @@ struct channel *destination_reach(const struct destination *destination, bool aw
             if ((channel = channel_open(destination->socket, events, owner, NULL)))
                 return channel;
             break;
-        } else if ((absent ? await_restart : cause.code == ERR_UNAVAILABLE) &&
-                   clock_now_us() < deadline_us) {
+        } else if ((absent ? await_restart : temporary) && clock_now_us() < deadline_us) {
             pause_after(dials);
         } else {
             break;

@@ -85,11 +85,21 @@ struct pool *pool_new(uv_loop_t *loop, const struct pool_config *config)
         pool->size_reason =
             pool->cpus.count < config->min_workers ? "--min-workers" : pool->cpus.reason;
     }
+    if (config->most_workers && pool->config.workers > config->most_workers) {
+        pool->config.workers = config->most_workers;
+        pool->config.min_workers = MIN(config->min_workers, config->most_workers);
+        pool->size_reason = "the limit of open files";
+    }
     pool->quiesce_timer = timer_start(loop, on_quiesce_timer, pool);
     uv_timer_init(loop, &pool->alarm);
     uv_prepare_init(loop, &pool->before_waiting);
     uv_prepare_start(&pool->before_waiting, decide);
     return pool;
+}
+
+unsigned pool_size(const struct pool *pool)
+{
+    return pool->config.workers;
 }
 
 static void close_last_handle(uv_handle_t *alarm)

@@ -12,7 +12,8 @@
 #include "daemon/pool/task.pb-c.h"
 
 struct pool_config {
-    unsigned workers; /* 0: as many as there are CPUs to use */
+    unsigned workers;      /* 0: as many as there are CPUs to use */
+    unsigned most_workers; /* that there are descriptors for; 0: any number */
     unsigned min_workers;
     uint64_t quiesce_after_us;
     uint64_t job_timeout_us;
@@ -47,6 +48,8 @@ struct pool;
 struct round;
 
 struct pool *pool_new(uv_loop_t *loop, const struct pool_config *config);
+
+unsigned pool_size(const struct pool *pool);
 
 /* Every round must have ended. Returns once no worker or compiler is left. */
 void pool_free(struct pool *pool);

@@ -6,6 +6,9 @@
 void call_reply(struct call *call, Pb__Reply *reply)
 {
     reply->version = PROTOCOL_VERSION;
+    connection_expect_reply(&call->server->connections, call->connection,
+                            pb__reply__get_packed_size(reply));
+    replies_watch(call->server);
     exchange_reply(call->exchange, reply);
     message_free(call->request);
     g_free(call);
@@ -25,6 +28,12 @@ void call_fail(struct call *call, const struct error *err)
     if (err->code == ERR_VERSION)
         MESSAGE_SET(&reply, auto_started, call->server->config.auto_started);
     call_reply(call, &reply);
+}
+
+size_t answer_size(const struct answer *answer)
+{
+    const void *bulk = answer->entry ? (const void *)answer->entry->product : answer->failure;
+    return bulk ? protobuf_c_message_get_packed_size(bulk) : 0;
 }
 
 void call_answer(struct call *call, const struct answer *answer)

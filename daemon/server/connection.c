@@ -5,12 +5,10 @@
 
 #include "daemon/loop/loop.h"
 #include "daemon/server/frames.h"
-#include "daemon/server/listener.h"
 #include "proto/framing.h"
 #include "proto/message.h"
 #include "proto/protocol.h"
 #include "shared/clock.h"
-#include "shared/log.h"
 
 enum {
     GREETING_PATIENCE_SECONDS = 10,
@@ -20,17 +18,17 @@ enum {
 };
 
 struct connection {
-    GQueue *list;
-    GList link;
-    const char *inner_path;
+    struct connections *all;
+    uint32_t number;
     uv_pipe_t outer; /* to the client */
-    uv_pipe_t inner; /* to nng, once the client has greeted */
+    uv_pipe_t inner; /* to nng */
     uv_timer_t greeting_timer;
     unsigned open_handles;
 
     struct frame_scanner requests, replies;
     GByteArray *partial_request; /* or null */
-    bool inner_connected;
+    size_t unread;
+    uint64_t passed_us; /* when it opened, or the client last took bytes of a reply */
     bool farewell_sent;
 };
 
@@ -63,6 +61,14 @@ static void close_outer(struct connection *connection)
     g_clear_pointer(&connection->partial_request, g_byte_array_unref);
 }
 
+static void note_passed(struct connection *connection, size_t size)
+{
+    size = MIN(size, connection->unread); /* nng's greeting is no reply */
+    connection->unread -= size;
+    connection->all->unread -= size;
+    connection->passed_us = clock_now_us();
+}
+
 static void close_all(struct connection *connection)
 {
     if (is_closed(&connection->inner))
@@ -70,7 +76,9 @@ static void close_all(struct connection *connection)
     close_outer(connection);
     uv_close((uv_handle_t *)&connection->inner, on_closed);
     uv_close((uv_handle_t *)&connection->greeting_timer, on_closed);
-    g_queue_unlink(connection->list, &connection->link);
+    g_hash_table_remove(connection->all->by_number, GUINT_TO_POINTER(connection->number));
+    note_passed(connection, connection->unread);
+    connection->all->reply_passed(connection->all->data);
 }
 
 static void on_request_bytes(uv_stream_t *stream, ssize_t result, const uv_buf_t *buffer);
@@ -89,21 +97,24 @@ static void set_reading(uv_pipe_t *pipe, uv_read_cb on_bytes, bool wanted)
 /* Brings the connection in line with what has just happened to it. */
 static void regulate(struct connection *connection)
 {
-    bool owes = connection->inner_connected &&
-                (!connection->replies.greeted || replies_owed(connection) > 0);
+    bool owes = !connection->replies.greeted || replies_owed(connection) > 0;
     if (is_closed(&connection->outer) && !owes)
         close_all(connection);
-    if (connection->inner_connected)
-        set_reading(&connection->inner, on_reply_bytes, !is_backed_up(&connection->outer));
+    /* Every client of nng's protocols greets first, without waiting to be greeted. */
+    bool awaits_greeting = !connection->requests.greeted && !is_closed(&connection->outer);
+    set_reading(&connection->inner, on_reply_bytes,
+                !awaits_greeting && !is_backed_up(&connection->outer));
     set_reading(&connection->outer, on_request_bytes,
                 !is_backed_up(&connection->inner) && replies_owed(connection) < MAX_REPLIES_OWED);
 }
+
+static void hang_up(struct connection *connection);
 
 static void on_failure(uv_pipe_t *pipe)
 {
     struct connection *connection = pipe->data;
     if (pipe == &connection->outer)
-        connection_hang_up(connection);
+        hang_up(connection);
     else
         close_all(connection);
 }
@@ -141,20 +152,33 @@ static bool write_to(uv_pipe_t *pipe, const void *bytes, size_t size)
     return left == 0 || queue_write(pipe, g_memdup2(buffer.base + size - left, left), left);
 }
 
-static bool send_farewell(struct connection *connection)
+static bool send_own_request(struct connection *connection, Pb__Request request)
 {
-    Pb__Request request = PB__REQUEST__INIT;
     request.version = PROTOCOL_VERSION;
-    MESSAGE_SET(&request, command, PB__COMMAND__CANCEL_ALL);
     uint8_t frame[32] = { FRAME_TYPE, [FRAME_HEADER_SIZE] = FRAME_ID_MARK };
     size_t length =
         FRAME_ID_SIZE + pb__request__pack(&request, frame + FRAME_HEADER_SIZE + FRAME_ID_SIZE);
     frame[FRAME_HEADER_SIZE - 1] = (uint8_t)length;
-    connection->farewell_sent = true;
     return write_to(&connection->inner, frame, FRAME_HEADER_SIZE + length);
 }
 
-void connection_hang_up(struct connection *connection)
+static bool send_introduction(struct connection *connection)
+{
+    Pb__Request request = PB__REQUEST__INIT;
+    MESSAGE_SET(&request, ticket, connection->number);
+    return write_to(&connection->inner, REQUEST_GREETING, GREETING_SIZE) &&
+           send_own_request(connection, request);
+}
+
+static bool send_farewell(struct connection *connection)
+{
+    Pb__Request request = PB__REQUEST__INIT;
+    MESSAGE_SET(&request, command, PB__COMMAND__CANCEL_ALL);
+    connection->farewell_sent = true;
+    return send_own_request(connection, request);
+}
+
+static void hang_up(struct connection *connection)
 {
     if (is_closed(&connection->outer))
         return;
@@ -164,23 +188,9 @@ void connection_hang_up(struct connection *connection)
     regulate(connection);
 }
 
-static bool connect_inner(struct connection *connection)
-{
-    int fd = unix_connect(connection->inner_path);
-    if (fd < 0) {
-        log_warning("refused a client: %s", g_strerror(errno));
-        return false;
-    }
-    uv_pipe_open(&connection->inner, fd);
-    uv_timer_stop(&connection->greeting_timer);
-    return connection->inner_connected = true;
-}
-
 /* Passes on the request that was begun earlier, and these bytes, which end where one does. */
 static bool pass_requests(struct connection *connection, const char *bytes, size_t size)
 {
-    if (!connection->inner_connected && !connect_inner(connection))
-        return false;
     g_autoptr(GByteArray) begun = TAKE(connection->partial_request);
     size_t begun_size = 0;
     void *begun_bytes = begun ? g_byte_array_steal(begun, &begun_size) : NULL;
@@ -195,17 +205,31 @@ static void hold_back(struct connection *connection, const char *bytes, size_t s
     g_byte_array_append(connection->partial_request, (const uint8_t *)bytes, (unsigned)size);
 }
 
+/* Returns how many of the bytes were the client's greeting, which nng has had from us. */
+static size_t take_greeting(struct connection *connection, const char *bytes, size_t size)
+{
+    struct frame_scanner *requests = &connection->requests;
+    if (requests->greeted)
+        return 0;
+    size = MIN(size, GREETING_SIZE - requests->seen);
+    if (frame_scan(requests, (const uint8_t *)bytes, size) > 0)
+        uv_timer_stop(&connection->greeting_timer);
+    return size;
+}
+
 static void on_request_bytes(uv_stream_t *stream, ssize_t result, const uv_buf_t *buffer)
 {
     struct connection *connection = stream->data;
-    size_t size = (size_t)MAX(result, 0);
-    size_t whole = frame_scan(&connection->requests, (const uint8_t *)buffer->base, size);
-    if (whole > 0 && !pass_requests(connection, buffer->base, whole))
+    size_t size = (size_t)MAX(result, 0), greeting = take_greeting(connection, buffer->base, size);
+    const char *bytes = buffer->base + greeting;
+    size -= greeting;
+    size_t whole = frame_scan(&connection->requests, (const uint8_t *)bytes, size);
+    if (whole > 0 && !pass_requests(connection, bytes, whole))
         close_all(connection);
     else if (result < 0 || connection->requests.broken)
-        connection_hang_up(connection);
+        hang_up(connection);
     else if (whole < size)
-        hold_back(connection, buffer->base + whole, size - whole);
+        hold_back(connection, bytes + whole, size - whole);
     regulate(connection);
 }
 
@@ -213,60 +237,123 @@ static void on_reply_bytes(uv_stream_t *stream, ssize_t result, const uv_buf_t *
 {
     struct connection *connection = stream->data;
     size_t size = (size_t)MAX(result, 0);
-    frame_scan(&connection->replies, (const uint8_t *)buffer->base, size);
+    size_t whole = frame_scan(&connection->replies, (const uint8_t *)buffer->base, size);
+    note_passed(connection, size);
     if (result < 0)
         close_all(connection);
     else if (!is_closed(&connection->outer) && !write_to(&connection->outer, buffer->base, size))
-        connection_hang_up(connection);
+        hang_up(connection);
     regulate(connection);
+    if (whole > 0)
+        connection->all->reply_passed(connection->all->data);
 }
 
 static void on_no_greeting(uv_timer_t *timer)
 {
-    connection_hang_up(timer->data);
+    hang_up(timer->data);
 }
 
-struct connection *connection_accept(uv_stream_t *listening, GQueue *list)
+static struct connection *find(const struct connections *all, uint32_t number)
 {
+    return g_hash_table_lookup(all->by_number, GUINT_TO_POINTER(number));
+}
+
+void connection_open(struct connections *all, int outer, int inner)
+{
+    while (++all->last_number == 0 || find(all, all->last_number))
+        continue;
     struct connection *connection = g_new(struct connection, 1);
     *connection = (struct connection){
-        .list = list,
-        .link.data = connection,
+        .all = all,
+        .number = all->last_number,
         .outer.data = connection,
         .inner.data = connection,
         .greeting_timer.data = connection,
         .open_handles = 3,
         .requests = { .greeting = REQUEST_GREETING, .max_payload = PROTOCOL_MAX_REQUEST_SIZE },
         .replies = { .greeting = REPLY_GREETING, .max_payload = SIZE_MAX },
+        .passed_us = clock_now_us(),
     };
-    uv_pipe_init(listening->loop, &connection->outer, 0);
-    uv_pipe_init(listening->loop, &connection->inner, 0);
-    uv_timer_init(listening->loop, &connection->greeting_timer);
-    uv_accept(listening, (uv_stream_t *)&connection->outer);
-    g_queue_push_tail_link(list, &connection->link);
-    return connection;
-}
-
-int connection_socket(const struct connection *connection)
-{
-    int fd = -1;
-    uv_fileno((const uv_handle_t *)&connection->outer, &fd);
-    return fd;
-}
-
-/* Every client of nng's protocols greets first, without waiting to be greeted. */
-void connection_start(struct connection *connection, const char *inner_path)
-{
-    connection->inner_path = inner_path;
+    g_hash_table_insert(all->by_number, GUINT_TO_POINTER(connection->number), connection);
+    uv_pipe_init(all->loop, &connection->outer, 0);
+    uv_pipe_init(all->loop, &connection->inner, 0);
+    uv_pipe_open(&connection->outer, outer);
+    uv_pipe_open(&connection->inner, inner);
+    uv_timer_init(all->loop, &connection->greeting_timer);
     loop_arm(&connection->greeting_timer, on_no_greeting,
-             clock_now_us() + GREETING_PATIENCE_SECONDS * US_PER_SECOND);
+             connection->passed_us + GREETING_PATIENCE_SECONDS * US_PER_SECOND);
+    if (!send_introduction(connection))
+        close_all(connection);
     regulate(connection);
 }
 
-/* When an nng client sees a hang-up it drops what it has not read yet, so written is not enough. */
-bool connection_is_settled(const struct connection *connection)
+void connection_expect_reply(struct connections *all, uint32_t number, size_t size)
 {
-    int unread = 0;
-    ioctl(connection_socket(connection), SIOCOUTQ, &unread);
-    return replies_owed(connection) == 0 && !is_backed_up(&connection->outer) && unread == 0;
+    struct connection *connection = find(all, number);
+    if (!connection)
+        return;
+    if (connection->unread == 0)
+        connection->passed_us = clock_now_us(); /* it was not stalled, but waiting */
+    size += FRAME_HEADER_SIZE + FRAME_ID_SIZE;
+    connection->unread += size;
+    all->unread += size;
+}
+
+size_t connection_unread(const struct connections *all, uint32_t number)
+{
+    const struct connection *connection = find(all, number);
+    return connection ? connection->unread : 0;
+}
+
+size_t connections_count(const struct connections *all)
+{
+    return g_hash_table_size(all->by_number);
+}
+
+/* When an nng client sees a hang-up it drops what it has not read yet, so written is not enough. */
+static bool is_settled(const struct connection *connection)
+{
+    if (replies_owed(connection) > 0 || is_backed_up(&connection->outer))
+        return false;
+    int fd = -1, unread = 0;
+    uv_fileno((const uv_handle_t *)&connection->outer, &fd);
+    ioctl(fd, SIOCOUTQ, &unread);
+    return unread == 0;
+}
+
+void connections_hang_up(struct connections *all, bool settled_only)
+{
+    g_autoptr(GList) list = g_hash_table_get_values(all->by_number);
+    for (GList *link = list; link; link = link->next) {
+        if (!settled_only || is_settled(link->data))
+            hang_up(link->data);
+    }
+}
+
+void connections_hang_up_idlest(struct connections *all, uint64_t quiet_us)
+{
+    struct connection *idlest = NULL;
+    uint64_t before_us = clock_now_us() - quiet_us;
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, all->by_number);
+    for (void *value; g_hash_table_iter_next(&iterator, NULL, &value);) {
+        struct connection *connection = value;
+        if (connection->passed_us < before_us && !is_closed(&connection->outer) &&
+            !connection->partial_request && is_settled(connection)) {
+            idlest = connection;
+            before_us = connection->passed_us;
+        }
+    }
+    if (idlest)
+        hang_up(idlest);
+}
+
+void connections_hang_up_stalled(struct connections *all, uint64_t quiet_us)
+{
+    g_autoptr(GList) list = g_hash_table_get_values(all->by_number);
+    for (GList *link = list; link; link = link->next) {
+        struct connection *connection = link->data;
+        if (connection->unread > 0 && connection->passed_us + quiet_us < clock_now_us())
+            hang_up(connection);
+    }
 }

@@ -13,18 +13,33 @@
 #include <stdbool.h>
 #include <uv.h>
 
-struct connection;
+struct connections {
+    uv_loop_t *loop;
+    const char *inner_path; /* nng's socket */
+    GHashTable *by_number;  /* those that have not closed */
+    uint32_t last_number;
+    size_t unread; /* bytes of replies that have been made and not passed on */
 
-/* Accepts a client, who is not heard until connection_start. The connection is in `list` until it
- * has closed, and then frees itself. */
-struct connection *connection_accept(uv_stream_t *listening, GQueue *list);
-int connection_socket(const struct connection *connection);
+    void (*reply_passed)(void *data); /* or dropped */
+    void *data;
+};
 
-/* `inner_path` is nng's socket, and must outlive the connection. */
-void connection_start(struct connection *connection, const char *inner_path);
+/* Takes both sockets. nng's first request on `inner` is the connection's own, and gets no reply:
+ * its ticket is the connection's number, which is never 0. */
+void connection_open(struct connections *all, int outer, int inner);
 
-/* May close the connection at once. */
-void connection_hang_up(struct connection *connection);
+/* These accept the number of a connection that has closed. */
+void connection_expect_reply(struct connections *all, uint32_t number, size_t size);
+size_t connection_unread(const struct connections *all, uint32_t number);
 
-/* Whether every request has a reply that the client has read. */
-bool connection_is_settled(const struct connection *connection);
+size_t connections_count(const struct connections *all);
+
+/* Each connection that is hung up on closes once nng has nothing more to say on it. A settled one
+ * has a reply to every request, which the client has read. */
+void connections_hang_up(struct connections *all, bool settled_only);
+
+/* The settled one that has been quiet the longest, if for that long. */
+void connections_hang_up_idlest(struct connections *all, uint64_t quiet_us);
+
+/* Those with unread replies of which they have taken nothing for that long. */
+void connections_hang_up_stalled(struct connections *all, uint64_t quiet_us);

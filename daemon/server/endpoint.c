@@ -88,7 +88,7 @@ static void receive_next(struct endpoint *endpoint)
     }
 }
 
-static void recycle(struct exchange *exchange)
+void exchange_drop(struct exchange *exchange)
 {
     struct endpoint *endpoint = exchange->endpoint;
     pthread_mutex_lock(&endpoint->lock);
@@ -119,10 +119,10 @@ static void on_completion(void *data)
     if (exchange->replying) {
         if (failed)
             nng_msg_free(nng_aio_get_msg(exchange->aio));
-        recycle(exchange);
+        exchange_drop(exchange);
     } else if (failed) {
         receive_next(exchange->endpoint);
-        recycle(exchange);
+        exchange_drop(exchange);
     } else {
         on_received(exchange);
     }

@@ -31,8 +31,11 @@ const char *endpoint_path(const struct endpoint *endpoint);
 /* Frees what a burst of requests left. */
 void endpoint_rest(struct endpoint *endpoint);
 
-/* Every exchange must have had its reply. */
+/* Every exchange must have ended. */
 void endpoint_close(struct endpoint *endpoint);
 
 /* Ends the exchange. If the client has left, the reply is dropped. */
 void exchange_reply(struct exchange *exchange, const Pb__Reply *reply);
+
+/* Ends the exchange without a reply. */
+void exchange_drop(struct exchange *exchange);

@@ -13,15 +13,18 @@ enum {
     JOBS_EVERY_CLIENT_GETS = 8,
 };
 
-#define MAX_OPEN_BYTES ((size_t)1 << 30)
-
 static const struct error cancelled = { ERR_CANCELLED, "the job was cancelled" };
 
 struct open_job {
     struct call *call;
     GList link;
-    struct submission *submission; /* null if it is parked */
+    struct submission *submission; /* null if it is parked or postponed */
+    const Pb__Job *submitted;      /* the engine's, until it has answered */
     size_t size;
+
+    /* Once it has been postponed; see replies.c. */
+    size_t reply_size;
+    Pb__Source first_source;
 };
 
 static bool check_job(const struct server *server, const Pb__Job *job, struct error *err)
@@ -52,27 +55,89 @@ static bool check_room(const struct server *server, const struct client *client,
                          PROTOCOL_MAX_OUTSTANDING);
     if (server->job_count >= MAX_OPEN_JOBS && client->jobs.length >= JOBS_EVERY_CLIENT_GETS)
         return error_set(err, ERR_BUSY, "the queue is full: the limit is %d jobs", MAX_OPEN_JOBS);
-    if (server->job_bytes + size > MAX_OPEN_BYTES && client->jobs.length > 0)
+    size_t most_bytes = server->config.budget.request_bytes;
+    if (server->job_bytes + size > most_bytes && client->jobs.length > 0)
         return error_set(err, ERR_BUSY, "the queue is full: the limit is %s of requests",
-                         format_size(MAX_OPEN_BYTES).text);
+                         format_size(most_bytes).text);
     return true;
+}
+
+static void on_answer(void *data, const struct answer *answer);
+
+static void start_job(struct open_job *job)
+{
+    struct call *call = job->call;
+    struct server *server = call->server;
+    call->client->reserved_bytes += job->reply_size;
+    server->reserved_bytes += job->reply_size;
+    if (server->job_count++ == 0)
+        server->config.load_changed(server->config.data);
+    job->submitted = call->request->job;
+    job->submission = engine_submit(server->config.engine, TAKE(call->request->job),
+                                    call->client->id, on_answer, job);
+}
+
+static void note_stopped(struct open_job *job)
+{
+    struct server *server = job->call->server;
+    job->submission = NULL;
+    job->call->client->reserved_bytes -= job->reply_size;
+    server->reserved_bytes -= job->reply_size;
+    if (--server->job_count == 0)
+        server->config.load_changed(server->config.data);
+}
+
+static void postpone(struct open_job *job, size_t reply_size, Pb__Source source)
+{
+    struct call *call = job->call;
+    note_stopped(job);
+    call->request->job = message_copy(job->submitted);
+    job->reply_size = reply_size;
+    job->first_source = source;
+    if (call->client->postponed.length == 0)
+        g_queue_push_tail(&call->server->backlogged, call->client);
+    g_queue_push_tail(&call->client->postponed, job);
+}
+
+static void end_postponement(struct open_job *job)
+{
+    struct client *client = job->call->client;
+    if (g_queue_remove(&client->postponed, job) && client->postponed.length == 0)
+        g_queue_remove(&job->call->server->backlogged, client);
+}
+
+void client_resume_job(struct client *client)
+{
+    struct open_job *job = g_queue_peek_head(&client->postponed);
+    end_postponement(job);
+    start_job(job);
 }
 
 static struct call *close_job(struct open_job *job)
 {
     struct call *call = job->call;
-    struct server *server = call->server;
     g_queue_unlink(&call->client->jobs, &job->link);
-    server->job_bytes -= job->size;
-    if (job->submission && --server->job_count == 0)
-        server->config.load_changed(server->config.data);
+    call->server->job_bytes -= job->size;
+    if (job->submission)
+        note_stopped(job);
+    else
+        end_postponement(job);
     g_free(job);
     return call;
 }
 
-static void on_answer(void *job, const struct answer *answer)
+static void on_answer(void *data, const struct answer *answer)
 {
-    call_answer(close_job(job), answer);
+    struct open_job *job = data;
+    struct answer told = *answer;
+    size_t size = answer_size(answer);
+    if (job->reply_size > 0) {
+        told.source = job->first_source;
+    } else if (!replies_fit(job->call->server, job->call->client, size)) {
+        postpone(job, size, answer->source);
+        return;
+    }
+    call_answer(close_job(job), &told);
 }
 
 void handle_submit(struct call *call)
@@ -91,12 +156,8 @@ void handle_submit(struct call *call)
     *job = (struct open_job){ .call = call, .link.data = job, .size = size };
     g_queue_push_tail_link(&call->client->jobs, &job->link);
     server->job_bytes += size;
-    if (server_parks_jobs(server))
-        return;
-    if (server->job_count++ == 0)
-        server->config.load_changed(server->config.data);
-    job->submission = engine_submit(server->config.engine, TAKE(call->request->job),
-                                    call->client->id, on_answer, job);
+    if (!server_parks_jobs(server))
+        start_job(job);
 }
 
 static void abandon(struct open_job *job, const struct error *reason)

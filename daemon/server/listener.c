@@ -9,6 +9,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "shared/clock.h"
+#include "shared/hard_limits.h"
 #include "shared/log.h"
 #include "shared/paths.h"
 #include "shared/scope.h"
@@ -25,19 +26,24 @@ static struct sockaddr_un address_of(const char *path)
     return address;
 }
 
-int unix_connect(const char *path)
+int unix_connect_with(const char *path, int flags)
 {
     struct sockaddr_un address = address_of(path);
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
     if (fd < 0 || TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof address)) < 0)
         return -1;
     return take_fd(&fd);
 }
 
+int unix_connect(const char *path)
+{
+    return unix_connect_with(path, 0);
+}
+
 static bool somebody_listens(const char *path)
 {
-    AUTO_CLOSE int probe = unix_connect(path);
-    return probe >= 0;
+    AUTO_CLOSE int probe = unix_connect_with(path, SOCK_NONBLOCK);
+    return probe >= 0 || errno == EAGAIN;
 }
 
 static bool adopt_activation(struct listener *listener, int count, struct error *err)
@@ -81,8 +87,26 @@ static bool try_lock(const char *lock_path, int *lock, struct error *err)
     return true;
 }
 
+/* The daemon never writes to its lock. A file with contents, such as yarn.lock, is a user's. */
+static void remove_lock(const char *lock_path)
+{
+    struct stat status;
+    if (lstat(lock_path, &status) == 0 && S_ISREG(status.st_mode) && status.st_size == 0)
+        unlink(lock_path);
+}
+
+/* A daemon that loses its socket finishes its jobs and exits. Of several successors, the one that
+ * removes the record removes the rest. */
+static void displace_daemon(const char *socket_path, const char *lock_path)
+{
+    if (hard_limits_remove_record(socket_path)) {
+        remove_lock(lock_path);
+        unlink(socket_path);
+    }
+}
+
 /* The holder of the lock is starting, serving or dying: wait to see which. */
-static enum claim contend(struct listener *listener, struct error *err)
+static enum claim contend(struct listener *listener, const char *limits, struct error *err)
 {
     g_autofree char *lock_path = lock_path_of(listener->path);
     uint64_t deadline_us = clock_now_us() + RIVAL_PATIENCE_SECONDS * US_PER_SECOND;
@@ -90,10 +114,17 @@ static enum claim contend(struct listener *listener, struct error *err)
         if (!try_lock(lock_path, &listener->lock, err))
             return CLAIM_FAILED;
         /* Asked even with the lock in hand: the service manager listens without one. */
-        if (somebody_listens(listener->path))
+        bool taken = somebody_listens(listener->path);
+        if (listener->lock >= 0) {
+            hard_limits_remove_record(listener->path);
+            if (limits && !taken)
+                hard_limits_record(limits, listener->path);
+            return taken ? CLAIM_LOST : CLAIM_WON;
+        }
+        if (taken && !hard_limits_exceed_record(limits, listener->path))
             return CLAIM_LOST;
-        if (listener->lock >= 0)
-            return CLAIM_WON;
+        if (taken)
+            displace_daemon(listener->path, lock_path);
     }
     error_set(err, ERR_UNAVAILABLE, "another daemon holds %s but does not listen", lock_path);
     return CLAIM_FAILED;
@@ -110,10 +141,16 @@ static bool prepare_place(const char *path, struct error *err)
     return path_make_private(directory, err);
 }
 
-enum claim listener_claim(struct listener *listener, const char *path, struct error *err)
+int listener_open_spare(void)
 {
-    *listener = (struct listener){ .fd = -1, .lock = -1, .file = -1 };
+    return open("/", O_PATH | O_CLOEXEC);
+}
+
+enum claim listener_claim(struct listener *listener, const char *path, const char *limits,
+                          struct error *err)
+{
     int passed = sd_listen_fds(1);
+    listener->spare = listener_open_spare();
     if (passed > 0)
         return adopt_activation(listener, passed, err) ? CLAIM_WON : CLAIM_FAILED;
 
@@ -122,15 +159,18 @@ enum claim listener_claim(struct listener *listener, const char *path, struct er
         error_prefix(err, "choose another socket with --socket or COMPILED_SOCKET");
         return CLAIM_FAILED;
     }
-    return contend(listener, err);
+    return contend(listener, limits, err);
 }
 
-/* Removes what a dead daemon left, and nothing else. */
+/* Removes only a socket that nobody has open, or a link to where one is or was. */
 static bool clear_place(const char *path, struct error *err)
 {
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISSOCK(status.st_mode))
         return error_set(err, ERR_USAGE, "%s exists and is not a socket", path);
+    AUTO_CLOSE int probe = unix_connect_with(path, SOCK_NONBLOCK);
+    if (probe >= 0 || errno == EAGAIN || errno == EPROTOTYPE)
+        return error_set(err, ERR_USAGE, "%s is another program's socket", path);
     unlink(path);
     return true;
 }
@@ -154,7 +194,7 @@ bool listener_listen(struct listener *listener, struct error *err)
 void listener_advertise(const struct listener *listener, const char *path)
 {
     if (!g_str_equal(path, listener->path) && prepare_place(path, NULL) &&
-        !somebody_listens(path) && clear_place(path, NULL) && symlink(listener->path, path) < 0)
+        clear_place(path, NULL) && symlink(listener->path, path) < 0)
         log_warning("cannot link %s to the socket: %s", path, g_strerror(errno));
 }
 
@@ -170,9 +210,11 @@ void listener_release(struct listener *listener)
         unlink(listener->path);
     release_fd(&listener->file);
     release_fd(&listener->fd);
+    release_fd(&listener->spare);
     if (still_has_name(listener->lock)) {
         g_autofree char *lock_path = lock_path_of(listener->path);
-        unlink(lock_path);
+        hard_limits_remove_record(listener->path);
+        remove_lock(lock_path);
     }
     release_fd(&listener->lock);
 }

@@ -1,7 +1,6 @@
 /* Requests that only ask. They read the cache off the loop, and wake no worker. */
 #include "daemon/cache/history.h"
 #include "daemon/server/internal.h"
-#include "daemon/server/relay.h"
 #include "proto/message.h"
 #include "shared/clock.h"
 #include "shared/units.h"
@@ -25,11 +24,17 @@ static void reply_to_inquiry(void *data)
     g_autofree struct inquiry *inquiry = data;
     json_auto_t *report = inquiry->report;
     AUTO_MESSAGE Pb__Entry *entry = inquiry->entry;
-    inquiry->call->server->errand_count--;
-    if (entry) {
-        call_answer(inquiry->call, &(struct answer){ .entry = entry, .source = PB__SOURCE__CACHE });
+    struct server *server = inquiry->call->server;
+    server->errand_count--;
+    struct answer found = { .entry = entry, .source = PB__SOURCE__CACHE };
+    g_autofree char *text = report ? json_dumps(report, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
+    if (!replies_fit_report(server, inquiry->call->connection,
+                            text ? strlen(text) : answer_size(&found))) {
+        call_fail(inquiry->call,
+                  &(struct error){ ERR_BUSY, "this connection has too many replies to read" });
+    } else if (entry) {
+        call_answer(inquiry->call, &found);
     } else if (report) {
-        g_autofree char *text = json_dumps(report, JSON_COMPACT | JSON_ENCODE_ANY);
         Pb__Reply reply = PB__REPLY__INIT;
         reply.report = text;
         call_reply(inquiry->call, &reply);
@@ -106,7 +111,7 @@ static void describe_daemon(void *data)
     json_object_set_new(queue, "joined",
                         json_integer((json_int_t)engine_count_joined(config->engine)));
     json_object_set_new(queue, "clients",
-                        json_integer((json_int_t)relay_connection_count(server->relay)));
+                        json_integer((json_int_t)connections_count(&server->connections)));
     json_object_update_new(status, inquiry->report);
     inquiry->report = status;
     reply_to_inquiry(inquiry);

@@ -1,5 +1,6 @@
 #include "daemon/server/server.h"
 
+#include "daemon/loop/loop.h"
 #include "daemon/server/internal.h"
 #include "daemon/server/relay.h"
 #include "proto/message.h"
@@ -78,8 +79,14 @@ static void on_request(void *data, uint32_t id, Pb__Request *request, struct exc
 {
     struct server *server = data;
     struct client *client = g_hash_table_lookup(server->clients, GUINT_TO_POINTER(id));
+    if (client && client->connection == 0) { /* the introduction; see connection_open */
+        client->connection = request ? (uint32_t)request->ticket : UINT32_MAX;
+        message_free(request);
+        exchange_drop(exchange);
+        return;
+    }
     struct call *call = g_new(struct call, 1);
-    *call = (struct call){ server, client, request, exchange };
+    *call = (struct call){ server, client, client ? client->connection : 0, request, exchange };
     struct error err;
     if (check_call(call, &err))
         handlers[request->command](call);
@@ -102,6 +109,7 @@ static void on_departure(void *data, uint32_t id)
     if (client)
         client_abandon_jobs(client, &(struct error){ ERR_CANCELLED, "the client has left" });
     g_hash_table_remove(server->clients, GUINT_TO_POINTER(id));
+    replies_resume(server);
 }
 
 struct server *server_start(uv_loop_t *loop, struct listener *listener,
@@ -116,13 +124,21 @@ struct server *server_start(uv_loop_t *loop, struct listener *listener,
         .mount_namespace = path_view(),
         .started_us = clock_now_us(),
         .activated = listener->activated,
+        .connections = { .loop = loop,
+                         .by_number = g_hash_table_new(NULL, NULL),
+                         .reply_passed = replies_resume,
+                         .data = server },
+        .stall_timer.data = server,
     };
+    uv_timer_init(loop, &server->stall_timer);
     g_autofree char *directory = path_directory(listener->path);
     struct endpoint_events events = { on_arrival, on_departure, on_request, server };
     server->endpoint = endpoint_open(loop, directory, events, err);
-    if (server->endpoint && listener_listen(listener, err))
-        server->relay =
-            relay_start(loop, take_fd(&listener->fd), endpoint_path(server->endpoint), err);
+    if (server->endpoint && listener_listen(listener, err)) {
+        server->connections.inner_path = endpoint_path(server->endpoint);
+        server->relay = relay_start(listener, &server->connections, &server->config.budget,
+                                    pool_size(config->pool), err);
+    }
     if (server->relay)
         return server;
     server_free(server);
@@ -133,7 +149,7 @@ void server_drain(struct server *server)
 {
     server->draining = true;
     if (!server_parks_jobs(server))
-        relay_stop_accepting(server->relay);
+        g_clear_pointer(&server->relay, relay_stop);
 }
 
 void server_abandon_jobs(struct server *server)
@@ -151,10 +167,12 @@ size_t server_job_count(const struct server *server)
 
 bool server_part(struct server *server, bool patiently)
 {
-    relay_stop_accepting(server->relay);
+    g_clear_pointer(&server->relay, relay_stop);
+    if (patiently && server->backlogged.length > 0)
+        return false;
     server_abandon_jobs(server);
-    relay_hang_up(server->relay, patiently);
-    return relay_connection_count(server->relay) == 0 && server->errand_count == 0;
+    connections_hang_up(&server->connections, patiently);
+    return connections_count(&server->connections) == 0 && server->errand_count == 0;
 }
 
 void server_rest(struct server *server)
@@ -164,13 +182,13 @@ void server_rest(struct server *server)
 
 void server_free(struct server *server)
 {
-    if (server->relay)
-        relay_free(server->relay);
+    g_clear_pointer(&server->relay, relay_stop);
     if (server->endpoint)
         endpoint_close(server->endpoint);
     errands_free(server->errands);
     g_hash_table_unref(server->clients);
     g_free(server->socket_path);
     g_free(server->mount_namespace);
-    g_free(server);
+    g_hash_table_unref(server->connections.by_number);
+    loop_close_and_free(&server->stall_timer);
 }

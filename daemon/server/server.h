@@ -1,6 +1,7 @@
 /* Takes clients' requests to the engine, the pool and the cache, and their answers back. */
 #pragma once
 
+#include "daemon/budget.h"
 #include "daemon/job/engine.h"
 #include "daemon/server/listener.h"
 
@@ -9,6 +10,7 @@ struct server_config {
     bool auto_started;
     uint64_t quiesce_after_us, exit_after_us;
 
+    struct budget budget;
     struct cache *cache;
     struct remote *remote; /* or null */
     struct pool *pool;

@@ -72,6 +72,19 @@ static void without_a_home_the_setting_is_named(void **state)
     assert_refuses(DAEMON(*state, "--workers", "1"), 2, "COMPILED_CACHE_DIR");
 }
 
+static void without_proc_the_cause_is_named(void **state)
+{
+    struct sandbox *box = *state;
+    const char *script = "mount -t tmpfs none /proc && exec \"$@\"";
+    if (UNDER_A_SANITIZER || /* which needs /proc itself */
+        sandbox_run(box, "unshare", "-Urm", "sh", "-c", script, "sh", "true", NULL)->status != 0)
+        skip();
+    unsetenv("COMPILED_AUTOSTART");
+    assert_refuses(sandbox_run(box, "unshare", "-Urm", "sh", "-c", script, "sh",
+                               sandbox_built(box, "bin/compilectl"), "ping", NULL),
+                   3, "needs /proc to be mounted");
+}
+
 static void a_second_daemon_leaves_the_first_alone(void **state)
 {
     struct sandbox *box = *state;
@@ -150,6 +163,7 @@ int main(void)
         sandbox_test(bad_settings_are_named),
         sandbox_test(a_misplaced_password_is_not_repeated),
         sandbox_test(without_a_home_the_setting_is_named),
+        sandbox_test(without_proc_the_cause_is_named),
         sandbox_test(a_second_daemon_leaves_the_first_alone),
         sandbox_test(a_daemon_whose_socket_is_removed_makes_way),
         sandbox_test(unsafe_socket_directories_are_refused),

@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 
 #include "daemon/server/listener.h"
-#include "daemon/server/relay.h"
 #include "proto/framing.h"
 #include "proto/kernel.pb-c.h"
 #include "proto/protocol.h"
@@ -257,13 +256,13 @@ static void connections_are_bounded(void **state)
     struct sandbox *box = *state;
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
-    if (limit.rlim_max < 4 * RELAY_MAX_CONNECTIONS)
+    if (limit.rlim_max < 4 * PROTOCOL_MAX_CONNECTIONS)
         skip();
-    limit.rlim_cur = 4 * RELAY_MAX_CONNECTIONS;
+    limit.rlim_cur = 4 * PROTOCOL_MAX_CONNECTIONS;
     setrlimit(RLIMIT_NOFILE, &limit);
     sandbox_start(box, NULL);
 
-    int fds[RELAY_MAX_CONNECTIONS];
+    int fds[PROTOCOL_MAX_CONNECTIONS];
     for (size_t i = 0; i < COUNT_OF(fds); i++)
         fds[i] = dial(box);
     AUTO_CLOSE int one_more = unix_connect(box->socket);
