@@ -61,10 +61,13 @@ static bool as_path(const char *text, void *field, struct error *err)
 {
     if (!*text)
         return error_set(err, ERR_USAGE, "the path is empty");
+    bool in_home = g_str_has_prefix(text, "~/");
+    g_autofree char *base = in_home ? g_strdup(g_get_home_dir()) : getcwd(NULL, 0);
+    if (!base && !g_path_is_absolute(text))
+        return error_set_errno(err, "'%s' is relative, and the working directory is gone", text);
     char **path = field;
     g_free(*path);
-    *path = g_str_has_prefix(text, "~/") ? g_canonicalize_filename(text + 2, g_get_home_dir())
-                                         : g_canonicalize_filename(text, NULL);
+    *path = g_canonicalize_filename(in_home ? text + 2 : text, base);
     return true;
 }
 

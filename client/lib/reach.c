@@ -36,12 +36,26 @@ static const char *setting(const char *option, const char *variable)
 }
 
 /* The process may change its directory before it connects again. */
-static char *absolute_path(const char *path)
+static bool make_absolute(char **absolute, const char *path, struct error *err)
 {
     char directory[PATH_MAX];
-    return path[0] != '/' && getcwd(directory, sizeof directory)
-               ? path_printf("%s/%s", directory, path)
-               : strdup(path);
+    if (path[0] != '/' && !getcwd(directory, sizeof directory))
+        return error_set_errno(err, "'%s' is relative, and the working directory is gone", path);
+    *absolute = path[0] == '/' ? strdup(path) : path_printf("%s/%s", directory, path);
+    return allocated(*absolute, err);
+}
+
+static bool find_socket(struct destination *destination, const char *socket, struct error *err)
+{
+    return socket ? make_absolute(&destination->socket, socket, err)
+                  : allocated(destination->socket = path_default_socket(), err);
+}
+
+/* A name without a slash is for PATH. */
+static bool find_program(struct destination *destination, const char *program, struct error *err)
+{
+    return strchr(program, '/') ? make_absolute(&destination->program, program, err)
+                                : allocated(destination->program = strdup(program), err);
 }
 
 bool destination_init(struct destination *destination, const compiled_options *options,
@@ -51,14 +65,12 @@ bool destination_init(struct destination *destination, const compiled_options *o
     const char *program = setting(options->daemon, "COMPILED_DAEMON");
     const char *autostart = setting(NULL, "COMPILED_AUTOSTART");
     *destination = (struct destination){
-        .socket = socket ? absolute_path(socket) : path_default_socket(),
         .named_socket = socket != NULL,
         .autostart = !options->no_autostart && !(autostart && strcmp(autostart, "0") == 0),
     };
-    if (program)
-        destination->program = strchr(program, '/') ? absolute_path(program) : strdup(program);
-    if (!destination->socket || (program && !destination->program))
-        return error_no_memory(err);
+    if (!find_socket(destination, socket, err) ||
+        (program && !find_program(destination, program, err)))
+        return false;
     return !autostart || strcmp(autostart, "0") == 0 || strcmp(autostart, "1") == 0 ||
            error_set(err, ERR_USAGE, "COMPILED_AUTOSTART is '%s', and must be 0 or 1", autostart);
 }

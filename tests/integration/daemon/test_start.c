@@ -72,6 +72,19 @@ static void without_a_home_the_setting_is_named(void **state)
     assert_refuses(DAEMON(*state, "--workers", "1"), 2, "COMPILED_CACHE_DIR");
 }
 
+static void a_relative_path_needs_a_working_directory(void **state)
+{
+    struct sandbox *box = *state;
+    const char *gone = sandbox_path(box, "gone");
+    assert_int_equal(mkdir(gone, 0700) || chdir(gone) || rmdir(gone), 0);
+    const char *from_root = sandbox_path(box, "relative") + 1;
+    assert_refuses(DAEMON(box, "--exit-after=1s", "--cache-dir", from_root), 2,
+                   "working directory is gone");
+    assert_contains(sandbox_ctl(box, "ping", "--socket", from_root, NULL)->err,
+                    "working directory is gone");
+    assert_false(sandbox_has(box, "relative"));
+}
+
 static void without_proc_the_cause_is_named(void **state)
 {
     struct sandbox *box = *state;
@@ -163,6 +176,7 @@ int main(void)
         sandbox_test(bad_settings_are_named),
         sandbox_test(a_misplaced_password_is_not_repeated),
         sandbox_test(without_a_home_the_setting_is_named),
+        sandbox_test(a_relative_path_needs_a_working_directory),
         sandbox_test(without_proc_the_cause_is_named),
         sandbox_test(a_second_daemon_leaves_the_first_alone),
         sandbox_test(a_daemon_whose_socket_is_removed_makes_way),
