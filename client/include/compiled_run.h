@@ -79,12 +79,13 @@ typedef struct compiled_value {
 /* Calls `release` if it is set, and clears the value. */
 COMPILED_API void compiled_value_release(compiled_value *value);
 
-/* Moves a tensor into DLPack's owning form, and clears the value. */
+/* Moves a tensor into DLPack's owning form, and clears the value. Without memory it returns NULL,
+ * and leaves the value. */
 COMPILED_API DLManagedTensor *compiled_value_export(compiled_value *value);
 
 /* A reference to a host op's tensor argument or allocated result that outlasts the callback, for
  * work that goes on in the background; or another reference to an output. The caller releases it.
- * It does not extend the life of an input's memory. */
+ * It does not extend the life of an input's memory. Without memory it returns COMPILED_NONE. */
 COMPILED_API compiled_value compiled_value_retain(const compiled_value *value);
 
 /* Descriptions. All belong to the program. */
@@ -175,7 +176,7 @@ typedef struct compiled_allocation {
 
 /* Memory that is kept between runs, so that they fault in no pages. Each loaded graph has its own;
  * a host that runs many graphs in turn can give them one to share. The caller owns a new pool, and
- * may free it while outputs are alive. */
+ * may free it while outputs are alive. Without memory the result is NULL. */
 typedef struct compiled_pool compiled_pool;
 COMPILED_API compiled_pool *compiled_pool_new(void);
 COMPILED_API void compiled_pool_free(compiled_pool *pool);

@@ -1,6 +1,7 @@
 #include "client/run/code.h"
 
 #include "shared/cpu.h"
+#include "shared/memory.h"
 #include "shared/paths.h"
 
 static bool check_cpu(const Pb__Artifact *message, struct error *err)
@@ -35,6 +36,8 @@ static bool load_kernels(struct code *code, struct error *err)
     if (!check_cpu(code->artifact->message, err) || !load_module(code, err))
         return false;
     code->kernels = calloc(plan->n_kernels, sizeof *code->kernels);
+    if (!allocated(code->kernels, err))
+        return false;
     for (size_t i = 0; i < plan->n_kernels; i++) {
         code->kernels[i] =
             compiled_module_symbol(code->module, plan->kernels[i]->symbol, public_error(err));
@@ -48,6 +51,10 @@ struct code *code_load(struct artifact *artifact, struct error *err)
 {
     const Pb__Plan *plan = artifact->plan;
     struct code *code = malloc(sizeof *code);
+    if (!allocated(code, err)) {
+        artifact_free(artifact);
+        return NULL;
+    }
     *code = (struct code){
         .references = 1,
         .artifact = artifact,
@@ -55,11 +62,11 @@ struct code *code_load(struct artifact *artifact, struct error *err)
         .openmp = openmp_find(),
         .pool = compiled_pool_new(),
     };
-    for (size_t i = 0; i < plan->n_steps; i++) {
+    for (size_t i = 0; code->products && i < plan->n_steps; i++) {
         if (plan->steps[i]->host)
             code->products[i] = matmul_form(plan, plan->steps[i]->host);
     }
-    if (load_kernels(code, err))
+    if (allocated(code->products, err) && allocated(code->pool, err) && load_kernels(code, err))
         return code;
     code_unref(code);
     return NULL;

@@ -1,6 +1,8 @@
 /* Runs a program's steps in order. */
 #include "client/run/frame.h"
 
+#include "shared/memory.h"
+
 static bool blame_step(const struct frame *frame, const Pb__Step *step, size_t origin,
                        struct error *err)
 {
@@ -148,8 +150,7 @@ static bool give_output(struct frame *frame, const struct port *port, compiled_v
     struct placement placement;
     if (!frame_tensor(frame, port->index, &placement, value, err))
         return false;
-    value_hold(value, value->handle);
-    return true;
+    return value_hold(value, value->handle) || error_no_memory(err);
 }
 
 static bool give_outputs(struct frame *frame, compiled_value *outputs, struct error *err)
@@ -180,8 +181,11 @@ bool compiled_run(const compiled_program *program, const compiled_host *host,
                          "the graph has %zu inputs and %zu outputs, not %zu and %zu",
                          program->inputs.count, program->outputs.count, input_count, output_count);
 
-    CLEANUP(frame_close) struct frame frame;
-    frame_open(&frame, program, host ? host : &no_host);
-    return frame_take_inputs(&frame, inputs, err) && run_steps(&frame, err) &&
-           frame_return_inputs(&frame, inputs, err) && give_outputs(&frame, outputs, err);
+    struct frame frame;
+    if (!frame_open(&frame, program, host ? host : &no_host, err))
+        return false;
+    bool done = frame_take_inputs(&frame, inputs, err) && run_steps(&frame, err) &&
+                frame_return_inputs(&frame, inputs, err) && give_outputs(&frame, outputs, err);
+    frame_close(&frame);
+    return done;
 }

@@ -4,9 +4,11 @@
 #include <string.h>
 
 #include "client/run/element.h"
+#include "shared/memory.h"
 
 /* One allocation, which `slots` heads. A graph without symbols shares the artifact's scalars. */
-void frame_open(struct frame *frame, const compiled_program *program, const compiled_host *host)
+bool frame_open(struct frame *frame, const compiled_program *program, const compiled_host *host,
+                struct error *err)
 {
     const Pb__Plan *plan = program->plan;
     const struct scalars *constants = &program->artifact->constants;
@@ -14,6 +16,8 @@ void frame_open(struct frame *frame, const compiled_program *program, const comp
     size_t slots_size = plan->n_buffers * sizeof *frame->slots;
     size_t word_count = program->most_arguments + scalar_count;
     struct slot *slots = malloc(slots_size + word_count * sizeof(int64_t) + scalar_count + 1);
+    if (!allocated(slots, err))
+        return false;
     for (size_t i = 0; i < plan->n_buffers; i++)
         slots[i] = (struct slot){ 0 };
     *frame = (struct frame){
@@ -31,6 +35,7 @@ void frame_open(struct frame *frame, const compiled_program *program, const comp
         frame->scalars.known =
             memcpy(frame->arguments + word_count, constants->known, scalar_count);
     }
+    return true;
 }
 
 void frame_close(struct frame *frame)
@@ -101,16 +106,17 @@ static bool ask_host(struct frame *frame, uint32_t buffer, struct placement *pla
         .tensor = layout_to_tensor(&placement->layout, NULL, placement->offset),
     };
     clear_for_host(err);
-    bool allocated =
+    bool succeeded =
         frame->host->allocate(frame->host->context, &request, &memory, public_error(err));
     struct slot *slot = &frame->slots[buffer];
-    slot->storage = storage_adopt(&memory, NULL);
+    if (!storage_adopt(&slot->storage, &memory, NULL, err))
+        return false;
     slot->base = memory.tensor.data;
     slot->owner = memory.owner;
     slot->present = slot->base || slot->owner || slot->storage;
-    if (allocated && slot->present && !slot->base && request.size > 0)
+    if (succeeded && slot->present && !slot->base && request.size > 0)
         return error_set(err, ERR_USAGE, "the host's allocator gave no data");
-    return allocated || host_failed(err, "allocator");
+    return succeeded || host_failed(err, "allocator");
 }
 
 bool frame_allocate(struct frame *frame, uint32_t buffer, struct error *err)

@@ -26,7 +26,8 @@ struct frame {
     const compiled_step *step; /* that is running, or null */
 };
 
-void frame_open(struct frame *frame, const compiled_program *program, const compiled_host *host);
+bool frame_open(struct frame *frame, const compiled_program *program, const compiled_host *host,
+                struct error *err);
 void frame_close(struct frame *frame);
 
 /* A tensor's sizes and strides, the bytes before its first element, and the bytes up to its end. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/run/frame.h"
+#include "shared/memory.h"
 
 struct host_call {
     compiled_call call; /* first, so that compiled_call_allocate can find the rest */
@@ -195,10 +196,13 @@ static bool take_tensor(struct host_call *hc, size_t result, struct error *err)
         !layout_same_strides(&given, &planned.layout))
         return copy_result(hc, result, &given, err);
 
+    struct storage *storage, *parent = aliased ? frame->slots[search.buffer].storage : NULL;
+    if (!storage_adopt(&storage, value, parent, err))
+        return false;
     *slot = (struct slot){
         .base = first,
         .size = planned.end,
-        .storage = storage_adopt(value, aliased ? frame->slots[search.buffer].storage : NULL),
+        .storage = storage,
         .owner = value->owner,
         .present = true,
     };
@@ -301,6 +305,8 @@ bool frame_call_host(struct frame *frame, size_t step, struct error *err)
     size_t values_size = (values + host->n_results) * sizeof(compiled_value);
     AUTO_FREE char *memory =
         malloc(values_size + (tensors + host->n_results) * sizeof(struct placement) + 1);
+    if (!allocated(memory, err))
+        return false;
     struct host_call hc = {
         .call = { frame->step, .argument_count = host->n_arguments,
                   .results = (compiled_value *)memory + values, .result_count = host->n_results },

@@ -1,6 +1,8 @@
 /* Checks a run's inputs against all that the plan assumes of them, before any kernel trusts it. */
 #include "client/run/frame.h"
 
+#include "shared/memory.h"
+
 typedef bool input_action(struct frame *frame, const struct port *port, const compiled_value *value,
                           struct error *err);
 
@@ -172,6 +174,8 @@ static bool check_overlap(const struct frame *frame, const compiled_value *value
                           struct error *err)
 {
     AUTO_FREE struct extent *extents = malloc(frame->program->inputs.count * sizeof *extents);
+    if (!allocated(extents, err))
+        return false;
     size_t count = list_extents(frame, values, extents);
     qsort(extents, count, sizeof *extents, compare_extents);
 

@@ -4,12 +4,19 @@
 
 #include "client/run/layout.h"
 #include "shared/io.h"
+#include "shared/memory.h"
 #include "shared/paths.h"
 
-void ports_add(struct ports *ports, Pb__Operand__Kind kind, uint32_t index, char *name)
+bool ports_add(struct ports *ports, Pb__Operand__Kind kind, uint32_t index, char *name)
 {
-    ports->items = message_grow(ports->items, ports->count, sizeof *ports->items);
-    ports->items[ports->count++] = (struct port){ kind, index, name };
+    struct port *items = name ? message_grow(ports->items, ports->count, sizeof *items) : NULL;
+    if (!items) {
+        free(name);
+        return false;
+    }
+    ports->items = items;
+    items[ports->count++] = (struct port){ kind, index, name };
+    return true;
 }
 
 static void visit_operands(Pb__Operand *const *operands, size_t count, bool written,
@@ -72,7 +79,6 @@ static void note_use(uint32_t tensor, bool written, void *context)
 static void find_uses(compiled_program *program)
 {
     const Pb__Plan *plan = program->plan;
-    program->uses = calloc(plan->n_buffers + 1, sizeof *program->uses);
     for (size_t i = 0; i < plan->n_buffers; i++) {
         program->uses[i] = (struct buffer_use){
             .input = -1, .output = -1, .last_use = NO_INDEX, .last_write = NO_INDEX
@@ -97,8 +103,8 @@ static void find_uses(compiled_program *program)
 
 static void schedule_deaths(compiled_program *program)
 {
-    size_t size = (program->end_step - program->first_step + 1) * sizeof *program->first_to_die;
-    program->first_to_die = memset(malloc(size), 0xff, size);
+    for (size_t i = 0; i < program->end_step - program->first_step; i++)
+        program->first_to_die[i] = NO_INDEX;
     for (size_t i = 0; i < program->plan->n_buffers; i++) {
         struct buffer_use *use = &program->uses[i];
         if (use->last_use != NO_INDEX && use->input < 0 && use->output < 0) {
@@ -127,7 +133,7 @@ static compiled_port *describe_ports(const compiled_program *program, const stru
     const struct scalars *constants = &program->artifact->constants;
     bool inputs = ports == &program->inputs;
     compiled_port *described = calloc(ports->count + 1, sizeof *described);
-    for (size_t i = 0; i < ports->count; i++) {
+    for (size_t i = 0; described && i < ports->count; i++) {
         const struct port *port = &ports->items[i];
         compiled_port *out = &described[i];
         out->name = port->name;
@@ -147,11 +153,13 @@ static compiled_port *describe_ports(const compiled_program *program, const stru
     return described;
 }
 
-static void describe(compiled_program *program)
+static bool describe(compiled_program *program)
 {
     const struct artifact *artifact = program->artifact;
     size_t port_count = program->inputs.count + program->outputs.count;
     int64_t *next = program->dimensions = calloc(port_count + 1, sizeof *next * 2 * PLAN_MAX_RANK);
+    if (!next)
+        return false;
     program->signature = (compiled_signature){
         .graph_hash = artifact->message->graph_hash,
         .metadata_hash = artifact->message->metadata_hash,
@@ -164,20 +172,27 @@ static void describe(compiled_program *program)
     };
     program->signature.inputs = describe_ports(program, &program->inputs, &next);
     program->signature.outputs = describe_ports(program, &program->outputs, &next);
+    return program->signature.inputs && program->signature.outputs;
 }
 
-static compiled_program *finish(compiled_program *program)
+static bool finish(compiled_program *program)
 {
+    program->uses = calloc(program->plan->n_buffers + 1, sizeof *program->uses);
+    program->first_to_die =
+        calloc(program->end_step - program->first_step + 1, sizeof *program->first_to_die);
+    if (!program->uses || !program->first_to_die)
+        return false;
     find_uses(program);
     schedule_deaths(program);
-    describe(program);
-    return program;
+    return describe(program);
 }
 
 static compiled_program *start(struct code *code)
 {
     compiled_program *program = calloc(1, sizeof *program);
-    program->code = code;
+    if (!program)
+        return NULL;
+    program->code = code_ref(code);
     program->artifact = code->artifact;
     program->plan = code->artifact->plan;
     return program;
@@ -193,24 +208,32 @@ static char *input_name(const struct artifact *artifact, size_t position)
     return strdup(strcmp(node->op, "get_attr") == 0 ? node->target : node->name);
 }
 
+/* Null for want of memory. */
 static compiled_program *whole_graph(struct code *code)
 {
-    compiled_program *program = start(code);
+    AUTO_RUNNABLE compiled_program *program = start(code);
+    if (!program)
+        return NULL;
     const Pb__Plan *plan = program->plan;
     program->end_step = plan->n_steps;
-    for (size_t i = 0; i < plan->n_inputs; i++)
-        ports_add(&program->inputs, plan->inputs[i]->kind, plan->inputs[i]->index,
-                  input_name(program->artifact, i));
-    for (size_t i = 0; i < plan->n_outputs; i++)
-        ports_add(&program->outputs, plan->outputs[i]->kind, plan->outputs[i]->index,
-                  path_printf("%zu", i));
-    return finish(program);
+    bool added = true;
+    for (size_t i = 0; added && i < plan->n_inputs; i++)
+        added = ports_add(&program->inputs, plan->inputs[i]->kind, plan->inputs[i]->index,
+                          input_name(program->artifact, i));
+    for (size_t i = 0; added && i < plan->n_outputs; i++)
+        added = ports_add(&program->outputs, plan->outputs[i]->kind, plan->outputs[i]->index,
+                          path_printf("%zu", i));
+    return added && finish(program) ? TAKE(program) : NULL;
 }
 
 compiled_program *program_load(struct artifact *artifact, struct error *err)
 {
     struct code *code = artifact ? code_load(artifact, err) : NULL;
-    return code ? whole_graph(code) : NULL;
+    if (!code)
+        return NULL;
+    compiled_program *program = whole_graph(code);
+    code_unref(code);
+    return allocated(program, err) ? program : NULL;
 }
 
 compiled_program *compiled_program_from_job(compiled_job *job, compiled_error *error)
@@ -244,14 +267,16 @@ compiled_program *compiled_program_region(const compiled_program *program, size_
                   region, plan->n_regions);
         return NULL;
     }
-    compiled_program *part = start(code_ref(program->code));
-    for (size_t i = 0; i < plan->n_steps; i++) {
+    AUTO_RUNNABLE compiled_program *whole = whole_graph(program->code);
+    AUTO_RUNNABLE compiled_program *part = start(program->code);
+    for (size_t i = 0; part && i < plan->n_steps; i++) {
         part->first_step += plan->steps[i]->region < region;
         part->end_step += plan->steps[i]->region <= region;
     }
-    AUTO_RUNNABLE compiled_program *whole = whole_graph(code_ref(program->code));
-    region_find_ports(part, whole);
-    return finish(part);
+    if (whole && part && region_find_ports(part, whole) && finish(part))
+        return TAKE(part);
+    error_no_memory(own_error(error));
+    return NULL;
 }
 
 static void free_ports(struct ports *ports)

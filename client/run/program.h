@@ -51,15 +51,16 @@ static inline void release_runnable(compiled_program **program)
     compiled_program_free(*program);
 }
 
-/* Takes the name. */
-void ports_add(struct ports *ports, Pb__Operand__Kind kind, uint32_t index, char *name);
+/* Takes the name. False if that is null, or for want of memory. */
+bool ports_add(struct ports *ports, Pb__Operand__Kind kind, uint32_t index, char *name);
 
 /* Visits the tensors of a step; `written` covers a host op's results. */
 typedef void tensor_visitor(uint32_t tensor, bool written, void *context);
 void step_visit_tensors(const Pb__Step *step, tensor_visitor *visit, void *context);
 
-/* Fills in the ports of `region`, whose steps are set, from those of the whole graph. */
-void region_find_ports(compiled_program *region, const compiled_program *whole);
+/* Fills in the ports of `region`, whose steps are set, from those of the whole graph. False for
+ * want of memory. */
+bool region_find_ports(compiled_program *region, const compiled_program *whole);
 
 static inline compiled_kind operand_kind(const struct artifact *artifact, Pb__Operand__Kind kind,
                                          uint32_t index)

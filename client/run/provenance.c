@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "proto/protocol.h"
+#include "shared/memory.h"
 
 const char *place_parse(const char *text, struct place *place)
 {
@@ -55,6 +56,12 @@ bool place_has_origin(const struct artifact *artifact, const struct place *place
     return true;
 }
 
+/* Jansson skips what it has no memory for, and may still succeed. So clear errno, and ask after. */
+static bool had_memory(struct error *err)
+{
+    return errno != ENOMEM || error_no_memory(err);
+}
+
 struct augmenter {
     compiled_client *client;
     struct artifact **graphs; /* null where the daemon knows none */
@@ -71,14 +78,17 @@ static bool find_graph(struct augmenter *a, const char *hash, const struct artif
         *graph = a->graphs[json_integer_value(index)];
         return true;
     }
+    struct artifact **graphs = message_grow(a->graphs, a->graph_count, sizeof *graphs);
+    if (!allocated(graphs, err))
+        return false;
+    a->graphs = graphs;
     struct error why;
     struct artifact *found = artifact_find(a->client, hash, &why);
     if (!found && why.code != ERR_NOT_FOUND)
         return error_set(err, why.code, "%s", why.message);
-    json_object_set_new(a->graph_by_hash, hash, json_integer(a->graph_count));
-    a->graphs = message_grow(a->graphs, a->graph_count, sizeof *a->graphs);
-    *graph = a->graphs[a->graph_count++] = found;
-    return true;
+    *graph = graphs[a->graph_count++] = found;
+    return json_object_set_new(a->graph_by_hash, hash, json_integer(a->graph_count - 1)) == 0 ||
+           error_no_memory(err);
 }
 
 /* The frame's own node is the last one of the first step, which is the one whose value is made.
@@ -142,31 +152,39 @@ static bool augment(struct augmenter *a, json_t *value, struct error *err)
             return false;
     }
     struct place place;
+    errno = 0;
     json_t *frame = frame_of(value, &place);
     const struct artifact *graph = NULL;
-    if (frame && !find_graph(a, place.hash.text, &graph, err))
+    if (!had_memory(err) || (frame && !find_graph(a, place.hash.text, &graph, err)))
         return false;
+    errno = 0;
     a->count += graph && add_nodes(frame, graph, &place);
-    return true;
+    return had_memory(err);
 }
 
 char *compiled_augment(compiled_client *client, const char *json, size_t *count,
                        compiled_error *error)
 {
+    struct error *err = own_error(error);
     json_error_t problem;
+    errno = 0;
     CLEANUP(json_decrefp) json_t *root = json_loads(json, JSON_ALLOW_NUL, &problem);
+    if (!had_memory(err))
+        return NULL;
     if (!root) {
-        error_set(own_error(error), ERR_INPUT, "line %d, column %d: %s", problem.line,
-                  problem.column, problem.text);
+        error_set(err, ERR_INPUT, "line %d, column %d: %s", problem.line, problem.column,
+                  problem.text);
         return NULL;
     }
     struct augmenter a = { .client = client, .graph_by_hash = json_object() };
-    bool done = augment(&a, root, own_error(error));
+    bool done = augment(&a, root, err);
     for (size_t i = 0; i < a.graph_count; i++)
         artifact_free(a.graphs[i]);
     free(a.graphs);
     json_decref(a.graph_by_hash);
     if (count)
         *count = a.count;
-    return done ? json_dumps(root, JSON_COMPACT) : NULL;
+    errno = 0;
+    AUTO_FREE char *text = done ? json_dumps(root, JSON_COMPACT) : NULL;
+    return done && had_memory(err) && allocated(text, err) ? TAKE(text) : NULL;
 }

@@ -33,6 +33,7 @@ struct survey {
     uint32_t *node_buffers; /* how many buffers have had each node's name */
     char **buffer_names;
     enum when when;
+    bool out_of_memory;
 };
 
 static void use_scalars(struct survey *survey, const uint32_t *scalars, size_t count)
@@ -76,7 +77,8 @@ static void use_numbers(struct survey *survey, Pb__Operand *const *operands, siz
 static void bind_symbol(struct survey *survey, uint32_t scalar, char *name)
 {
     struct scalar_facts *facts = &survey->scalars[scalar];
-    if (facts->name || !scalar_is_symbol(survey->plan->scalars[scalar])) {
+    survey->out_of_memory |= !name;
+    if (!name || facts->name || !scalar_is_symbol(survey->plan->scalars[scalar])) {
         free(name);
         return;
     }
@@ -112,7 +114,9 @@ static void survey_results(struct survey *survey, const Pb__Step__Host *host, co
     for (size_t i = 0; i < host->n_results; i++) {
         const Pb__Operand *result = host->results[i];
         AUTO_FREE char *own = host->n_results > 1 ? path_printf("%s[%zu]", name, i) : strdup(name);
-        if (result->kind == PB__OPERAND__KIND__TENSOR)
+        if (!own)
+            survey->out_of_memory = true;
+        else if (result->kind == PB__OPERAND__KIND__TENSOR)
             bind_shape(survey, result->index, own);
         else if (is_number(result->kind))
             bind_symbol(survey, result->index, TAKE(own));
@@ -151,14 +155,21 @@ static void name_buffers(struct survey *survey)
             survey->buffer_names[i] = strdup(survey->whole->artifact->nodes[buffer->node].name);
         else
             survey->buffer_names[i] = path_printf("buffer.%zu", i);
+        survey->out_of_memory |= !survey->buffer_names[i];
     }
+}
+
+static void add_port(struct survey *survey, struct ports *ports, Pb__Operand__Kind kind,
+                     uint32_t index, const char *name)
+{
+    survey->out_of_memory |= !ports_add(ports, kind, index, strdup(name));
 }
 
 static void add_tensor(struct survey *survey, struct ports *ports, uint32_t tensor,
                        const char *name)
 {
     use_layout(survey, tensor);
-    ports_add(ports, PB__OPERAND__KIND__TENSOR, tensor, strdup(name));
+    add_port(survey, ports, PB__OPERAND__KIND__TENSOR, tensor, name);
 }
 
 /* Adds the graph's own ports whose buffer passes the test. */
@@ -221,17 +232,17 @@ static void add_scalar_ports(struct survey *survey, compiled_program *region)
     for (size_t i = 0; i < survey->plan->n_scalars; i++) {
         const struct scalar_facts *facts = &survey->scalars[i];
         if (facts->bound == BEFORE && (facts->used & DURING) && !facts->in_input_shape)
-            ports_add(&region->inputs, PB__OPERAND__KIND__NUMBER, i, strdup(facts->name));
+            add_port(survey, &region->inputs, PB__OPERAND__KIND__NUMBER, i, facts->name);
         if (facts->bound == DURING && (facts->used & AFTER))
-            ports_add(&region->outputs, PB__OPERAND__KIND__NUMBER, i, strdup(facts->name));
+            add_port(survey, &region->outputs, PB__OPERAND__KIND__NUMBER, i, facts->name);
     }
 }
 
 static void survey_free(struct survey *survey)
 {
-    for (size_t i = 0; i < survey->plan->n_buffers; i++)
+    for (size_t i = 0; survey->buffer_names && i < survey->plan->n_buffers; i++)
         free(survey->buffer_names[i]);
-    for (size_t i = 0; i < survey->plan->n_scalars; i++)
+    for (size_t i = 0; survey->scalars && i < survey->plan->n_scalars; i++)
         free(survey->scalars[i].name);
     free(survey->buffers);
     free(survey->scalars);
@@ -239,7 +250,7 @@ static void survey_free(struct survey *survey)
     free(survey->buffer_names);
 }
 
-void region_find_ports(compiled_program *region, const compiled_program *whole)
+bool region_find_ports(compiled_program *region, const compiled_program *whole)
 {
     const Pb__Plan *plan = whole->plan;
     CLEANUP(survey_free)
@@ -251,6 +262,8 @@ void region_find_ports(compiled_program *region, const compiled_program *whole)
         .node_buffers = calloc(whole->artifact->message->n_nodes + 1, sizeof(uint32_t)),
         .buffer_names = calloc(plan->n_buffers + 1, sizeof *survey.buffer_names),
     };
+    if (!survey.buffers || !survey.scalars || !survey.node_buffers || !survey.buffer_names)
+        return false;
     survey_inputs(&survey);
     for (size_t i = 0; i < plan->n_steps; i++) {
         survey.when = i < region->first_step ? BEFORE : i < region->end_step ? DURING : AFTER;
@@ -265,6 +278,9 @@ void region_find_ports(compiled_program *region, const compiled_program *whole)
             use_layout(&survey, plan->outputs[i]->index);
     }
     name_buffers(&survey);
+    if (survey.out_of_memory)
+        return false;
     add_tensor_ports(&survey, region);
     add_scalar_ports(&survey, region);
+    return !survey.out_of_memory;
 }

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 
+#include "shared/memory.h"
 #include "shared/units.h"
 
 enum {
@@ -75,7 +76,8 @@ static void unlock_or_destroy(compiled_pool *pool)
 compiled_pool *compiled_pool_new(void)
 {
     compiled_pool *pool = calloc(1, sizeof *pool);
-    pthread_mutex_init(&pool->lock, NULL);
+    if (pool)
+        pthread_mutex_init(&pool->lock, NULL);
     return pool;
 }
 
@@ -194,18 +196,24 @@ struct storage *storage_allocate(compiled_pool *pool, size_t size, struct error 
     return block;
 }
 
-struct storage *storage_adopt(compiled_value *value, struct storage *parent)
+bool storage_adopt(struct storage **storage, compiled_value *value, struct storage *parent,
+                   struct error *err)
 {
-    if (!value->release)
-        return storage_ref(parent);
-    struct storage *storage = malloc(sizeof *storage);
-    *storage = (struct storage){
+    if (!value->release) {
+        *storage = storage_ref(parent);
+        return true;
+    }
+    if (!(*storage = malloc(sizeof **storage))) {
+        compiled_value_release(value);
+        return error_no_memory(err);
+    }
+    **storage = (struct storage){
         .references = 1,
         .handle = value->handle,
         .release = TAKE(value->release),
         .parent = storage_ref(parent),
     };
-    return storage;
+    return true;
 }
 
 struct storage *storage_ref(struct storage *storage)
@@ -240,16 +248,19 @@ static void release_hold(void *handle)
     free(hold);
 }
 
-void value_hold(compiled_value *value, struct storage *storage)
+bool value_hold(compiled_value *value, struct storage *storage)
 {
     DLTensor *tensor = &value->tensor;
     size_t size = tensor->ndim * sizeof(int64_t);
     struct hold *hold = malloc(sizeof *hold + 2 * size);
+    if (!hold)
+        return false;
     hold->storage = storage_ref(storage);
     tensor->shape = memcpy(hold->dimensions, tensor->shape, size);
     tensor->strides = memcpy(hold->dimensions + tensor->ndim, tensor->strides, size);
     value->handle = hold;
     value->release = release_hold;
+    return true;
 }
 
 /* The handle of a value that the library lends is its storage. */
@@ -257,9 +268,9 @@ compiled_value compiled_value_retain(const compiled_value *value)
 {
     compiled_value kept = *value;
     bool held = value->release == release_hold;
-    if (kept.kind == COMPILED_TENSOR)
-        value_hold(&kept, held ? ((struct hold *)value->handle)->storage : value->handle);
-    return kept;
+    struct storage *storage = held ? ((struct hold *)value->handle)->storage : value->handle;
+    return kept.kind != COMPILED_TENSOR || value_hold(&kept, storage) ? kept
+                                                                      : (compiled_value){ 0 };
 }
 
 void compiled_value_release(compiled_value *value)
@@ -284,6 +295,8 @@ static void delete_exported(DLManagedTensor *managed)
 DLManagedTensor *compiled_value_export(compiled_value *value)
 {
     struct exported *exported = malloc(sizeof *exported);
+    if (!exported)
+        return NULL;
     *exported = (struct exported){ { value->tensor, exported, delete_exported }, *value };
     *value = (compiled_value){ 0 };
     return &exported->managed;

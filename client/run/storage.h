@@ -42,8 +42,10 @@ void pool_trim(compiled_pool *pool, size_t spare);
 /* After each run, since runs are how the pool tells what is recent. */
 void pool_count_run(compiled_pool *pool);
 
-/* Takes over the value's duty to release, and a new reference to `parent`, which may be null. */
-struct storage *storage_adopt(compiled_value *value, struct storage *parent);
+/* Takes over the value's duty to release, and a new reference to `parent`, which may be null. If it
+ * fails, it releases the value. */
+bool storage_adopt(struct storage **storage, compiled_value *value, struct storage *parent,
+                   struct error *err);
 
 /* These accept null. */
 struct storage *storage_ref(struct storage *storage);
@@ -54,5 +56,6 @@ static inline void storage_release(struct storage **storage)
     storage_unref(*storage);
 }
 
-/* Makes a borrowed tensor value own a copy of its shape and strides, and a reference. */
-void value_hold(compiled_value *value, struct storage *storage);
+/* Makes a borrowed tensor value own a copy of its shape and strides, and a reference. False for
+ * want of memory. */
+bool value_hold(compiled_value *value, struct storage *storage);

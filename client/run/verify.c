@@ -5,6 +5,7 @@
 #include "client/run/scalars.h"
 #include "proto/protocol.h"
 #include "shared/dtype.h"
+#include "shared/memory.h"
 #include "shared/scope.h"
 
 /* Both are walked by recursion. */
@@ -37,9 +38,8 @@ static bool are_integers(const struct verifier *v, const uint32_t *scalars, size
     return true;
 }
 
-static bool scalars_are_sound(const struct verifier *v)
+static bool scalars_are_sound(const struct verifier *v, unsigned *depths)
 {
-    AUTO_FREE unsigned *depths = calloc(v->plan->n_scalars + 1, sizeof *depths);
     for (size_t i = 0; i < v->plan->n_scalars; i++) {
         const Pb__Scalar *scalar = v->plan->scalars[i];
         if ((unsigned)scalar->op > PB__SCALAR__OP__ROUND)
@@ -168,7 +168,10 @@ bool artifact_verify(const Pb__Artifact *artifact, bool *is_real, struct error *
     struct verifier v = { plan, artifact->n_nodes, is_real };
     if (!is_identifier(artifact->graph_hash) || !is_identifier(artifact->metadata_hash))
         return error_set(err, ERR_INPUT, "the artifact's hashes are damaged");
-    if (!scalars_are_sound(&v))
+    AUTO_FREE unsigned *depths = calloc(plan->n_scalars + 1, sizeof *depths);
+    if (!allocated(depths, err))
+        return false;
+    if (!scalars_are_sound(&v, depths))
         return error_set(err, ERR_INPUT, "the artifact's sizes are damaged or nested too deeply");
     for (size_t i = 0; i < artifact->n_nodes; i++) {
         const Pb__Origin *origin = artifact->nodes[i];
