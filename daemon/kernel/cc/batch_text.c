@@ -91,6 +91,7 @@ char *batch_text(const GArray *members, const char *prelude)
             append_callee_probes(text, member);
     }
     FOR_EACH_MEMBER (member, members) {
+        text_append_line_marker(text, member->mark);
         append_function_names(text, member);
         append_import_symbols(text, member);
         append_marked_body(text, member);

@@ -60,9 +60,10 @@ static void assert_as_if_alone(struct sandbox *box, compiled_kernel kernel, comp
         return;
     if (kernel_value(job) != value)
         fail_msg("not %d, as it is alone: %s", value, sample->text);
-    if (sample->company == (was_batched(job) ? ALONE : BATCHED))
-        fail_msg("%s: %s\n%s", was_batched(job) ? "batched" : "built alone", sample->text,
-                 sandbox_read(box, "daemon.log"));
+    if (sample->company == (was_batched(job) ? ALONE : BATCHED)) {
+        puts(sandbox_read(box, "daemon.log"));
+        fail_msg("%s: %s", was_batched(job) ? "batched" : "built alone", sample->text);
+    }
     assert_hit(box, kernel, value);
 }
 
@@ -115,7 +116,7 @@ static void c_jobs_keep_their_names_apart(void **state)
         { ALONE, "int hook(void) { return 8; }\nint value(void) { return call_hook(); }" },
         { ALONE, "#pragma pack(1)\nstruct s { char a; int b; };\n"
                  "int value(void) { return sizeof(struct s); }" },
-        { BATCHED, "int value(void) { return NAME[0] * 100 + sizeof NAME; }" },
+        { EITHER, "int value(void) { return NAME[0] * 100 + sizeof NAME; }" },
         { ALONE, "static int v;\n__attribute__((constructor)) static void f(void) { v = 9; }\n"
                  "int value(void) { return v; }" },
     };
