@@ -5,11 +5,11 @@
 #include <math.h>
 
 #include "daemon/graph/codegen/writer.h"
+#include "daemon/graph/passes/fusion/choices.h"
 #include "daemon/graph/passes/fusion/index.h"
 
 enum {
-    LONG_SUM = 64,
-    STEPS_BETWEEN_CARRIES = 32,
+    LONG_SUM = 2 * STEPS_BETWEEN_CARRIES
 };
 
 /* For a narrow integer, `element` bounds the extremes. */
@@ -44,7 +44,7 @@ static const char *initial_code(struct writer *writer, const struct expr *expr)
     return format(writer, "splat_%s(%s)", type_name(writer, expr->type, true), identity);
 }
 
-static bool is_long_sum(const struct writer *writer, const struct expr *expr, axis_set axes)
+bool is_long_sum(const struct writer *writer, const struct expr *expr, axis_set axes)
 {
     const struct nest *nest = writer->nest;
     if (expr->kind == EXPR_SCAN || expr->op != SCALAR_ADD || !dtype_is_float(expr->type))
@@ -72,11 +72,32 @@ static const char *accumulator(struct writer *writer, const struct expr *expr)
     return writer->stashes[expr->id];
 }
 
+/* A sum along a row alternates between two accumulators, so that an addition need not wait for the
+ * one before it. Unrolling takes the swap away. */
+static bool alternates(const struct writer *writer, const struct expr *expr)
+{
+    return expr->kind == EXPR_REDUCE && expr->op == SCALAR_ADD && dtype_is_float(expr->type) &&
+           folds_lanes(writer, expr) &&
+           unroll_count(writer->nest, role_of(writer, expr)->stage - 1) == UNROLLED_STEPS;
+}
+
+static void join_accumulators(struct writer *writer, const struct expr *expr)
+{
+    const char *name = accumulator(writer, expr);
+    if (!alternates(writer, expr))
+        return;
+    write_line(writer, expr, "%s += %s_next;", name, name);
+    write_line(writer, expr, "%s_next = %s;", name, initial_code(writer, expr));
+}
+
 void start_accumulator(struct writer *writer, const struct expr *expr, axis_set axes)
 {
     const char *name = accumulator(writer, expr);
     write_line(writer, expr, "%s %s = %s;", type_name(writer, expr->type, has_vectors(writer)),
                name, initial_code(writer, expr));
+    if (alternates(writer, expr))
+        write_line(writer, expr, "%s %s_next = %s;", type_name(writer, expr->type, true), name,
+                   name);
     if (!is_long_sum(writer, expr, axes))
         return;
     write_line(writer, expr, "%s %s_total = { 0 };",
@@ -115,26 +136,38 @@ void update_part(struct writer *writer, const struct expr *partial)
     write_result(writer, partial, contribution_code(writer, partial));
 }
 
-void accumulate(struct writer *writer, const struct expr *expr, axis_set axes)
+void accumulate(struct writer *writer, const struct expr *expr)
 {
-    bool vector = has_vectors(writer);
     const char *name = accumulator(writer, expr);
     const char *value = contribution_code(writer, expr);
-    write_line(writer, expr, "%s = %s;", name,
-               apply_code(writer, expr->op, expr->type, vector, name, value));
-    if (!is_long_sum(writer, expr, axes))
+    const char *result = apply_code(writer, expr->op, expr->type, has_vectors(writer), name, value);
+    if (!alternates(writer, expr)) {
+        write_line(writer, expr, "%s = %s;", name, result);
         return;
+    }
+    write_line(writer, expr, "const %s %s_last = %s;", type_name(writer, expr->type, true), name,
+               result);
+    write_line(writer, expr, "%s = %s_next;", name, name);
+    write_line(writer, expr, "%s_next = %s_last;", name, name);
+}
 
-    open_block(writer, format(writer, "if (++%s_steps %% %d == 0)", name, STEPS_BETWEEN_CARRIES));
-    write_line(writer, expr, "%s_total += to_%s(%s);", name, type_name(writer, DTYPE_F64, vector),
-               name);
+void carry_sum(struct writer *writer, const struct expr *expr, const char *steps)
+{
+    const char *name = accumulator(writer, expr);
+    open_block(writer,
+               format(writer, "if ((%s_steps += %s) >= %d)", name, steps, STEPS_BETWEEN_CARRIES));
+    join_accumulators(writer, expr);
+    write_line(writer, expr, "%s_total += to_%s(%s);", name,
+               type_name(writer, DTYPE_F64, has_vectors(writer)), name);
     write_line(writer, expr, "%s = %s;", name, initial_code(writer, expr));
+    write_line(writer, expr, "%s_steps = 0;", name);
     close_block(writer);
 }
 
 void finish_accumulator(struct writer *writer, const struct expr *expr, axis_set axes)
 {
     const char *name = accumulator(writer, expr);
+    join_accumulators(writer, expr);
     if (is_long_sum(writer, expr, axes))
         write_line(writer, expr, "%s += to_%s(%s_total);", name,
                    type_name(writer, expr->type, has_vectors(writer)), name);

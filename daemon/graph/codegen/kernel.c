@@ -85,9 +85,8 @@ static axis_set partial_loop(const struct nest *nest, const struct expr *partial
 
 static void write_partial(struct writer *writer, const struct expr *partial)
 {
-    axis_set loop = partial_loop(writer->nest, partial);
-    if (loop)
-        accumulate(writer, partial, loop);
+    if (partial_loop(writer->nest, partial))
+        accumulate(writer, partial);
     else
         update_part(writer, partial);
 }
@@ -102,7 +101,7 @@ static void write_expr(struct writer *writer, const struct expr *expr, int pass)
     case EXPR_NUMBER:
         break;
     case EXPR_SCAN:
-        accumulate(writer, expr, writer->nest->reduced);
+        accumulate(writer, expr);
         writer->names[expr->id] = writer->stashes[expr->id];
         break;
     case EXPR_STORE:
@@ -166,18 +165,46 @@ static bool runs_in_pass(const struct writer *writer, const struct expr *expr, i
     return pass == NO_PASS || role_of(writer, expr)->stage - (expr->kind == EXPR_REDUCE) == pass;
 }
 
+/* The axes of the loops that its accumulator spans, if it has one in this pass. */
+static axis_set accumulated_axes(const struct writer *writer, const struct expr *expr, int pass)
+{
+    if (!runs_in_pass(writer, expr, pass))
+        return 0;
+    if (expr->kind == EXPR_PARTIAL)
+        return partial_loop(writer->nest, expr);
+    return expr->kind == EXPR_REDUCE || expr->kind == EXPR_SCAN ? writer->nest->reduced : 0;
+}
+
 static void for_each_of_kind(struct writer *writer, enum expr_kind kind, int pass,
                              accumulator_action *act)
 {
-    const struct nest *nest = writer->nest;
     const struct expr *expr;
-    FOR_EACH_LIVE (expr, nest) {
-        if (expr->kind != kind || !runs_in_pass(writer, expr, pass))
-            continue;
-        axis_set axes = kind == EXPR_PARTIAL ? partial_loop(nest, expr) : nest->reduced;
+    FOR_EACH_LIVE (expr, writer->nest) {
+        axis_set axes = expr->kind == kind ? accumulated_axes(writer, expr, pass) : 0;
         if (axes)
             act(writer, expr, axes);
     }
+}
+
+static void accumulate_reductions(struct writer *writer, int pass)
+{
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, writer->nest) {
+        if (expr->kind == EXPR_REDUCE && accumulated_axes(writer, expr, pass))
+            accumulate(writer, expr);
+    }
+}
+
+static GPtrArray *long_sums(struct writer *writer, int pass)
+{
+    GPtrArray *sums = arena_list(writer->arena);
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, writer->nest) {
+        axis_set axes = accumulated_axes(writer, expr, pass);
+        if (axes && is_long_sum(writer, expr, axes))
+            g_ptr_array_add(sums, (gpointer)expr);
+    }
+    return sums;
 }
 
 static bool uses_cache(const struct nest *nest, int pass)
@@ -221,6 +248,9 @@ static void write_loop(struct writer *writer, size_t position, struct place plac
     size_t axis = nest->order[position];
     const char *name = writer->axis_names[axis];
     bool vector = axis == nest->vector_axis;
+    size_t copies = position + 1 == nest->count ? unroll_count(nest, place.pass) : 1;
+    if (copies > 1 && strands == 1 && !writer->masked)
+        write_line(writer, NULL, "#pragma GCC unroll %zu", copies);
     open_block(writer,
                format(writer, "for (i64 %s = %s; %s < %s; %s%s)", name, start, name, stop, name,
                       vector ? format(writer, " += %zu", strands * nest->lanes) : "++"));
@@ -238,6 +268,28 @@ static void write_loop(struct writer *writer, size_t position, struct place plac
     close_block(writer);
 }
 
+/* The same, but an innermost loop stops between chunks to carry its long sums. */
+static void write_chunks(struct writer *writer, size_t position, struct place place,
+                         const char *start, const char *stop, size_t strands)
+{
+    const struct nest *nest = writer->nest;
+    const GPtrArray *sums = long_sums(writer, place.pass);
+    if (position + 1 < nest->count || sums->len == 0) {
+        write_loop(writer, position, place, start, stop, strands);
+        return;
+    }
+    size_t lanes = nest->order[position] == nest->vector_axis ? nest->lanes : 1;
+    size_t length = STEPS_BETWEEN_CARRIES * lanes;
+    open_block(writer,
+               format(writer, "for (i64 from = %s; from < %s; from += %zu)", start, stop, length));
+    write_line(writer, NULL, "const i64 to = min_i64(from + %zu, %s);", length, stop);
+    write_loop(writer, position, place, "from", "to", strands);
+    const char *steps = format(writer, "(u32)(to - from + %zu) / %zu", lanes - 1, lanes);
+    for (size_t i = 0; i < sums->len; i++)
+        carry_sum(writer, sums->pdata[i], steps);
+    close_block(writer);
+}
+
 /* The main loop, and then one for the rest. A block starts at a multiple of their steps. */
 static void write_vector_loops(struct writer *writer, size_t position, struct place place)
 {
@@ -248,12 +300,12 @@ static void write_vector_loops(struct writer *writer, size_t position, struct pl
     if (nest->strands > 0) {
         const char *middle =
             has_rest ? format(writer, "(%s & -%zu)", stop, nest->strands * nest->lanes) : stop;
-        write_loop(writer, position, place, start, middle, nest->strands);
+        write_chunks(writer, position, place, start, middle, nest->strands);
         start = middle;
     }
     if (has_rest) {
         writer->masked = nest->has_tail;
-        write_loop(writer, position, place, start, stop, 1);
+        write_chunks(writer, position, place, start, stop, 1);
         writer->masked = false;
     }
 }
@@ -266,7 +318,7 @@ static void write_loops(struct writer *writer, size_t position, struct place pla
         return;
     }
     if (position == nest->count) {
-        for_each_of_kind(writer, EXPR_REDUCE, place.pass, accumulate);
+        accumulate_reductions(writer, place.pass);
         if (place.pass > 0 && (size_t)place.pass == nest->idlest_pass)
             write_prefetches(writer);
         if (uses_cache(nest, place.pass))
@@ -285,7 +337,8 @@ static void write_loops(struct writer *writer, size_t position, struct place pla
     if (axis == nest->vector_axis)
         write_vector_loops(writer, position, place);
     else
-        write_loop(writer, position, place, block_start(writer, axis), block_stop(writer, axis), 1);
+        write_chunks(writer, position, place, block_start(writer, axis), block_stop(writer, axis),
+                     1);
     if (innermost)
         for_each_of_kind(writer, EXPR_PARTIAL, place.pass, finish_accumulator);
 }

@@ -116,8 +116,17 @@ const char *block_stop(struct writer *writer, size_t axis);
  * the accumulator spans. */
 
 void start_accumulator(struct writer *writer, const struct expr *expr, axis_set axes);
-void accumulate(struct writer *writer, const struct expr *expr, axis_set axes);
+void accumulate(struct writer *writer, const struct expr *expr);
 void finish_accumulator(struct writer *writer, const struct expr *expr, axis_set axes);
+
+enum {
+    STEPS_BETWEEN_CARRIES = 32
+};
+
+/* The innermost loop of a long sum runs in chunks of at most that many steps, and each ends with
+ * carry_sum(). `steps` is code for how many it took. */
+bool is_long_sum(const struct writer *writer, const struct expr *expr, axis_set axes);
+void carry_sum(struct writer *writer, const struct expr *expr, const char *steps);
 
 /* Combines one step of a partial reduction straight into memory. */
 void update_part(struct writer *writer, const struct expr *partial);

@@ -193,14 +193,16 @@ const struct op_def reduction_ops[] = {
 
     /* Eager's variance of f32 is computed in f64, which would halve the lanes here. Instead the
      * elements are scaled by a power of two near their size, so that their squares stay in range.
-     */
-    { "helper::unit_of(Tensor x, Any dim)",
-      .formula = "size = clamp(average(abs(x), dim), 2.0 ** -126, 2.0 ** 126);"
-                 "view(view(size, int32) & (255 << 23), float32) if x.dtype == float32 else None" },
+     * This gives that power and its reciprocal. */
+    { "helper::units_of(Tensor x, Any dim)",
+      .formula = "size = sum(abs(x * headroom(extent(x, dim))), dim, True);"
+                 "exponent = clamp(view(size, int32) & (255 << 23), 1 << 23, 253 << 23);"
+                 "[view(exponent, float32), view((254 << 23) - exponent, float32)] "
+                 "if x.dtype == float32 else [None, None]" },
     { "helper::spread_and_mean(Tensor self, Any dim, Scalar lost, bool? keepdim, bool root)",
       .formula =
-          "require_float(self); x = widen(self); unit = unit_of(x, dim);"
-          "both = moments(x, dim, unit and reciprocal(unit));"
+          "require_float(self); x = widen(self); units = units_of(x, dim); unit = units[0];"
+          "both = moments(x, dim, units[1]);"
           "v = both[1] * extent(x, dim) / freedom(x, dim, lost);"
           "spread = affine(sqrt(v) if root else affine(v, unit, None), unit, None);"
           "rest = other_axes(x, dim); shape = v.shape if keepdim else rest and sizes_at(x, rest);"

@@ -4,7 +4,8 @@
 #include "daemon/graph/passes/fusion/nest.h"
 
 enum {
-    TILED_COST = 6 /* of an access, with its share of the transposing */
+    TILED_COST = 6,     /* of an access, with its share of the transposing */
+    UNROLLED_STEPS = 4, /* of a loop that is too long to be unrolled whole */
 };
 
 /* The next live expression from `*id` on, or null. */
@@ -39,3 +40,6 @@ void choose_blocks(struct nest *nest);
 void choose_passes(struct nest *nest);
 
 void choose_strands(struct nest *nest);
+
+/* How often the C compiler should repeat the body of a pass's innermost loop. */
+size_t unroll_count(const struct nest *nest, int pass);

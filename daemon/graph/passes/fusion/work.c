@@ -9,6 +9,7 @@ enum {
     LONG_CHAIN = 32, /* instructions */
     LONGEST_COPIED_BODY = 4 * LONG_CHAIN,
     MANY_STEPS = 8,
+    SHORT_CHAIN = 8,
     WORK_WORTH_COPIES = 1 << 18,
 };
 
@@ -89,6 +90,27 @@ static size_t strand_count(const struct nest *nest)
 void choose_strands(struct nest *nest)
 {
     nest->strands = strand_count(nest);
+}
+
+/* Where a step only adds a cheap term to a sum, counting the steps would take as many instructions
+ * as the sum does. A short loop is unrolled whole. */
+size_t unroll_count(const struct nest *nest, int pass)
+{
+    size_t axis = nest->order[nest->count - 1], cost = 0;
+    bool accumulates = false;
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        const struct role *role = &nest->roles[expr->id];
+        bool is_own = !nest->reduced || role->passes >> pass & 1;
+        cost += is_own && is_in(expr->axes, axis) ? cost_in_place(nest, expr) : 0;
+        accumulates |= expr->kind == EXPR_REDUCE ? role->stage == pass + 1
+                                                 : is_own && expr->kind == EXPR_PARTIAL;
+    }
+    const struct size *steps = nest_trip_count(nest, axis);
+    if (!accumulates || cost > SHORT_CHAIN || !size_is_constant(steps))
+        return 1;
+    return nest->blocks[axis] == WHOLE_AXIS && steps->value <= MANY_STEPS ? MANY_STEPS
+                                                                          : UNROLLED_STEPS;
 }
 
 const struct size *nest_work(const struct nest *nest)
