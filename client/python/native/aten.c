@@ -134,7 +134,10 @@ aten_tensor *aten_view(const struct aten *aten, const compiled_value *value)
 
     aten_tensor *view = NULL;
     compiled_value *kept = malloc(sizeof *kept);
-    *kept = compiled_value_retain(value);
+    if (!kept || (*kept = compiled_value_retain(value)).kind == COMPILED_NONE) {
+        free(kept);
+        return NULL;
+    }
     aten->from_blob(tensor_first_element(tensor), tensor->ndim, tensor->shape, tensor->strides, 0,
                     dtype_from_dlpack(tensor->dtype), ATEN_CPU, -1, &view, ATEN_STRIDED, NULL, 0,
                     release_kept, kept);
@@ -188,6 +191,8 @@ static PyObject *open_aten(PyObject *module, PyObject *arguments)
 {
     (void)module;
     AUTO_FREE struct aten *aten = calloc(1, sizeof *aten);
+    if (!aten)
+        return PyErr_NoMemory();
     PyObject *sample;
     const char *path;
     unsigned long long implementation;

@@ -73,6 +73,8 @@ static PyObject *load_kernel(PyObject *self, PyObject *arguments)
         return native_raise(&error);
 
     struct kernel *kernel = malloc(sizeof *kernel + count);
+    if (!kernel)
+        return PyErr_NoMemory();
     *kernel = (struct kernel){ TAKE(module), entry, (void *)(uintptr_t)data_of, count };
     memcpy(kernel->codes, codes, count);
     static PyMethodDef method = { "kernel", (PyCFunction)(void (*)(void))call_kernel, METH_FASTCALL,

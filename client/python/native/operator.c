@@ -19,6 +19,8 @@ static bool read_default(const struct aten *aten, PyObject *object, compiled_val
         return value_from_object(aten, object, value);
     size_t count = PyList_Size(object);
     compiled_value *items = calloc(count + 1, sizeof *items);
+    if (!items)
+        return PyErr_NoMemory();
     *value = (compiled_value){ .kind = COMPILED_LIST, .items = items, .count = count };
     for (size_t i = 0; i < count; i++) {
         if (!value_from_object(aten, PyList_GetItem(object, (Py_ssize_t)i), &items[i]))
@@ -36,8 +38,9 @@ bool host_op_read(struct host_op *op, const struct aten *aten, PyObject *descrip
                           &op->avoids_blas))
         return false;
     op->product = may_be_product && !*op->overload ? product_find(op->name) : NULL;
+    if (!(op->parameters = calloc(PyTuple_Size(parameters) + 1, sizeof *op->parameters)))
+        return PyErr_NoMemory();
     op->parameter_count = PyTuple_Size(parameters);
-    op->parameters = calloc(op->parameter_count + 1, sizeof *op->parameters);
     for (size_t i = 0; i < op->parameter_count; i++) {
         struct parameter *parameter = &op->parameters[i];
         PyObject *given = NULL;
@@ -112,26 +115,31 @@ static bool fits(const char *type, const compiled_value *value)
     }
 }
 
-/* The value must fit the type. The dispatcher takes over whatever the word points to. */
-static aten_word to_word(const struct aten *aten, const char *type, const compiled_value *value)
+/* The value must fit the type. The dispatcher takes over whatever the word points to. Sets `failed`
+ * if a tensor could not be made. */
+static aten_word to_word(const struct aten *aten, const char *type, const compiled_value *value,
+                         bool *failed)
 {
     switch (*type) {
     case '?': {
         if (value->kind == COMPILED_NONE)
             return 0;
         aten_word *inner = aten->new_memory(sizeof *inner);
-        *inner = to_word(aten, type + 1, value);
+        *inner = to_word(aten, type + 1, value, failed);
         return (uintptr_t)inner;
     }
     case '[': {
         aten_list *list;
         aten->new_list(value->count, &list);
         for (size_t i = 0; i < value->count; i++)
-            aten->list_push(list, to_word(aten, type + 1, &value->items[i]));
+            aten->list_push(list, to_word(aten, type + 1, &value->items[i], failed));
         return (uintptr_t)list;
     }
-    case 'T':
-        return (uintptr_t)aten_view(aten, value);
+    case 'T': {
+        aten_tensor *view = aten_view(aten, value);
+        *failed |= !view;
+        return (uintptr_t)view;
+    }
     case 'f': {
         double real = real_of(value);
         aten_word word;
@@ -219,8 +227,13 @@ enum host_outcome host_op_call(const struct host_op *op, const struct aten *aten
         return HOST_NEEDS_PYTHON;
 
     aten_word stack[op->parameter_count + strlen(op->results) + 1];
+    bool failed = false;
     for (size_t i = 0; i < op->parameter_count; i++)
-        stack[i] = to_word(aten, op->parameters[i].type, arguments[i]);
+        stack[i] = to_word(aten, op->parameters[i].type, arguments[i], &failed);
+    if (failed) {
+        error_set(err, ERR_LIMIT, "PyTorch could not make a tensor");
+        return HOST_FAILED;
+    }
     if (aten->dispatch(op->name, op->overload, stack, SHIM_VERSION))
         return explain_failure(op, aten, err);
     size_t next = 0;

@@ -202,6 +202,9 @@ bool product_run(const struct host_op *op, const struct aten *aten, compiled_cal
         .bias = m.bias.kind == COMPILED_TENSOR ? aten_view(aten, &m.bias) : NULL,
         .out = aten_view(aten, &result),
     };
+    if (!operands.a || !operands.b || !operands.out ||
+        (m.bias.kind == COMPILED_TENSOR && !operands.bias))
+        return false;
     struct gemm gemm = gemm_of(&m, &result.tensor);
     if (op->avoids_blas && suits_gemm(&m, &gemm) &&
         (!gemm.adds || aten->copy(operands.out, operands.bias, false) == 0) &&

@@ -197,6 +197,8 @@ static PyObject *run_program(PyObject *module, PyObject *const *arguments, Py_ss
     const compiled_signature *signature = run.program->signature;
     AUTO_FREE compiled_value *values =
         malloc((signature->input_count + signature->output_count + 1) * sizeof *values);
+    if (!values)
+        return PyErr_NoMemory();
     compiled_error error;
     if (!take_inputs(run.program, objects, values, own_error(&error)))
         return native_raise(&error);
@@ -209,16 +211,21 @@ static PyObject *run_program(PyObject *module, PyObject *const *arguments, Py_ss
     return done ? Py_NewRef(Py_None) : NULL;
 }
 
-static void free_program(PyObject *capsule)
+static void clear_program(struct program *program)
 {
-    struct program *program = PyCapsule_GetPointer(capsule, PROGRAM_NAME);
-    for (size_t i = 0; i < program->signature->step_count; i++)
+    for (size_t i = 0; program->ops && i < program->signature->step_count; i++)
         host_op_clear(&program->ops[i]);
     free(program->ops);
     compiled_program_free(program->code);
     if (--program->aten->programs == 0)
         compiled_pool_free(TAKE(program->aten->pool));
-    Py_DECREF(program->borrowed);
+    Py_XDECREF(program->borrowed);
+}
+
+static void free_program(PyObject *capsule)
+{
+    struct program *program = PyCapsule_GetPointer(capsule, PROGRAM_NAME);
+    clear_program(program);
     free(program);
 }
 
@@ -256,7 +263,12 @@ static PyObject *load_program(PyObject *module, PyObject *arguments)
     if (loaded.aten->programs++ == 0)
         loaded.aten->pool = compiled_pool_new();
 
-    struct program *program = malloc(sizeof *program);
+    bool complete = loaded.ops && loaded.borrowed && loaded.aten->pool;
+    struct program *program = complete ? malloc(sizeof *program) : NULL;
+    if (!program) {
+        clear_program(&loaded);
+        return PyErr_NoMemory();
+    }
     *program = loaded;
     AUTO_OBJECT PyObject *capsule = PyCapsule_New(program, PROGRAM_NAME, free_program);
     return capsule && read_ops(program, describe) ? TAKE(capsule) : NULL;
