@@ -1,4 +1,4 @@
-# The long form of a test that `make test` runs briefly.
+# The long form of a test that `make test` runs briefly: once freely, and once under low limits.
 
 SOAK_JOBS ?= 100000
 SEED ?= $(shell date +%s)

@@ -117,6 +117,14 @@ void sandbox_start(struct sandbox *box, ...)
     WAIT_UNTIL(is_listening(box));
 }
 
+const char *sandbox_limited_daemon(struct sandbox *box, const char *limits)
+{
+    return sandbox_script(box, "limited",
+                          sandbox_printf(box,
+                                         "exec bash -c 'ulimit %s && exec \"$@\"' - '%s' \"$@\"",
+                                         limits, sandbox_built(box, "bin/compiled")));
+}
+
 int sandbox_await_exit(struct sandbox *box)
 {
     pid_t pid = box->daemon;

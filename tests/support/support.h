@@ -99,6 +99,9 @@ int process_wait(pid_t pid);
 /* Starts `compiled` with these options, and waits until it listens. Its output is "daemon.log". */
 void sandbox_start(struct sandbox *box, ...) ENDS_WITH_NULL;
 
+/* A script that runs the daemon under these options of `ulimit`, such as "-n 64". */
+const char *sandbox_limited_daemon(struct sandbox *box, const char *limits);
+
 /* SIGTERM, after which it must exit with 0; and SIGKILL. Both wait. */
 void sandbox_stop(struct sandbox *box);
 void sandbox_kill(struct sandbox *box);

@@ -16,16 +16,9 @@ enum {
     LARGE_JOBS = 100,
 };
 
-static const char *limited_daemon(struct sandbox *box, const char *ulimit)
-{
-    const char *daemon = sandbox_built(box, "bin/compiled");
-    return sandbox_script(box, "limited",
-                          sandbox_printf(box, "ulimit %s && exec '%s' \"$@\"", ulimit, daemon));
-}
-
 static void start_limited(struct sandbox *box, const char *ulimit)
 {
-    const char *argv[] = { limited_daemon(box, ulimit), "--workers=64", NULL };
+    const char *argv[] = { sandbox_limited_daemon(box, ulimit), "--workers=64", NULL };
     box->daemon = sandbox_spawn(box, "daemon.log", argv);
     WAIT_UNTIL(sandbox_ctl(box, "status", NULL)->status == 0);
 }
@@ -72,7 +65,7 @@ static void assert_builds(struct sandbox *box, int number)
 
 static void a_burst_is_shed_at_any_limit_of_descriptors(void **state)
 {
-    static const int limits[] = { 64, 65, 66, 100, 256, 1024 };
+    static const int limits[] = { 44, 64, 65, 66, 256, 1024 };
     struct sandbox *box = *state;
     for (size_t i = 0; i < COUNT_OF(limits); i++) {
         sandbox_write(box, "daemon.log", "");
@@ -114,6 +107,19 @@ static void a_job_without_descriptors_fails_and_the_next_succeeds(void **state)
     assert_job_gives(submit_number(box, NULL, NULL, 1), 1);
 }
 
+static void new_workers_get_a_limit_that_was_raised_again(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_start(box, NULL);
+    set_descriptor_limit(box->daemon, 100);
+    assert_builds(box, 1);
+    set_descriptor_limit(box->daemon, 1000);
+    assert_exits(sandbox_ctl(box, "quiesce", NULL), 0);
+    assert_builds(box, 2);
+    pid_t worker = (pid_t)sandbox_status_number(box, "workers.0.pid");
+    assert_int_equal(process_number(worker, "limits", "Max open files"), 1000);
+}
+
 static void a_refused_client_is_told_why(void **state)
 {
     struct sandbox *box = *state;
@@ -139,12 +145,13 @@ static void idle_clients_make_room_and_come_back(void **state)
 static void limits_too_low_for_one_client_are_named(void **state)
 {
     struct sandbox *box = *state;
-    const struct finished_program *daemon = sandbox_run(box, limited_daemon(box, "-n 20"), NULL);
+    const struct finished_program *daemon =
+        sandbox_run(box, sandbox_limited_daemon(box, "-n 20"), NULL);
     assert_exits(daemon, 1);
     assert_contains(daemon->err, "the limit of 20 open files is too low");
     if (UNDER_A_SANITIZER)
         return; /* which cannot start under a limit of memory */
-    daemon = sandbox_run(box, limited_daemon(box, "-d 50000"), NULL);
+    daemon = sandbox_run(box, sandbox_limited_daemon(box, "-d 50000"), NULL);
     assert_exits(daemon, 1);
     assert_contains(daemon->err, "of memory is too low");
 }
@@ -193,6 +200,7 @@ int main(void)
         sandbox_test(a_burst_is_shed_at_any_limit_of_descriptors),
         sandbox_test(the_limit_may_be_lowered_while_it_runs),
         sandbox_test(a_job_without_descriptors_fails_and_the_next_succeeds),
+        sandbox_test(new_workers_get_a_limit_that_was_raised_again),
         sandbox_test(a_refused_client_is_told_why),
         sandbox_test(idle_clients_make_room_and_come_back),
         sandbox_test(limits_too_low_for_one_client_are_named),

@@ -1,5 +1,6 @@
 /* Mixed jobs from 64 clients, while processes are killed and connections cut at random. No job may
- * be lost or wrong, and memory and descriptors must stay flat.
+ * be lost or wrong, and memory and descriptors must stay flat. A second run has a daemon with too
+ * few descriptors for all the clients, and too little memory for all their replies.
  *
  * COMPILED_TEST_SOAK_JOBS and COMPILED_TEST_SEED set the length and the seed; see `make soak`. */
 #include <pthread.h>
@@ -21,6 +22,11 @@ enum {
     JOBS_PER_FAILURE = 200,
     JOBS_PER_BLOW = 150,
 
+    /* Room for 46 connections and 16 MB of replies, and for the compiler. */
+    LOW_DESCRIPTORS = 200,
+    LOW_MEMORY_KB = 256 << 10,
+    LARGE_KERNEL_SIZE = 512 << 10,
+
     /* glibc's caches for each thread fill over time, and pin pages of the heap at its largest. */
     GROWTH_ALLOWANCE_KB = 4096,
 };
@@ -35,7 +41,8 @@ struct soak {
     struct sandbox *box;
     GRand *random; /* the main thread's */
     int jobs_per_round, sources;
-    atomic_int unclaimed, checked, abandoned, crashed, cut, running_clients;
+    bool limited;
+    atomic_int unclaimed, checked, abandoned, crashed, refused, cut, running_clients;
     int kills;
     char *_Atomic first_fault;
 };
@@ -54,6 +61,7 @@ struct errand {
         BROKEN_KERNEL
     } kind;
     int number;
+    int padding; /* bytes of data in a kernel */
     compiled_job *job;
 };
 
@@ -71,6 +79,7 @@ static struct errand choose_errand(const struct patron *patron)
                                  g_rand_int_range(patron->random, 2, 2 + patron->soak->sources) };
     bool broken = g_rand_int_range(patron->random, 0, JOBS_PER_FAILURE) == 0;
     errand.kind = broken ? BROKEN_KERNEL : g_rand_int_range(patron->random, PING, BROKEN_KERNEL);
+    errand.padding = patron->soak->limited && errand.number % 2 == 0 ? LARGE_KERNEL_SIZE : 1;
     return errand;
 }
 
@@ -87,8 +96,8 @@ static compiled_job *submit(compiled_client *client, const struct errand *errand
         return compiled_submit_graph(client, text, (size_t)sprintf(text, graph, errand->number),
                                      NULL, NULL);
     default:
-        sprintf(text, "int value(void) { return %s%d; }", errand->kind == KERNEL ? "" : "missing_",
-                errand->number);
+        sprintf(text, "char padding[%d] = { 1 }; int value(void) { return %s%d; }", errand->padding,
+                errand->kind == KERNEL ? "" : "missing_", errand->number);
         return compiled_submit_kernel(
             client, &(compiled_kernel){ .source = text, .entries = entries }, NULL);
     }
@@ -130,13 +139,21 @@ static bool is_right(const struct errand *errand, bool succeeded, compiled_error
     }
 }
 
-/* A job whose worker is killed twice is rightly reported as crashed, and is then sent again. */
+static bool was_refused(struct soak *soak, const compiled_error *error)
+{
+    bool refused = soak->limited && error->code == COMPILED_ERROR_BUSY;
+    soak->refused += refused;
+    return refused;
+}
+
+/* A job whose worker is killed twice is rightly reported as crashed, and is then sent again. So is
+ * one that a full daemon refused. */
 static void check(struct patron *patron, struct errand *errand)
 {
     compiled_error error = { COMPILED_OK, "a wrong result" };
     bool succeeded = compiled_job_wait(errand->job, 2 * PATIENCE_MS, &error);
-    if (error.code == COMPILED_ERROR_CRASHED) {
-        patron->soak->crashed++;
+    if (error.code == COMPILED_ERROR_CRASHED || was_refused(patron->soak, &error)) {
+        patron->soak->crashed += error.code == COMPILED_ERROR_CRASHED;
         compiled_job_free(errand->job);
         errand->job = submit(patron->client, errand);
         check(patron, errand);
@@ -177,8 +194,9 @@ static void *run_patron(void *argument)
     while (soak->unclaimed > 0 && !soak->first_fault) {
         compiled_error error;
         if (!patron->client && !(patron->client = compiled_connect(NULL, &error))) {
-            record_fault(soak, "connecting", &error);
-            break;
+            if (!was_refused(soak, &error))
+                record_fault(soak, "connecting", &error);
+            continue;
         }
         int count = g_rand_int_range(patron->random, 1, LARGEST_BURST + 1);
         soak->unclaimed -= count;
@@ -200,10 +218,23 @@ static void cut_a_connection(struct soak *soak)
     soak->cut += fd >= 0 && send(fd, start, size, MSG_NOSIGNAL) >= 0;
 }
 
+/* A full daemon may have no room for this client either. */
+static pid_t find_daemon(struct soak *soak)
+{
+    for (;;) {
+        compiled_error error;
+        AUTO_FREE char *status = compiled_status(sandbox_client(soak->box), &error);
+        if (status)
+            return (pid_t)json_integer_value(
+                json_object_get(sandbox_json(soak->box, status), "pid"));
+        assert_ok(was_refused(soak, &error), error);
+    }
+}
+
 /* Otherwise any of its descendants: a zygote, a worker, or one of a compiler's programs. */
 static void kill_a_process(struct soak *soak, bool the_daemon)
 {
-    pid_t victim = (pid_t)sandbox_status_number(soak->box, "pid");
+    pid_t victim = find_daemon(soak);
     g_autoptr(GArray) family = process_descendants(victim);
     if (!the_daemon && family->len == 0)
         return;
@@ -280,9 +311,8 @@ static int setting(const char *variable, int usual)
     return text ? (int)strtol(text, NULL, 10) : usual;
 }
 
-static void nothing_is_lost_wrong_or_leaked(void **state)
+static void run_soak(struct sandbox *box, bool limited)
 {
-    struct sandbox *box = *state;
     int jobs = setting("COMPILED_TEST_SOAK_JOBS", 3000), seed = setting("COMPILED_TEST_SEED", 1);
     struct soak soak = {
         .box = box,
@@ -290,9 +320,11 @@ static void nothing_is_lost_wrong_or_leaked(void **state)
             sandbox_own(box, g_rand_new_with_seed((guint32)seed), (GDestroyNotify)g_rand_free),
         .jobs_per_round = jobs / ROUNDS + 1,
         .sources = jobs / JOBS_PER_SOURCE + 1,
+        .limited = limited,
     };
     unsetenv("COMPILED_AUTOSTART");
     setenv("COMPILED_WORKERS", "4", 1);
+    sandbox_client(box);
 
     struct usage baseline = { 0 };
     for (int round = 0; round < ROUNDS; round++) {
@@ -302,21 +334,38 @@ static void nothing_is_lost_wrong_or_leaked(void **state)
         struct usage usage = usage_at_rest(box);
         if (round == ROUNDS_THAT_KILL_THE_DAEMON)
             baseline = usage;
-        print_message(
-            "seed %d: %d jobs right, %d abandoned, %d resent after two crashes; %d kills, "
-            "%d cut connections; daemon %ld has %ld kB and %d descriptors\n",
-            seed, soak.checked, soak.abandoned, soak.crashed, soak.kills, soak.cut, usage.pid,
-            usage.memory_kb, usage.descriptors);
+        print_message("seed %d: %d jobs right, %d abandoned, %d resent after two crashes, %d "
+                      "refusals; %d kills, "
+                      "%d cut connections; daemon %ld has %ld kB and %d descriptors\n",
+                      seed, soak.checked, soak.abandoned, soak.crashed, soak.refused, soak.kills,
+                      soak.cut, usage.pid, usage.memory_kb, usage.descriptors);
     }
     assert_true(soak.checked >= jobs);
     assert_in_range(soak.crashed, 0, soak.kills * CLIENTS);
     assert_exits(sandbox_ctl(box, "cache", "verify", NULL), 0);
 }
 
+static void nothing_is_lost_wrong_or_leaked(void **state)
+{
+    run_soak(*state, false);
+}
+
+static void nor_under_low_limits(void **state)
+{
+    struct sandbox *box = *state;
+    const char *limits = MEMORY_IS_MEANINGFUL
+                             ? sandbox_printf(box, "-n %d -v %d", LOW_DESCRIPTORS, LOW_MEMORY_KB)
+                             : sandbox_printf(box, "-n %d", LOW_DESCRIPTORS);
+    setenv("COMPILED_DAEMON", sandbox_limited_daemon(box, limits), 1);
+    run_soak(box, true);
+    assert_contains(sandbox_read(box, "run/compiled/socket.log"), "for want of descriptors");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         sandbox_test(nothing_is_lost_wrong_or_leaked),
+        sandbox_test(nor_under_low_limits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
