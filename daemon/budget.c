@@ -11,6 +11,10 @@
 enum {
     /* The loop's, nng's, the cache's and Redis's, and the files that threads have open. */
     OWN_DESCRIPTORS = 48,
+
+    /* With which one worker still serves one client. */
+    LEAST_DESCRIPTORS = 32,
+
     DESCRIPTORS_PER_WORKER = 2,     /* its conduit, and perhaps its zygote's socket */
     DESCRIPTORS_PER_CONNECTION = 3, /* the client's socket, and both ends of the one to nng */
 
@@ -49,8 +53,8 @@ static unsigned descriptors_beyond(unsigned taken)
 
 bool budget_plan(struct budget *budget, struct error *err)
 {
-    unsigned fixed = count_open_descriptors() + OWN_DESCRIPTORS;
-    unsigned least = fixed + DESCRIPTORS_PER_WORKER * WORKERS_SHARE;
+    unsigned inherited = count_open_descriptors();
+    unsigned fixed = inherited + OWN_DESCRIPTORS, least = inherited + LEAST_DESCRIPTORS;
     if (soft_limit(RLIMIT_NOFILE) < least)
         return error_set(
             err, ERR_LIMIT,
@@ -64,7 +68,7 @@ bool budget_plan(struct budget *budget, struct error *err)
                          format_size(memory).text, format_size(LEAST_MEMORY).text);
     *budget = (struct budget){
         .fixed_descriptors = fixed,
-        .most_workers = descriptors_beyond(fixed) / WORKERS_SHARE / DESCRIPTORS_PER_WORKER,
+        .most_workers = MAX(descriptors_beyond(fixed) / WORKERS_SHARE / DESCRIPTORS_PER_WORKER, 1),
         .request_bytes = MIN(memory / MESSAGES_SHARE, MOST_REQUEST_BYTES),
         .reply_bytes = MIN(memory / MESSAGES_SHARE, MOST_REPLY_BYTES),
     };

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -160,6 +161,21 @@ static bool send_request(int control, uint32_t worker, int conduit)
     return sendmsg(control, &packet, MSG_DONTWAIT | MSG_NOSIGNAL) == sizeof worker;
 }
 
+/* Once it has been reaped, its pid may be another process's. */
+static bool is_unreaped(const struct zygote_link *link)
+{
+    return g_hash_table_contains(link->nursery->pids, GINT_TO_POINTER(link->pid));
+}
+
+/* A zygote that started while the daemon's limit was lowered must not keep that for good. */
+static void share_descriptor_limit(pid_t zygote)
+{
+    struct rlimit ours, theirs;
+    if (getrlimit(RLIMIT_NOFILE, &ours) == 0 &&
+        prlimit(zygote, RLIMIT_NOFILE, NULL, &theirs) == 0 && theirs.rlim_cur < ours.rlim_cur)
+        prlimit(zygote, RLIMIT_NOFILE, &ours, NULL);
+}
+
 int nursery_fork(struct nursery *nursery, const char *runtime, uint32_t worker, struct error *err)
 {
     struct zygote_link *link = g_hash_table_lookup(nursery->by_runtime, runtime);
@@ -167,6 +183,8 @@ int nursery_fork(struct nursery *nursery, const char *runtime, uint32_t worker, 
         link = start_zygote(nursery, runtime, err);
     if (!link)
         return -1;
+    if (is_unreaped(link))
+        share_descriptor_limit(link->pid);
 
     int ends[2] = { -1, -1 };
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 &&
@@ -182,7 +200,7 @@ int nursery_fork(struct nursery *nursery, const char *runtime, uint32_t worker, 
 
 static void kill_zygote(const struct zygote_link *link)
 {
-    if (g_hash_table_contains(link->nursery->pids, GINT_TO_POINTER(link->pid)))
+    if (is_unreaped(link))
         kill(-link->pid, SIGKILL);
 }
 
