@@ -157,6 +157,22 @@ def fill(value):
     return out.tolist() == [value, value]
 
 
+def load_without_caches():
+    def counts():
+        counters = compiled.status()["counters"]
+        return [counters.get(name, 0) for name in ("hits", "stores")]
+
+    assert fill(6)
+    before = counts()
+    with config.patch(force_disable_caches=True):
+        assert fill(6) and fill(7)
+    assert counts() == before
+
+
+def test_pytorchs_switch_turns_the_daemons_cache_off():
+    fresh_process.run(load_without_caches)
+
+
 def fill_across_a_fork():
     assert fill(2)
     fresh_process.in_a_fork(lambda: fill(3))

@@ -22,6 +22,7 @@ from compiled import triton_cache
 from harness import ctl, private_daemon
 from torch._inductor import async_compile, compile_fx, config
 from torch._inductor.compile_worker.subproc_pool import SubprocException
+from torch._inductor.runtime import compile_tasks
 from torch._subclasses.fake_tensor import FakeTensorMode
 from triton import knobs
 from triton.backends.nvidia.compiler import get_ptxas
@@ -115,6 +116,44 @@ def test_each_call_has_its_clients_setting(assemblies, tmp_path):
     assert fresh_process.run(ask_the_worker, tmp_path.parent, None) == [None] * 4
 
 
+def ask_for_a_workers_variables():
+    os.environ.update(CUDA_VISIBLE_DEVICES="3", TORCH_CUSTOM_PYTHONPATH="/some/where")
+    names = "CUDA_VISIBLE_DEVICES", "TORCH_WARM_POOL", "PYTHONPATH"
+    return [pool().submit(os.getenv, name).result() for name in names]
+
+
+def test_a_worker_has_inductors_variables_and_no_gpu(assemblies):
+    assert fresh_process.run(ask_for_a_workers_variables) == ["", "0", "/some/where"]
+
+
+def compile_another_kind_of_kernel():
+    config.worker_start_method = "fork"
+    source = f"import os\nassert os.getppid() == {os.getpid()}\ndef k_main(): pass"
+    pool().submit(
+        compile_tasks._worker_compile_pycodecache_kernel, "k", source, "main", {}
+    ).result()
+    async_compile.shutdown_compile_workers()
+
+
+@pytest.mark.skipif(
+    not hasattr(compile_tasks, "_worker_compile_pycodecache_kernel"), reason="an older PyTorch"
+)
+def test_a_call_that_may_need_a_gpu_stays_in_inductors_pool():
+    fresh_process.run(compile_another_kind_of_kernel)
+
+
+def compile_with_a_umask(kernels, mask):
+    os.umask(mask)
+    compile_kernels(kernels, 0)
+    files = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]).rglob("*.cubin")
+    return {path.stat().st_mode & 0o777 for path in files}
+
+
+def test_workers_files_follow_the_clients_umask(kernels):
+    for mask in (0o022, 0o007):
+        assert fresh_process.run(compile_with_a_umask, kernels, mask) == {0o666 & ~mask}
+
+
 def call_across_a_fork():
     unfinished = pool().submit(time.sleep, 0.2)
     fresh_process.in_a_fork(lambda: pool().submit(abs, -3).result() == 3)
@@ -176,6 +215,37 @@ def test_plain_triton_shares_the_cache(assemblies, monkeypatch):
         fresh_process.run(compile_plain, 7)
     fresh_process.run(compile_plain, 7)
     assert assemblies() == before + 5
+
+
+def compile_without_caches(kernels):
+    with config.patch(force_disable_caches=True):
+        return len(compile_kernels(kernels, 0)) + bool(compile_plain(13))
+
+
+def test_pytorchs_switch_has_every_kernel_compiled(assemblies, kernels):
+    for _ in range(2):
+        before = assemblies()
+        assert fresh_process.run(compile_without_caches, kernels) == assemblies() - before
+
+
+def sine(x):
+    return x.sin()
+
+
+def precompile(directory):
+    paths = {"artifact_path": str(directory / "m.py"), "cache_path": str(directory / "m.cache")}
+    x, driver = torch.ones(8), triton.backends.backends["nvidia"].driver
+    with mock.patch.object(driver, "is_active", return_value=True):
+        with torch.compiler.precompile.capture(sine, **paths, backend="eager") as captured:
+            captured(x)
+        assert torch.equal(torch.compiler.precompile.load(**paths)(x), sine(x))
+
+
+@pytest.mark.skipif(
+    not hasattr(getattr(torch.compiler, "precompile", None), "capture"), reason="an older PyTorch"
+)
+def test_precompile_carries_tritons_own_cache(tmp_path):
+    fresh_process.run(precompile, tmp_path)
 
 
 def choose_a_manager_late():

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from compiled import _client, _inductor, _native
+from compiled import _client, _inductor, _native, _torch
 from compiled._errors import Error
 
 _EXTRA_FLAGS = (
@@ -60,7 +60,8 @@ def _submit(label: str, source: str, command: _inductor.Command, entry: str | No
     if "COMPILED_DEBUG_DIR" not in os.environ:  # line tables add a tenth to a build
         command = tuple(word for word in command if word not in ("-g1", "-gline-tables-only"))
     compiler, *flags = map(os.fsencode, (*command, *_EXTRA_FLAGS))
-    return _native.submit_cxx(_client.shared(), label, name, source, compiler, tuple(flags), entry)
+    client, uncached = _client.shared(), _torch.caches_are_disabled()
+    return _native.submit_cxx(client, label, name, source, compiler, tuple(flags), entry, uncached)
 
 
 class _Kernel(NamedTuple):

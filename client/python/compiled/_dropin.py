@@ -34,5 +34,6 @@ def enable() -> bool:
         probe=_lazy("_cxx", "probe"),
         make_pool=_lazy("_pool", "Pool"),
     )
-    after_import("triton", lambda _: _lazy("triton_cache", "install")())
+    install = _lazy("triton_cache", "install")
+    after_import("triton", lambda _: install(_inductor.may_share_triton_kernels))
     return True

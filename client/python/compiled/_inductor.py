@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from compiled import _torch
 from compiled._imports import after_import
 
 Command = tuple[str, ...]  # a compiler and its flags, without the source or the output
@@ -74,7 +75,8 @@ def hook_inductor(
 
         if kwargs.get("config_patches"):
             return own()  # which applies them, and calls itself again
-        _load_digests(digest_of)
+        if not _torch.caches_are_disabled():
+            _load_digests(digest_of)
         devices = {each.device.type for each in example_inputs_ if isinstance(each, torch.Tensor)}
         is_for_triton = devices & {"cuda", "xpu"} and _has_triton()
         if devices == {"cpu"}:
@@ -264,6 +266,20 @@ def compile_error(command: list[str], output: str) -> Exception:
 # Triton's workers
 
 
+def may_share_triton_kernels() -> bool:
+    """Not once `torch.compiler.precompile` carries Triton's cache, since it refuses a manager."""
+    is_carried = "torch.compiler._triton_runtime_cache" in sys.modules
+    return not is_carried and not _torch.caches_are_disabled()
+
+
+def worker_variables() -> dict[str, str]:
+    """The environment that Inductor would start a worker with."""
+    from torch._inductor import utils
+
+    own = {"TORCH_WARM_POOL": "0", "LD_LIBRARY_PATH": utils.get_ld_library_path()}
+    return {**utils.python_subprocess_env(), **own}
+
+
 def source_key() -> bytes:
     from torch._inductor import codecache
 
@@ -283,6 +299,14 @@ def is_readiness_check(call: "functools.partial[Any]") -> bool:
     from torch._inductor import async_compile
 
     return call.func is async_compile.AsyncCompile._get_ready
+
+
+def may_need_gpu(call: "functools.partial[Any]") -> bool:
+    """Of Inductor's own calls, only a Triton kernel's is known to compile without one."""
+    from torch._inductor.runtime import compile_tasks
+
+    is_inductors = (getattr(call.func, "__module__", None) or "").startswith("torch._inductor.")
+    return is_inductors and call.func is not compile_tasks._worker_compile_triton
 
 
 def choose_assembler() -> None:

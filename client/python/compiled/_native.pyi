@@ -32,6 +32,7 @@ def submit_cxx(
     compiler: bytes,
     flags: tuple[bytes, ...],
     entry: str | None,
+    uncached: bool,
     /,
 ) -> Job: ...
 def submit_python(

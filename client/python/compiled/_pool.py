@@ -36,6 +36,8 @@ class Pool(Executor):
         if _inductor.is_readiness_check(call):
             # Ready at once, or each rank would compile for itself while the fork server warms.
             future.set_result(call())
+        elif _inductor.may_need_gpu(call):
+            return self._inductors_pool().submit(call)
         else:
             self._advance(self._run_anywhere(call, future), future)
         return future

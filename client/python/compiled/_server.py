@@ -26,6 +26,9 @@ _STEERING_PREFIXES = ("INDUCTOR_", "TORCHINDUCTOR_", "TORCH_COMPILE_", "TRITON_"
 _NEEDED_TO_IMPORT = re.compile("LD_.*|PYTHON.*|HOME|PATH|USER|LOGNAME")
 _PACKAGES = ("torch", "triton", "compiled")
 
+# A worker that started CUDA would hold a GPU's memory, and keep one client's devices for the next.
+_WITHOUT_GPUS = {"CUDA_VISIBLE_DEVICES": "", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+
 
 class Setting(NamedTuple):
     """Where a call runs. A request is the pickle of one of these and of the pickled call."""
@@ -36,10 +39,11 @@ class Setting(NamedTuple):
 
     @staticmethod
     def here() -> "Setting":
-        variables = dict(os.environb)
+        variables = _inductor.worker_variables() | _WITHOUT_GPUS
         if triton_cache.is_ours():  # a worker that asked the daemon could wait for itself
-            variables.pop(b"TRITON_CACHE_MANAGER", None)
-        return Setting(os.getcwd(), tuple(variables.items()), tuple(map(str, sys.path)))
+            variables.pop("TRITON_CACHE_MANAGER", None)
+        encoded = tuple((os.fsencode(name), os.fsencode(text)) for name, text in variables.items())
+        return Setting(os.getcwd(), encoded, tuple(map(str, sys.path)))
 
     def select(self, is_wanted: Callable[[str], object]) -> dict[str, str]:
         decoded = (map(os.fsdecode, variable) for variable in sorted(self.variables))
@@ -76,10 +80,10 @@ def command(setting: Setting) -> bytes:
     variables = {
         **setting.select(_NEEDED_TO_IMPORT.fullmatch),
         **steering(setting),
+        **_WITHOUT_GPUS,
         "PYTHONPATH": os.pathsep.join(search),
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
-        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # or an import could start CUDA, which forks badly
         "TORCH_WARM_POOL": "0",
     }
     words = ["/usr/bin/env", "-i", *(f"{name}={variables[name]}" for name in sorted(variables))]

@@ -10,7 +10,7 @@ import inspect
 import io
 import json
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import triton
@@ -23,16 +23,21 @@ from compiled import _client, _digests
 Group = dict[str, str]  # a kernel's files: the path for each name
 
 
-def install() -> None:
+def install(may_share: Callable[[], bool]) -> None:
     """Only as the default, so a cache manager of the user's own wins, whenever it is chosen."""
     knob = knobs.cache.knob_descriptors["manager_class"]
     users_choice = knob.get
-    knob.get = lambda: users_choice() or SharedCache
+    knob.get = lambda: users_choice() or (SharedCache if may_share() else None)
 
     compute = inspect.unwrap(cache.triton_key)
-    cache.triton_key = functools.cache(
-        lambda: _digests.of_package(triton, lambda: compute().encode()).decode()
-    )
+
+    @functools.cache
+    def triton_key() -> str:
+        if not may_share():
+            return str(compute())
+        return _digests.of_package(triton, lambda: compute().encode()).decode()
+
+    cache.triton_key = triton_key
 
 
 def is_debugging() -> bool:

@@ -2,6 +2,7 @@
  * environment, which another Python thread could change. */
 #include "client/python/native/native.h"
 #include "proto/graph.pb-c.h"
+#include "proto/kernel.pb-c.h"
 #include "proto/protocol.h"
 #include "proto/python.pb-c.h"
 
@@ -26,6 +27,15 @@ static PyObject *send_request(PyObject *capsule, const Pb__Request *request)
     return native_from_job(client_send(client, request, own_error(&error)), &error);
 }
 
+static PyObject *submit(compiled_client *client, const char *kind, const char *label,
+                        const void *spec, bool uncached)
+{
+    compiled_error error;
+    compiled_job *job = (uncached ? client_submit_uncached
+                                  : client_submit)(client, kind, label, spec, own_error(&error));
+    return native_from_job(job, &error);
+}
+
 static PyObject *submit_ping(PyObject *module, PyObject *client)
 {
     (void)module;
@@ -48,20 +58,27 @@ static PyObject *submit_cxx(PyObject *module, PyObject *arguments)
 {
     (void)module;
     compiled_client *client;
-    compiled_kernel kernel = { .language = COMPILED_CXX };
+    const char *label;
+    Pb__KernelSpec spec = PB__KERNEL_SPEC__INIT;
+    Py_ssize_t size;
     PyObject *flag_tuple;
-    const char *entries[2] = { NULL };
-    if (!PyArg_ParseTuple(arguments, "O&sssyO!z", native_to_client, &client, &kernel.label,
-                          &kernel.path, &kernel.source, &kernel.compiler, &PyTuple_Type,
-                          &flag_tuple, &entries[0]))
+    char *entry;
+    int uncached;
+    if (!PyArg_ParseTuple(arguments, "O&sss#yO!zp", native_to_client, &client, &label, &spec.path,
+                          &spec.source.data, &size, &spec.compiler, &PyTuple_Type, &flag_tuple,
+                          &entry, &uncached))
         return NULL;
     AUTO_FREE const char **flags = borrow_strings(flag_tuple);
     if (!flags)
         return NULL;
-    kernel.flags = flags;
-    kernel.entries = entries;
-    compiled_error error;
-    return native_from_job(compiled_submit_kernel(client, &kernel, &error), &error);
+    spec.language = PB__KERNEL_SPEC__LANGUAGE__CXX;
+    spec.has_source = true;
+    spec.source.len = (size_t)size;
+    spec.flags = (char **)flags;
+    spec.n_flags = client_count_strings(flags);
+    spec.entries = &entry;
+    spec.n_entries = entry != NULL;
+    return submit(client, "kernel", label, &spec, uncached);
 }
 
 static PyObject *submit_python(PyObject *module, PyObject *arguments)
@@ -78,9 +95,7 @@ static PyObject *submit_python(PyObject *module, PyObject *arguments)
     spec.call.len = (size_t)call_size;
     spec.value.len = (size_t)value_size;
     spec.has_call = spec.has_value = true;
-    compiled_error error;
-    const char *kind = spec.key ? "triton" : "python";
-    return native_from_job(client_submit(client, kind, label, &spec, own_error(&error)), &error);
+    return submit(client, spec.key ? "triton" : "python", label, &spec, false);
 }
 
 static PyObject *submit_graph(PyObject *module, PyObject *arguments)
@@ -105,10 +120,7 @@ static PyObject *submit_graph(PyObject *module, PyObject *arguments)
     spec.n_split_on = client_count_strings(split_on);
     spec.only = (char **)only;
     spec.n_only = client_count_strings(only);
-    compiled_error error;
-    compiled_job *job = (uncached ? client_submit_uncached : client_submit)(
-        client, JOB_KIND_GRAPH, label, &spec, own_error(&error));
-    return native_from_job(job, &error);
+    return submit(client, JOB_KIND_GRAPH, label, &spec, uncached);
 }
 
 PyMethodDef native_submit_functions[] = {
