@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -32,6 +33,9 @@ class Make(build_ext):
             "python-programs",
         )
 
+
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    sys.exit("compiled does not support free-threaded Python; use a build that has the GIL")
 
 setup(
     version=re.findall(r"^VERSION := (.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)[0],

@@ -145,6 +145,9 @@ static bool give_output(struct frame *frame, const struct port *port, compiled_v
                         struct error *err)
 {
     value->kind = operand_kind(frame->program->artifact, port->kind, port->index);
+    if (value->kind == COMPILED_TENSOR &&
+        frame->slots[frame->plan->tensors[port->index]->buffer].omitted)
+        value->kind = COMPILED_NONE;
     if (value->kind != COMPILED_TENSOR)
         return value->kind == COMPILED_NONE || frame_number(frame, port->index, value, err);
     struct placement placement;

@@ -12,7 +12,8 @@ struct slot {
     struct storage *storage; /* null for memory that is only borrowed */
     void *owner;
     bool present;
-    bool staged; /* an input that is worked on in a copy */
+    bool staged;  /* an input that is worked on in a copy */
+    bool omitted; /* an output for which a host op gave None */
 };
 
 struct frame {

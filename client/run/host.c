@@ -166,6 +166,13 @@ static bool is_checked(const struct host_call *hc)
            strncmp(target, "prims.", strlen("prims.")) != 0;
 }
 
+/* Some ops give None where their fakes have a tensor. That can be passed on, but not read. */
+static bool may_be_omitted(const struct host_call *hc, uint32_t buffer)
+{
+    const struct buffer_use *use = &hc->frame->program->uses[buffer];
+    return hc->frame->host->trusts_ops && use->output >= 0 && use->last_use == hc->step;
+}
+
 /* The plan takes a result to be memory of its own. One that views an argument can stay there only
  * while neither is written, and must keep the argument alive. */
 static bool take_tensor(struct host_call *hc, size_t result, struct error *err)
@@ -175,6 +182,8 @@ static bool take_tensor(struct host_call *hc, size_t result, struct error *err)
     compiled_value *value = &hc->call.results[result];
     struct layout given;
     struct placement planned;
+    if (value->kind == COMPILED_NONE && may_be_omitted(hc, tensor->buffer))
+        return frame->slots[tensor->buffer].omitted = true;
     if (value->kind != COMPILED_TENSOR)
         return error_set(err, ERR_INPUT, "it is not a tensor");
     if (!layout_of_tensor(&given, &value->tensor, dtype_def(tensor->dtype), tensor->n_sizes, err) ||

@@ -135,15 +135,34 @@ def test_an_input_gets_other_storage():
     assert has_reason("storage or sizes")
 
 
+def test_a_storage_is_given_memory_for_a_while():
+    def function(x, values):
+        x.untyped_storage().resize_(12)
+        doubled = x.copy_(values) * 2
+        x.untyped_storage().resize_(0)
+        return doubled
+
+    x = torch.empty(3)
+    x.untyped_storage().resize_(0)
+    assert leniently(function)(x, torch.ones(3)).tolist() == [2] * 3
+    assert has_reason("resizes a storage")
+
+
+def test_a_tensor_in_onednns_layout():
+    def function(x):
+        return x.to_mkldnn().relu().to_dense() + 1
+
+    check(function, torch.randn(3, 3), run=leniently(function))
+
+
 def test_a_result_that_is_none_where_the_fake_has_a_tensor():
     def function(x, packed, bias, weight):
         heads = x, x, x, 4, 2, packed, bias, weight, bias[:4]
-        return torch._native_multi_head_attention(*heads, need_weights=False)
+        results = torch._native_multi_head_attention(*heads, need_weights=False)
+        return results, torch.rand(2)  # a draw rules out running the graph again
 
     inputs = torch.randn(2, 3, 4), torch.randn(12, 4), torch.randn(12), torch.randn(4, 4)
-    run = leniently(function)
-    for _ in range(2):
-        torch.testing.assert_close(run(*inputs), function(*inputs))
+    check(function, *inputs, run=leniently(function))
 
 
 def test_what_aotautograd_cannot_trace():
@@ -157,15 +176,20 @@ def test_what_aotautograd_cannot_trace():
     assert has_reason("NotImplementedError: no functional form")
 
 
-def test_pinned_memory_is_asked_of_pytorch():
+def pinned_ones(x):
+    return torch.ones(x.shape, pin_memory=True)
+
+
+unseen_pinned_ones = torch.compiler.allow_in_graph(lambda x: pinned_ones(x))
+
+
+@pytest.mark.parametrize("function", [pinned_ones, lambda x: unseen_pinned_ones(x)])
+def test_pinned_memory_is_asked_of_pytorch(function):
     def outcome(function):
         try:
             return function(torch.ones(2)).is_pinned()
         except RuntimeError as error:
             return type(error)
-
-    def function(x):
-        return torch.ones_like(x, pin_memory=True)
 
     assert outcome(leniently(function)) == outcome(function)
     assert has_reason("pinned")

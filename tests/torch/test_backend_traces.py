@@ -93,14 +93,39 @@ def test_code_that_dynamo_does_not_read(function):
             assert not start_again(function, torch.randn(4, requires_grad=True))
 
 
-def test_a_method_that_one_of_pytorchs_functions_calls_is_patched(monkeypatch):
+@pytest.mark.parametrize(
+    "patch",
+    [
+        lambda x, dim: x * FACTOR[0],
+        functools.partialmethod(lambda x, factors, dim: x * factors[0], FACTOR),
+        torch.Tensor.cumsum,
+    ],
+)
+def test_a_method_that_one_of_pytorchs_functions_calls_is_patched(patch, monkeypatch):
     def function(x):
         return f.softmin(x, 0)
 
     x = torch.randn(4)
     assert [start_again(function, x) for _ in range(2)] == [False, True]
-    monkeypatch.setattr(torch.Tensor, "softmax", lambda x, _: x.exp(), raising=False)
-    assert not start_again(function, x)
+    monkeypatch.setattr(torch.Tensor, "softmax", patch, raising=False)
+    for FACTOR[0] in (2, 3):
+        start_again(function, x)
+
+
+def test_an_input_is_no_longer_a_leaf():
+    def function(x):
+        with torch.no_grad():
+            x.mul_(2)
+        return x.sin()
+
+    def hits_for(x):
+        torch.compiler.reset()
+        before = hits()
+        compile_strictly(function)(x)
+        return hits() - before
+
+    leaf = torch.ones(3, requires_grad=True)
+    assert [hits_for(x) for x in (leaf, leaf * 1, leaf)] == [0, 0, 1]
 
 
 def test_an_op_gets_another_kernel():

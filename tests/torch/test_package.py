@@ -34,6 +34,18 @@ def test_unsupported_version_is_left_alone(version):
     assert result.stderr.count(f"PyTorch {version} is left as it is") == 1
 
 
+def test_free_threaded_python_is_refused():
+    result = python(
+        "import runpy, sys, sysconfig, pytest, setuptools, torch, compiled\n"
+        "sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1; sys.abiflags = 't'\n"
+        "assert not compiled.enable()\n"
+        "with pytest.raises(ImportError, match='free-threaded'): compiled.ping()\n"
+        "with pytest.raises(SystemExit, match='free-threaded'):\n"
+        f"    runpy.run_path('{ROOT}/client/python/setup.py')"
+    )
+    assert result.stderr.count("free-threaded Python is not supported") == 1
+
+
 def pip_install(site, *arguments):
     command = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--target", site]
     subprocess.run([*command, *arguments], check=True)

@@ -1,7 +1,7 @@
 """Attention as batched products and generated kernels.
 
-PyTorch's fused kernel multiplies with MKL, so this is faster where the backend's products are. As in
-that kernel, only the result and each row's log-sum-exp are saved for the backward graph.
+PyTorch's fused kernel multiplies with MKL, so this is faster where the backend's products are. As
+in that kernel, only the result and each row's log-sum-exp are saved for the backward graph.
 """
 
 import math

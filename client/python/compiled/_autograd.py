@@ -81,9 +81,25 @@ def watch_lost_guards(module: Any) -> Callable[[], list[str]]:
     return lambda: [str(each.expr) for each in shapes.guards if each.expr.free_symbols - kept]
 
 
-def is_within_transform() -> bool:
-    """Such as `vmap` or `grad`."""
-    return torch._C._functorch.peek_interpreter_stack() is not None
+def facts_of_inputs(module: Any) -> list[object]:
+    """What tracing may read of them, and AOTAutograd's key lacks."""
+    shapes = torch._guards.TracingContext.get().fake_mode.shape_env
+    values = (node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder"))
+    tensors = (each for each in values if isinstance(each, torch.Tensor))
+    places = [(x.is_leaf, x._is_view(), _torch.flaw_of(x) or x.storage_offset()) for x in tensors]
+    return [places, shapes.settings, shapes.var_to_range, shapes.replacements]
+
+
+def is_intercepted() -> bool:
+    """Whether ops now pass through a transform such as `vmap`, or a mode of the program's."""
+    from torch.utils._device import DeviceContext
+
+    modes = torch.overrides._get_current_function_mode_stack()
+    return (
+        torch._C._functorch.peek_interpreter_stack() is not None
+        or torch._C._len_torch_dispatch_stack() > 0
+        or any(type(mode) is not DeviceContext for mode in modes)
+    )
 
 
 def name_of_function() -> str:

@@ -53,6 +53,8 @@ class _Compiler:
         try:
             document = self._write(name, module)
         except _document.UnsupportedError as error:
+            if name != "backward":
+                raise  # Dynamo's graph is closer to eager than this one
             _fallbacks.report(str(error), strict=self._options.strict)
             module.recompile()
             return _graph.EagerGraph(module)
@@ -84,8 +86,9 @@ def _refuse_what_tracing_loses(module: GraphModule) -> None:
             raise _document.UnsupportedError(f"{node.target} returns a view of its argument")
         if _aliasing.has_doubtful_out(node):
             raise _document.UnsupportedError(f"only eager can check the out of {node.name}")
-        if node.kwargs.get("pin_memory"):
-            raise _document.UnsupportedError("the graph asks for pinned memory")
+        if _torch.resizes_storage(node.target):
+            raise _document.UnsupportedError("the graph resizes a storage")
+        _document.refuse_pinned_memory(node)
 
 
 def _trace(

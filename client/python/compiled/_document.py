@@ -68,6 +68,12 @@ class Document:
         return any(arguments[position].storage_offset() for position in self.unshifted)
 
 
+def refuse_pinned_memory(node: Node) -> None:
+    """Once the graph is functional, a change to such a tensor gives one that is not pinned."""
+    if node.kwargs.get("pin_memory"):
+        raise UnsupportedError("the graph asks for pinned memory")
+
+
 def _real(value: float) -> object:
     return value if math.isfinite(value) else {"float": str(value)}
 
@@ -313,6 +319,7 @@ class _Writer:
         return {"stack_trace_of": first} if is_repeat else {"stack_trace": node.stack_trace}
 
     def add_call(self, node: Node, backward: bool) -> None:
+        refuse_pinned_memory(node)
         self.note_effects(node.target)
         if call := self.call_of(node):
             annotations = annotations_of(node, self.document.fallbacks)

@@ -48,7 +48,7 @@ def _with_version_of(base: Any, view: Any) -> Any:
 
 
 class EagerGraph(_autograd.output_code_base()):  # type: ignore[misc]
-    """One that has no document, and so is not cached."""
+    """A backward graph that has no document, and so is not cached."""
 
     def __init__(self, module: Any) -> None:
         _autograd.start_output_code(self)

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sysconfig
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 _OLDEST, _NEWEST = (2, 11), (2, 16)
 
 _OWN_NAMESPACES = ("aten", "prims", "mkldnn", "_c10d_functional", "_c10d_functional_autograd")
+
+OP_MODULES = (torch._C._nn, torch.fft, torch.linalg, torch.special)
 
 LAZY_CONJUGATE = torch.ops.aten._conj.default
 
@@ -33,6 +36,9 @@ _TYPE_CODES = {
 
 def is_supported() -> bool:
     """Says once why not."""
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        warn_once("PyTorch is left as it is: free-threaded Python is not supported")
+        return False
     version = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
     if _OLDEST <= version <= _NEWEST:
         return True
@@ -80,6 +86,12 @@ def is_random(target: Any) -> bool:
 
 def changes_argument(target: Any) -> bool:
     return is_op(target) and bool(target._schema.is_mutable)
+
+
+def resizes_storage(target: object) -> bool:
+    """Of a call in Dynamo's graph. AOTAutograd drops resizes that cancel out, but keeps the writes
+    between them."""
+    return _namespace_of(target) == "inductor" and "resize_storage_bytes_" in str(target)
 
 
 def nodes_of(module: Any) -> list[Any]:

@@ -42,18 +42,27 @@ def _is_pytorchs(function: Any) -> bool:
         return all(file.startswith(f"{_PYTORCH}/") for file in files)
     if isinstance(function, types.BuiltinFunctionType):
         return (function.__module__ or "").partition(".")[0] in _BUILT_IN_MODULES
+    if isinstance(function, types.MethodDescriptorType):
+        return issubclass(torch.Tensor, function.__objclass__)
     if isinstance(function, type):
         return function in (torch.Size, int, float, bool, slice)
     return _torch.is_own_op(function) or _torch.name_of_higher_order_op(function) in _NESTING_OPS
 
 
-def _is_unpatched() -> bool:
-    """PyTorch's functions and methods call one another through these namespaces."""
-    functions = [vars(torch).get(name) for name in _torch.native_function_names()]
-    for namespace in (torch.Tensor, torch.functional, torch.nn.functional):
-        functions += vars(namespace).values()
-    in_python = filter(inspect.isfunction, functions)
-    return all(map(_is_pytorchs, in_python)) and not _torch.replaced_ops()
+def _public_functions() -> dict[str, Any]:
+    """PyTorch's functions call one another by these names, which a program can bind anew."""
+    found = {name: vars(torch).get(name) for name in _torch.native_function_names()}
+    for namespace in (torch.Tensor, torch.functional, torch.nn.functional, *_torch.OP_MODULES):
+        for name, value in vars(namespace).items():
+            found[f"{namespace.__name__}.{name}"] = value.fget if type(value) is property else value
+    return {name: value for name, value in found.items() if _is_function(value)}
+
+
+def _is_function(value: object) -> bool:
+    """As opposed to data, a class or an annotation."""
+    is_annotation = type(value).__module__ == "typing" or type(value) is types.GenericAlias
+    is_callable = callable(value) or isinstance(value, functools.partialmethod)
+    return is_callable and not is_annotation and not isinstance(value, type)
 
 
 def _accepts_node(node: Node, module: GraphModule, lifted: set[str]) -> bool:
@@ -83,8 +92,8 @@ def _accepts(root: GraphModule, inputs: Any) -> bool:
     return (
         all(type(each) in _INPUTS for each in (*inputs, *lifted.values()))
         and all(_accepts_module(m, set(lifted if m is root else ())) for m in root.modules())
-        and not _autograd.is_within_transform()
-        and _is_unpatched()
+        and not _autograd.is_intercepted()
+        and not _torch.replaced_ops()
     )
 
 
@@ -108,10 +117,13 @@ class TraceKey:
         self._lost_guards = _autograd.watch_lost_guards(module)
         self._known = self._lost_guards()
         self.tag = None
-        if _accepts(module, inputs) and _identity():
+        functions = _public_functions()
+        if _accepts(module, inputs) and all(map(_is_pytorchs, functions.values())) and _identity():
             nodes = _torch.nodes_of(module)
             labels = [(_document.annotations_of(node, []), node.stack_trace) for node in nodes]
-            parts = [_identity(), repr(_autograd.settings()), self._known, choices, labels]
+            names = {name: getattr(each, "__qualname__", "") for name, each in functions.items()}
+            facts = repr([_autograd.settings(), _autograd.facts_of_inputs(module), self._known])
+            parts = [_identity(), facts, choices, labels, names]
             self.tag = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     def covers_trace(self) -> bool:

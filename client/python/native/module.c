@@ -13,11 +13,21 @@ PyObject *native_raise(const compiled_error *error)
     return NULL;
 }
 
+/* Such a build lays objects out in another way, yet loads a module for the stable ABI. */
+static bool is_free_threaded(void)
+{
+    PyObject *object = PySys_GetObject("abiflags");
+    const char *flags = object ? PyUnicode_AsUTF8AndSize(object, NULL) : NULL;
+    return flags && strchr(flags, 't');
+}
+
 /* NOLINTNEXTLINE(readability-identifier-naming): Python looks for this name. */
 PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void)
 {
+    if (is_free_threaded())
+        return PyErr_Format(PyExc_ImportError, "compiled does not support free-threaded Python");
     static PyModuleDef definition = { PyModuleDef_HEAD_INIT, .m_name = "compiled._native" };
     PyMethodDef *const tables[] = {
         native_client_functions, native_submit_functions,  native_kernel_functions,
