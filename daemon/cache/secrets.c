@@ -8,14 +8,21 @@
 #include "shared/digest.h"
 #include "shared/scope.h"
 
+enum {
+    LONGEST_COMMENT = 200 /* before a macro's name */
+};
+
 bool secrets_name_looks_secret(const char *name, size_t length)
 {
     static const char *const words[] = { "SECRET", "TOKEN", "PASSW",      "PASSPHRASE",
                                          "KEY",    "AUTH",  "CREDENTIAL", "COOKIE" };
-    g_autofree char *upper = g_ascii_strup(name, length);
     for (size_t i = 0; i < COUNT_OF(words); i++) {
-        if (strstr(upper, words[i]))
-            return true;
+        size_t size = strlen(words[i]);
+        for (size_t at = 0; at + size <= length; at++) {
+            if (g_ascii_toupper(name[at]) == *words[i] &&
+                g_ascii_strncasecmp(name + at, words[i], size) == 0)
+                return true;
+        }
     }
     return false;
 }
@@ -41,19 +48,41 @@ static bool is_in_name(char c)
     return g_ascii_isalnum(c) || is_one_of(c, "_$-") || (unsigned char)c >= 0x80;
 }
 
+/* Steps back over the word, if the text before `*at` ends in it. */
+static bool step_back(const char *text, const char **at, const char *word)
+{
+    size_t length = strlen(word);
+    bool found = (size_t)(*at - text) >= length && memcmp(*at - length, word, length) == 0;
+    *at -= found ? length : 0;
+    return found;
+}
+
+/* Over what may lie between an option or a directive and the macro that it defines. */
+static bool step_over_filler(const char *text, const char **at)
+{
+    if (*at > text && is_one_of((*at)[-1], " \t\r\n\\,=\"'")) {
+        --*at;
+        return true;
+    }
+    if (!step_back(text, at, "*/"))
+        return step_back(text, at, "-Wp") || step_back(text, at, "-Xpreprocessor") ||
+               step_back(text, at, "-Xclang");
+    for (size_t i = 0; i<LONGEST_COMMENT && * at> text; i++, --*at) {
+        if (step_back(text, at, "/*"))
+            return true;
+    }
+    return false;
+}
+
 /* There a value needs no '=': a compiler reads -D'NAME value' as it does #define NAME value. */
 static bool is_being_defined(const char *text, struct span name)
 {
-    static const char *const definers[] = { "-D", "define", "define-macro" };
     const char *before = name.start;
-    while (before > text && is_one_of(before[-1], " \t\n\\,=\"'"))
-        before--;
-    for (size_t i = 0; i < COUNT_OF(definers); i++) {
-        size_t length = strlen(definers[i]);
-        if ((size_t)(before - text) >= length && memcmp(before - length, definers[i], length) == 0)
-            return true;
-    }
-    return name.end - name.start > 2 && memcmp(name.start, "-D", 2) == 0;
+    while (step_over_filler(text, &before))
+        continue;
+    return step_back(text, &before, "-D") || step_back(text, &before, "define") ||
+           step_back(text, &before, "define-macro") ||
+           (name.end - name.start > 2 && memcmp(name.start, "-D", 2) == 0);
 }
 
 static const char *skip(const char *at, const char *end, const char *set)
@@ -72,7 +101,7 @@ static const char *value_of(const char *text, struct span name, const char *end)
         return name.end + 1;
     if (is_being_defined(text, name))
         return skip(name.end, end, " \t");
-    const char *sign = skip(name.end, end, " \t[]\"'");
+    const char *sign = skip(name.end, end, " \t[]\"'" G_CSET_DIGITS);
     if (sign == end || !(*sign == '=' || (*sign == ':' && is_one_of(sign[-1], "\"'"))))
         return NULL;
     const char *value = skip(sign + 1, end, " \t");
@@ -86,8 +115,9 @@ static const char *find_secret_value(const char *text, struct span line)
         struct span name = { at, at };
         while (name.end < line.end && is_in_name(*name.end))
             name.end++;
-        const char *value = name.end > at ? value_of(text, name, line.end) : NULL;
-        if (value && secrets_name_looks_secret(at, name.end - at))
+        bool is_secret = name.end > at && secrets_name_looks_secret(at, name.end - at);
+        const char *value = is_secret ? value_of(text, name, line.end) : NULL;
+        if (value)
             return value;
         at = MAX(name.end, at + 1);
     }
