@@ -479,7 +479,7 @@ struct database *database_new(const char *directory, uint64_t log_size, struct b
 {
     struct database *database = g_new0(struct database, 1);
     database->directory = g_strdup(directory);
-    database->path = path_printf("%s/cache.db", directory);
+    database->path = path_printf("%s/" DATABASE_FILE_NAME, directory);
     database->log_path = path_printf("%s-wal", database->path);
     database->index_path = path_printf("%s-shm", database->path);
     database->journal_path = path_printf("%s-journal", database->path);

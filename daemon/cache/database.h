@@ -14,6 +14,8 @@
 #include "daemon/cache/backlog.h"
 #include "shared/error.h"
 
+#define DATABASE_FILE_NAME "cache.db"
+
 enum {
     SCHEMA_VERSION = 1,
     DATABASE_PAGE_SIZE = 4096,

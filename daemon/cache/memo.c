@@ -3,12 +3,18 @@
 #include <fcntl.h>
 #include <glib.h>
 #include <pthread.h>
+#include <string.h>
 #include <unistd.h>
+
+#include "shared/scope.h"
 
 /* `seal` binds the value to its key, so a slot that is torn, damaged or taken is merely a miss. */
 struct slot {
     struct digest value, seal;
 };
+
+/* The first bytes say whose file it is. */
+static const char header[MEMO_HEADER_SIZE] = "The digests that compiled remembers.\n";
 
 /* Process-wide, like the log: evidence is checked from every thread and every worker. */
 static char *memo_path;
@@ -20,9 +26,20 @@ void memo_locate(const char *cache_directory)
         memo_path = g_build_filename(cache_directory, MEMO_FILE_NAME, NULL);
 }
 
+static bool claim(int fd)
+{
+    char found[sizeof header];
+    ssize_t size = pread(fd, found, sizeof found, 0);
+    if (size == 0)
+        return pwrite(fd, header, sizeof header, 0) == sizeof header;
+    return size == sizeof found && memcmp(found, header, sizeof header) == 0;
+}
+
 static void memo_open(void)
 {
     memo_fd = open(memo_path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (!claim(memo_fd))
+        release_fd(&memo_fd);
 }
 
 static int memo_descriptor(void)
@@ -36,7 +53,7 @@ static int memo_descriptor(void)
 static off_t slot_offset(enum memo_class class, const struct digest *key)
 {
     size_t index = digest_hash(key) % (MEMO_CLASS_SIZE / sizeof(struct slot));
-    return (off_t)(class * MEMO_CLASS_SIZE + index * sizeof(struct slot));
+    return (off_t)(MEMO_HEADER_SIZE + class * MEMO_CLASS_SIZE + index * sizeof(struct slot));
 }
 
 static struct digest seal_of(const struct digest *key, const struct digest *value)
@@ -64,6 +81,6 @@ void memo_store(enum memo_class class, const struct digest *key, const struct di
 
 void memo_clear(void)
 {
-    int failed = ftruncate(memo_descriptor(), 0);
+    int failed = ftruncate(memo_descriptor(), sizeof header);
     (void)failed; /* There may be no file. */
 }

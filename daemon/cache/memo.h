@@ -6,7 +6,7 @@
 
 #include "shared/digest.h"
 
-/* Its contents cannot show whose file it is, so its name must. */
+/* Another program's file of this name is left alone, and then nothing is remembered. */
 #define MEMO_FILE_NAME "compiled.memo"
 
 /* Facts compete for room only within their class. */
@@ -16,7 +16,8 @@ enum memo_class {
     MEMO_PRELUDE
 };
 
-/* Each class has this many bytes of the file, in the order above. */
+/* The file is a header, and then the classes in the order above. */
+#define MEMO_HEADER_SIZE ((size_t)64)
 #define MEMO_CLASS_SIZE ((size_t)128 << 10)
 
 /* Until a process calls this it remembers nothing. The first call counts, and precedes any use

@@ -2,6 +2,7 @@
 #include "daemon/cache/directory.h"
 #include "daemon/cache/history.h"
 #include "daemon/cache/internal.h"
+#include "daemon/cache/memo.h"
 #include "proto/message.h"
 
 enum {
@@ -59,16 +60,29 @@ json_t *session_report(struct session *session, json_t *report, struct error *er
     return NULL;
 }
 
+/* The directory may hold a user's files too, and any number of them. */
+static uint64_t disk_use(const struct cache *cache, struct session *session)
+{
+    static const char *const names[] = { DATABASE_FILE_NAME, DATABASE_FILE_NAME "-wal",
+                                         DATABASE_FILE_NAME "-shm", MEMO_FILE_NAME };
+    uint64_t total = SQL_INTEGER(session, "SELECT sum(size) FROM attachment");
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autofree char *path = g_build_filename(cache->directory, names[i], NULL);
+        total += directory_summarize(path).disk_use;
+    }
+    return total;
+}
+
 json_t *cache_stats(struct cache *cache, struct error *err)
 {
     json_t *counters = history_counters(cache);
     g_autofree char *directory = g_utf8_make_valid(cache->directory, -1);
-    json_int_t disk_use = directory_summarize(cache->directory).disk_use;
     struct session *session = database_read(cache->database);
+    json_int_t size = disk_use(cache, session);
     json_t *kinds = SQL_OBJECTS(session, "SELECT * FROM tally WHERE entries > 0");
     json_int_t entries = SQL_INTEGER(session, "SELECT sum(entries) FROM tally");
     json_t *report = json_pack("{ss si sI sI sI so so}", "directory", directory, "schema",
-                               SCHEMA_VERSION, "entries", entries, "size", disk_use, "size_limit",
+                               SCHEMA_VERSION, "entries", entries, "size", size, "size_limit",
                                (json_int_t)cache->size_limit, "kinds", kinds, "counters", counters);
     return session_report(session, report, err);
 }

@@ -6,9 +6,9 @@
 #include "daemon/cache/memo.h"
 
 /* Passed from each test's cache to the next, or reading the compilers would take most of a test. */
-static char large_file_digests[MEMO_CLASS_SIZE];
+static char memo_header[MEMO_HEADER_SIZE], large_file_digests[MEMO_CLASS_SIZE];
 
-#define DIGESTS_OFFSET ((off_t)(MEMO_LARGE_FILE * MEMO_CLASS_SIZE))
+#define DIGESTS_OFFSET ((off_t)(MEMO_HEADER_SIZE + MEMO_LARGE_FILE * MEMO_CLASS_SIZE))
 
 static int open_memo(struct sandbox *box)
 {
@@ -20,8 +20,9 @@ static int open_memo(struct sandbox *box)
 int leave_compilers(void **state)
 {
     AUTO_CLOSE int memo = open_memo(*state);
-    ssize_t size = pread(memo, large_file_digests, sizeof large_file_digests, DIGESTS_OFFSET);
-    return sandbox_teardown(state) || size < 0;
+    bool failed = pread(memo, memo_header, sizeof memo_header, 0) < 0 ||
+                  pread(memo, large_file_digests, sizeof large_file_digests, DIGESTS_OFFSET) < 0;
+    return sandbox_teardown(state) || failed;
 }
 
 static int use_compilers(void **state, const char *c, const char *cxx)
@@ -31,7 +32,9 @@ static int use_compilers(void **state, const char *c, const char *cxx)
     setenv("CC", c, true);
     setenv("CXX", cxx, true);
     AUTO_CLOSE int memo = open_memo(box);
-    if (pwrite(memo, large_file_digests, sizeof large_file_digests, DIGESTS_OFFSET) < 0)
+    if (*memo_header &&
+        (pwrite(memo, memo_header, sizeof memo_header, 0) < 0 ||
+         pwrite(memo, large_file_digests, sizeof large_file_digests, DIGESTS_OFFSET) < 0))
         return -1;
     sandbox_start(box, "--workers", "2", NULL);
     return chdir(box->directory);

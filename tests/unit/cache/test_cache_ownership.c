@@ -15,6 +15,7 @@ static void other_files_outlast_all_upkeep(void **state)
 {
     static const char *const names[] = {
         "memo",
+        MEMO_FILE_NAME,
         "notes.txt",
         "attachments/contract.pdf",
         "attachments/scans/1.png",
@@ -38,6 +39,15 @@ static void other_files_outlast_all_upkeep(void **state)
     for (size_t i = 0; i < COUNT_OF(names); i++)
         assert_string_equal(sandbox_read(box, sandbox_printf(box, "cache/%s", names[i])),
                             "precious");
+}
+
+static void other_files_do_not_count_towards_the_size(void **state)
+{
+    struct sandbox *box = *state;
+    write_in_cache(box, "attachments/film", sandbox_printf(box, "%*s", 4 << 20, ""));
+    AUTO_CACHE struct cache *cache = open_cache(box, 4 * MEGABYTE);
+    store_attached(box, cache, 1, MEGABYTE);
+    assert_in_range(number_in(cache_stats(cache, NULL), "size"), MEGABYTE, 2 * MEGABYTE);
 }
 
 /* The names and contents of all that is in the directory. */
@@ -109,6 +119,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         sandbox_test(other_files_outlast_all_upkeep),
+        sandbox_test(other_files_do_not_count_towards_the_size),
         sandbox_test(a_file_with_one_of_the_databases_names_is_refused),
         sandbox_test(another_programs_database_is_refused),
         sandbox_test(a_directory_that_is_replaced_under_the_cache_is_safe),
