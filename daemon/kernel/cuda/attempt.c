@@ -84,6 +84,7 @@ Pb__Outcome *attempt_run(struct attempt *attempt)
     struct run run = { attempt, .result = -1 };
     struct trace_plan plan = {
         .directory = context_directory(attempt->context),
+        .text_name = attempt->input.name,
         .start = compile_here,
         .argument = &run,
         .observe = observe,

@@ -255,13 +255,15 @@ struct displaced_run {
     char *relative_path; /* the first that was used */
 };
 
-/* Every compiler asks about ".", and ld first tries there a library that a linker script names. */
+/* Every compiler asks about ".". ld first tries there a library that a linker script names, and
+ * NVRTC the names of its built-in files. */
 static void observe_displaced(const struct trace_event *event, void *observer)
 {
     struct displaced_run *run = observer;
     const char *path = event->path;
     bool is_relative = event->action <= TRACE_ENTER && *path && *path != '/';
-    bool is_routine = strcmp(path, ".") == 0 ||
+    bool is_routine = strcmp(path, ".") == 0 || g_str_has_prefix(path, "__nv_") ||
+                      g_strcmp0(path, run->plan->text_name) == 0 ||
                       g_regex_match_simple("^lib[^/]*\\.(a|so[.0-9]*)$", path, G_REGEX_RAW, 0);
     if (is_relative && !is_routine && !run->relative_path)
         run->relative_path = g_strdup(path);

@@ -33,7 +33,8 @@ struct trace_event {
 struct trace_plan {
     /* If it cannot be entered, the run fails once the tree uses a relative path. */
     const char *directory;
-    int input, output; /* become standard input, and standard output and error */
+    const char *text_name; /* or null: of a source in memory, which is looked for to no effect */
+    int input, output;     /* become standard input, and standard output and error */
 
     /* Runs in a forked child, and execs or returns the exit code. */
     int (*start)(void *argument);

@@ -1,5 +1,6 @@
 /* Results are checked in PTX, which is text. Most tests need NVRTC. */
 #include <elf.h>
+#include <sys/stat.h>
 
 #include "daemon/kernel/cuda/toolkit.h"
 #include "tests/support/support.h"
@@ -84,6 +85,19 @@ static void optix_ir_is_returned(void **state)
                             &size);
     assert_true(size > 100);
     assert_null(memmem(ir, size, ".target", strlen(".target")));
+}
+
+static void a_deleted_directory_serves_text_and_absolute_paths(void **state)
+{
+    struct sandbox *box = start_or_skip(state);
+    const char *source = "#include <cuda_fp16.h>\n#define VALUE 1234\n" STORE_VALUE;
+    const char *file = sandbox_write(box, "a.cu", source);
+    assert_return_code(mkdir("gone", 0700), errno);
+    assert_return_code(chdir("gone"), errno);
+    assert_return_code(rmdir("../gone"), errno);
+    assert_result(COMPILE(box, .path = file, .entries = (const char *[]){ "store", NULL }),
+                  "compiled", "1234");
+    assert_result(COMPILE(box, .source = source), "compiled", "1234");
 }
 
 static void the_headers_of_separate_wheels_are_found(void **state)
@@ -238,6 +252,7 @@ int main(void)
         sandbox_test(without_nvrtc_the_error_says_what_to_install),
         sandbox_test(the_architecture_chooses_a_cubin_or_ptx),
         sandbox_test(optix_ir_is_returned),
+        sandbox_test(a_deleted_directory_serves_text_and_absolute_paths),
         sandbox_test(the_headers_of_separate_wheels_are_found),
         sandbox_test(a_missing_header_of_cuda_names_its_wheel),
         sandbox_test(a_changed_or_shadowed_header_is_a_miss),
