@@ -100,12 +100,13 @@ static int compare_strings(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-struct digest_text context_environment_digest(const Pb__Context *context)
+static struct digest_text digest_variables(const Pb__Context *context, const char *prefix,
+                                           size_t length)
 {
     static const char *const ignored[] = { "_", "OLDPWD", "PWD", "SHLVL" };
     g_autoptr(GPtrArray) kept = g_ptr_array_new();
     for (size_t i = 0; context && i < context->n_environment; i++) {
-        bool keep = true;
+        bool keep = strncmp(context->environment[i], prefix, length) == 0;
         for (size_t j = 0; j < COUNT_OF(ignored); j++)
             keep = keep && !value_if_named(context->environment[i], ignored[j]);
         if (keep)
@@ -121,8 +122,15 @@ struct digest_text context_environment_digest(const Pb__Context *context)
     return digest_text(&digest);
 }
 
+struct digest_text context_environment_digest(const Pb__Context *context)
+{
+    return digest_variables(context, "", 0);
+}
+
 struct digest_text context_variable_digest(const Pb__Context *context, const char *name)
 {
+    if (g_str_has_suffix(name, "*"))
+        return digest_variables(context, name, strlen(name) - 1);
     const char *value = context_variable(context, name);
     if (!value)
         return (struct digest_text){ "" };

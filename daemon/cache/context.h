@@ -33,5 +33,5 @@ char *context_find_command(const Pb__Context *context, const char *name);
 /* Of all variables but those in which a shell keeps its own books, in any order. */
 struct digest_text context_environment_digest(const Pb__Context *context);
 
-/* Of one variable's value; empty text if it is not set. */
+/* Of one variable's value; empty text if it is not set. "NAME*" is all that start so. */
 struct digest_text context_variable_digest(const Pb__Context *context, const char *name);

@@ -20,10 +20,10 @@ struct stamp stamp_of(const struct stat *status);
 bool stamp_equal(const struct stamp *a, const struct stamp *b);
 bool stamp_is_settled(const struct stamp *stamp);
 
-/* As much of the mode as a build can depend on. */
+/* As much of the mode as a build can depend on: the type, and who may run a file. */
 static inline uint32_t mode_of(const struct stat *status)
 {
-    return status->st_mode & (S_IFMT | S_IXUSR);
+    return status->st_mode & (S_IFMT | (S_ISREG(status->st_mode) ? 0111 : S_IXUSR));
 }
 
 struct fingerprint {

@@ -5,10 +5,11 @@
 
 #include "daemon/kernel/common/words.h"
 
-/* A library, an object or the loader's cache, as opposed to a source, a script or data. */
+/* A library, an object or a cache of the C library's, as opposed to a source, a script or data. */
 static inline bool path_is_binary(const char *path)
 {
-    return ENDS_WITH_ONE_OF(path, ".so", ".a", ".o", ".cache") || strstr(path, ".so.");
+    return ENDS_WITH_ONE_OF(path, ".so", ".a", ".o", "/gconv-modules.cache") ||
+           strstr(path, ".so.");
 }
 
 /* Whether resolving `inner` passes through `path`. */

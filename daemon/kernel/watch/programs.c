@@ -41,9 +41,12 @@ enum role program_role(const char *program)
     if (IS_ONE_OF(name, "cc1", "cc1plus", "as", "collect2", "ld", "ld.bfd", "ld.gold", "ld.lld",
                   "lld", "mold", "gold", "lto-wrapper", "lto1", "objcopy", "nm", "strip"))
         return ROLE_TOOL;
-    if (IS_ONE_OF(name, "sh", "dash", "bash", "ash"))
+
+    /* Only a toolchain's programs have a target before their names. */
+    g_autofree char *whole = g_path_get_basename(program);
+    if (IS_ONE_OF(whole, "sh", "dash", "bash", "ash"))
         return ROLE_SHELL;
-    if (IS_ONE_OF(name, "basename", "cat", "ccache", "cut", "date", "dirname", "echo", "env",
+    if (IS_ONE_OF(whole, "basename", "cat", "ccache", "cut", "date", "dirname", "echo", "env",
                   "expr", "flock", "grep", "head", "mkdir", "mktemp", "nice", "printf", "readlink",
                   "cp", "mv", "realpath", "rm", "sed", "seq", "sleep", "tail", "tee", "timeout",
                   "touch", "tr", "true", "wc"))

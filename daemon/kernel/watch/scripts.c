@@ -11,6 +11,13 @@
 #define VOLATILE_NAMES "S?RANDOM|EPOCH\\w+|SECONDS|BASH_MONOSECONDS|PPID|BASHPID"
 #define COMPUTED "\\$[($!?]|`|\\b(" VOLATILE_NAMES ")\\b"
 
+/* A command that only writes its words to a file. What it expands can come back only by way of
+ * that file, which is watched. */
+#define LOGGING_COMMAND                                                      \
+    "(?m)(^|[;&]|\\b(then|else|do)\\s)\\s*(echo|printf|date)\\b"             \
+    "([^;&|<>()\n'\"`=]|'[^']*'|\"[^\"=]*\"|\\$\\([^()]*\\))*+(?<![2-9])>>?" \
+    "\\s*+(?![&(]|\"?/dev/|\"?/proc/)[^\\s;&|<>=]++(?=[ \t]*([;&]|$))"
+
 struct scripts {
     struct witness *witness;
     GString *text;
@@ -21,6 +28,7 @@ struct scripts {
 
     bool see_status, run_files, choose_command;
     const char *volatile_input;
+    bool use_volatile_input; /* other than to log it */
 };
 
 struct scripts *scripts_new(struct witness *witness)
@@ -55,21 +63,30 @@ static void assume_anything(struct scripts *scripts)
     scripts->see_status = scripts->run_files = true;
 }
 
+enum test {
+    TEST_TYPE_OR_TEXT,
+    TEST_STATUS,
+    TEST_UNKNOWN
+};
+
 /* An operator cannot come out of an expansion where the number of operands settles its place. */
-static bool tests_only_types_and_text(char **words)
+static enum test test_of(char **words)
 {
     size_t count = g_strv_length(words) - 1;
     if (**words == '[' && (count == 0 || *words[count--] != ']'))
-        return false;
+        return TEST_UNKNOWN;
     char **operands = words + 1;
     for (; count > 0 && strcmp(*operands, "!") == 0; count--)
         operands++;
-    if (count == 1)
-        return !has_match("^[^\"]*[$`]|\\$@", *operands);
-    if (count == 2)
-        return IS_ONE_OF(operands[0], "-e", "-f", "-d", "-x", "-n", "-z");
-    return count == 3 &&
-           IS_ONE_OF(operands[1], "=", "==", "!=", "-eq", "-ne", "-lt", "-le", "-gt", "-ge");
+    if ((count == 1 && !has_match("^[^\"]*[$`]|\\$@", *operands)) ||
+        (count == 2 && IS_ONE_OF(operands[0], "-e", "-f", "-d", "-x", "-n", "-z")) ||
+        (count == 3 &&
+         IS_ONE_OF(operands[1], "=", "==", "!=", "-eq", "-ne", "-lt", "-le", "-gt", "-ge")))
+        return TEST_TYPE_OR_TEXT;
+    if ((count == 2 && IS_ONE_OF(operands[0], "-s", "-r", "-w", "-h", "-L")) ||
+        (count == 3 && IS_ONE_OF(operands[1], "-nt", "-ot", "-ef")))
+        return TEST_STATUS;
+    return TEST_UNKNOWN;
 }
 
 /* Without a name, these list the variables; with an option, they may follow a reference. */
@@ -91,7 +108,8 @@ static bool reads_only_named_variables(char **words, GPtrArray *functions)
     if (strcmp(name, "set") == 0)
         return words[1] && strchr("-+", *words[1]);
     return IS_ONE_OF(name, ":", ".", "break", "case", "cd", "continue", "exit", "false", "for",
-                     "kill", "pwd", "read", "return", "shift", "source", "unset", "wait") ||
+                     "kill", "pwd", "read", "return", "shift", "source", "ulimit", "umask", "unset",
+                     "wait") ||
            g_ptr_array_find_with_equal_func(functions, name, g_str_equal, NULL) ||
            program_role(name) != ROLE_UNKNOWN;
 }
@@ -104,9 +122,15 @@ static void note_command(struct scripts *scripts, char **words, GPtrArray *funct
         witness_variable(scripts->witness, "CDPATH");
         witness_variable(scripts->witness, "HOME");
     }
+    if (IS_ONE_OF(name, "umask", "ulimit", "times", "jobs")) {
+        scripts->volatile_input = "the state of its process";
+        scripts->use_volatile_input = true;
+    }
 
     if (IS_ONE_OF(name, "[", "test", "[[")) {
-        if (!tests_only_types_and_text(words))
+        enum test test = test_of(words);
+        scripts->see_status |= test == TEST_STATUS;
+        if (test == TEST_UNKNOWN)
             assume_anything(scripts);
         else if (strcmp(name, "[[") == 0) /* where a number is an expression */
             witness_environment(scripts->witness);
@@ -190,13 +214,25 @@ static void note_head(struct scripts *scripts, const char *text)
     g_string_append_printf(scripts->bodies, "%s\n", body);
 }
 
+static const char *volatile_value_in(const char *text)
+{
+    if (has_match("\\b(" VOLATILE_NAMES ")\\b", text))
+        return "a value that differs on every run";
+    return has_match("\\$\\{?\\$|\\$(!|\\{!\\})", text) ? "its process number" : NULL;
+}
+
+static void note_volatile_values(struct scripts *scripts, const char *text)
+{
+    g_autoptr(GRegex) logging = g_regex_new(LOGGING_COMMAND, G_REGEX_RAW, 0, NULL);
+    g_autofree char *rest = g_regex_replace_literal(logging, text, -1, 0, "\n", 0, NULL);
+    scripts->volatile_input = volatile_value_in(text) ?: scripts->volatile_input;
+    scripts->use_volatile_input |=
+        !rest || volatile_value_in(rest) || has_match("\\bdate\\b", rest);
+}
+
 /* Any word may be the name of a variable, as in an argument of env. */
 static void note_words(struct scripts *scripts, const char *text)
 {
-    if (strstr(text, "$$") || strstr(text, "$!") || strstr(text, "${$"))
-        scripts->volatile_input = "its process number";
-    if (has_match("\\b(" VOLATILE_NAMES ")\\b", text))
-        scripts->volatile_input = "a value that differs on every run";
     if (has_match("\\b(HOSTNAME|E?UID|GROUPS)\\b", text))
         witness_host(scripts->witness);
     if (has_match("\\b(pwd|PWD)\\b|~\\+", text))
@@ -217,10 +253,11 @@ void scripts_add(struct scripts *scripts, const char *text, const char *shell)
 {
     if (!text) {
         assume_anything(scripts);
-        scripts->choose_command = true;
+        scripts->choose_command = scripts->use_volatile_input = true;
         return;
     }
     g_string_append_printf(scripts->text, "%s\n", text);
+    note_volatile_values(scripts, text);
     note_words(scripts, text);
     note_head(scripts, text);
     note_commands(scripts, text, shell);
@@ -239,6 +276,11 @@ bool scripts_run_files(const struct scripts *scripts)
 const char *scripts_volatile_input(const struct scripts *scripts)
 {
     return scripts->volatile_input;
+}
+
+bool scripts_use_volatile_input(const struct scripts *scripts)
+{
+    return scripts->use_volatile_input;
 }
 
 bool scripts_spell(const struct scripts *scripts, const char *argument)

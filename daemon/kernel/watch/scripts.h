@@ -23,6 +23,9 @@ bool scripts_run_files(const struct scripts *scripts);
 /* What one consults that differs on every run, or null. */
 const char *scripts_volatile_input(const struct scripts *scripts);
 
+/* Whether one does more with such a value, or with the output of date, than write it to a file. */
+bool scripts_use_volatile_input(const struct scripts *scripts);
+
 bool scripts_spell(const struct scripts *scripts, const char *argument);
 
 /* Whether one may give the variable a value that it has computed or chosen. */

@@ -146,6 +146,9 @@ static void read_command_word(struct reader *reader, GPtrArray *words, char clos
     g_autofree char *word = read_word(reader, closer);
     if (!*word) {
         abandon(reader);
+    } else if (words->len == 1 && strcmp(words->pdata[0], "function") == 0) {
+        g_ptr_array_set_size(words, 0);
+        g_ptr_array_add(reader->shell->functions, g_steal_pointer(&word));
     } else if (words->len == 2 && strcmp(words->pdata[0], "case") == 0) {
         end_command(reader, words);
         read_pattern(reader);

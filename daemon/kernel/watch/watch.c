@@ -23,8 +23,6 @@ struct watch {
     GPtrArray *exempt;
     GHashTable *processes; /* by thread */
     char *own_program;
-    char *driver;
-    bool links_with_lto;
     bool names_directory; /* an option or a variable spells the client's directory */
     size_t programs_started, probes_loaded;
     uint64_t text_size;
@@ -58,7 +56,6 @@ void watch_free(struct watch *watch)
     g_ptr_array_unref(watch->exempt);
     g_hash_table_unref(watch->processes);
     g_free(watch->own_program);
-    g_free(watch->driver);
     g_free(watch);
 }
 
@@ -136,14 +133,11 @@ static char **arguments_of(pid_t thread)
     return g_strv_builder_end(words);
 }
 
-static void note_driver(struct watch *watch, const char *program, char *const *arguments)
+static void note_driver(struct watch *watch, char *const *arguments)
 {
-    /* A driver that starts another was a wrapper in spite of its name. */
-    if (watch->driver && strcmp(watch->driver, program) != 0 && !watch->links_with_lto)
-        witness_environment(watch->witness);
-    if (watch->driver)
+    /* clang tells itself the directory's name, whatever the job. */
+    if (g_strcmp0(arguments[1], "-cc1") == 0 || g_strcmp0(arguments[1], "-cc1as") == 0)
         return;
-    watch->driver = g_strdup(program);
     for (char *const *word = arguments + 1; *word; word++)
         watch->names_directory |= g_str_has_suffix(*word, context_directory(watch->context));
 }
@@ -163,9 +157,8 @@ static void note_program(struct watch *watch, struct process *process, pid_t thr
 
     /* gcc resolves the path of a system header unless it is told not to. */
     process->keeps_real_path = is_cc1 || !role_is_toolchain(process->role);
-    watch->links_with_lto |= strcmp(name, "lto-wrapper") == 0;
     if (process->role == ROLE_DRIVER)
-        note_driver(watch, process->program, arguments);
+        note_driver(watch, arguments);
     for (char **word = arguments + 1; *word; word++)
         note_argument(watch, *word);
     wrappers_note_program(watch->wrappers, process->program, arguments);
@@ -216,9 +209,11 @@ static bool is_state_of_system(const char *path)
 }
 
 /* For a path that says nothing lasting about the result. */
-static void note_special_file(struct watch *watch, const struct trace_event *event, enum role role)
+static void note_special_file(struct watch *watch, const struct trace_event *event,
+                              const struct process *process)
 {
     const char *path = event->path;
+    enum role role = process->role;
     if (strcmp(path, "/proc/cpuinfo") == 0)
         witness_processor(watch->witness);
     if (STARTS_WITH_ONE_OF(path, OWN_DIRECTORY, "/proc/self/root/"))
@@ -230,7 +225,8 @@ static void note_special_file(struct watch *watch, const struct trace_event *eve
 
     /* An unknown compiler may ask how much memory there is. */
     else if (is_state_of_system(path) && (role != ROLE_UNKNOWN || g_str_has_prefix(path, "/dev/")))
-        wrappers_note_volatile_input(watch->wrappers, "random numbers or the state of the system");
+        wrappers_note_volatile_input(watch->wrappers, process->program,
+                                     "random numbers or the state of the system");
 }
 
 /* Locales only word the diagnostics, for which the variables that choose them stand in. */
@@ -269,11 +265,12 @@ static void note_read(struct watch *watch, const char *path, enum role role)
         assume_any_option(watch);
 }
 
-static void note_clock(struct watch *watch, enum role role)
+static void note_clock(struct watch *watch, const struct process *process)
 {
-    if (role_is_toolchain(role))
+    if (role_is_toolchain(process->role))
         witness_give_up(watch->witness, "it uses __DATE__, __TIME__ or __TIMESTAMP__");
-    wrappers_note_volatile_input(watch->wrappers, "the clock");
+    else
+        wrappers_note_volatile_input(watch->wrappers, process->program, "the clock");
 }
 
 static void note_run(struct watch *watch, const char *path)
@@ -339,6 +336,8 @@ static void note_path(struct watch *watch, const struct trace_event *event,
 static void note_use(struct watch *watch, const struct trace_event *event)
 {
     const struct process *process = process_of(watch, event->thread);
+    if (!process->program)
+        return;
 
     /* A relative path is about to become an absolute one. */
     if (event->action == TRACE_ENTER || (event->action == TRACE_LOCATE && process->keeps_real_path))
@@ -348,9 +347,9 @@ static void note_use(struct watch *watch, const struct trace_event *event)
         note_path(watch, event, process);
         g_hash_table_remove(watch->processes, GINT_TO_POINTER(event->thread));
     } else if (event->action == TRACE_READ && is_time_zone(watch, event->path)) {
-        note_clock(watch, process->role);
+        note_clock(watch, process);
     } else if (is_special_file(event->path)) {
-        note_special_file(watch, event, process->role);
+        note_special_file(watch, event, process);
     } else if (is_input(watch, event, process->role)) {
         note_path(watch, event, process);
     }

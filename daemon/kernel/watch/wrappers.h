@@ -26,7 +26,7 @@ void wrappers_note_path(struct wrappers *wrappers, const char *program, enum rol
 /* A program has asked for a variable that can change a module. */
 void wrappers_note_variable(struct wrappers *wrappers, const char *name);
 
-/* A wrapper consults something that differs on every run, such as "the clock". */
-void wrappers_note_volatile_input(struct wrappers *wrappers, const char *what);
+/* A program consults something that differs on every run, such as "the clock". */
+void wrappers_note_volatile_input(struct wrappers *wrappers, const char *program, const char *what);
 
 void wrappers_finish(struct wrappers *wrappers);
