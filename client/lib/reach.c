@@ -111,9 +111,17 @@ static struct channel *open_suitable(const struct destination *destination,
     }
 }
 
-static int most_dials(enum error_code cause)
+/* Waits while the daemon is full. */
+static struct channel *open_with_room(const struct destination *destination,
+                                      const struct channel_events *events, void *owner,
+                                      struct error *err)
 {
-    return cause == ERR_BUSY ? MAX_DIALS_WHILE_BUSY : MAX_DIALS;
+    for (int dials = 0;; dials++) {
+        struct channel *channel = open_suitable(destination, events, owner, err);
+        if (channel || err->code != ERR_BUSY || dials == MAX_DIALS_WHILE_BUSY)
+            return channel;
+        pause_after(dials);
+    }
 }
 
 struct channel *destination_reach(const struct destination *destination, bool await_restart,
@@ -121,13 +129,12 @@ struct channel *destination_reach(const struct destination *destination, bool aw
                                   struct error *err)
 {
     uint64_t deadline_us = clock_now_us() + DIAL_PATIENCE_SECONDS * US_PER_SECOND;
-    struct error cause = { 0 };
-    for (int dials = 0, starts = 0; dials < most_dials(cause.code); dials++) {
-        struct channel *channel = open_suitable(destination, events, owner, &cause);
+    struct error cause;
+    for (int dials = 0, starts = 0; dials < MAX_DIALS; dials++) {
+        struct channel *channel = open_with_room(destination, events, owner, &cause);
         if (channel)
             return channel;
         bool absent = cause.code == ERR_NOT_FOUND;
-        bool temporary = cause.code == ERR_UNAVAILABLE || cause.code == ERR_BUSY;
         if (absent && destination->autostart) {
             if (starts++ == MAX_STARTS)
                 break;
@@ -137,7 +144,8 @@ struct channel *destination_reach(const struct destination *destination, bool aw
             if ((channel = channel_open(destination->socket, events, owner, NULL)))
                 return channel;
             break;
-        } else if ((absent ? await_restart : temporary) && clock_now_us() < deadline_us) {
+        } else if ((absent ? await_restart : cause.code == ERR_UNAVAILABLE) &&
+                   clock_now_us() < deadline_us) {
             pause_after(dials);
         } else {
             break;
