@@ -77,7 +77,9 @@ static void start_server(const char *socket_path)
         .load_changed = ignore,
     };
     config.engine = engine_new(&rig.loop, config.cache, NULL, config.pool);
-    if (config.cache && listener_claim(&rig.listener, socket_path, &err) == CLAIM_WON)
+    rig.listener = LISTENER_INIT;
+    if (config.cache && budget_plan(&config.budget, &err) &&
+        listener_claim(&rig.listener, socket_path, NULL, &err) == CLAIM_WON)
         rig.server = server_start(&rig.loop, &rig.listener, &config, &err);
     if (!rig.server)
         g_error("%s", err.message);
