@@ -23,6 +23,9 @@ enum {
 
     /* Requests and replies get this part of the memory each, as they are copied on their way. */
     MESSAGES_SHARE = 16,
+
+    /* On its way to a worker, with as much again to spare. */
+    COPIES_OF_A_REQUEST = 8,
 };
 
 #define LEAST_MEMORY ((rlim_t)96 << 20)
@@ -69,6 +72,7 @@ bool budget_plan(struct budget *budget, struct error *err)
     *budget = (struct budget){
         .fixed_descriptors = fixed,
         .most_workers = MAX(descriptors_beyond(fixed) / WORKERS_SHARE / DESCRIPTORS_PER_WORKER, 1),
+        .largest_request = MIN(memory / COPIES_OF_A_REQUEST, PROTOCOL_MAX_REQUEST_SIZE),
         .request_bytes = MIN(memory / MESSAGES_SHARE, MOST_REQUEST_BYTES),
         .reply_bytes = MIN(memory / MESSAGES_SHARE, MOST_REPLY_BYTES),
     };

@@ -9,6 +9,7 @@
 struct budget {
     unsigned fixed_descriptors; /* all but the workers' and the connections' */
     unsigned most_workers;
+    size_t largest_request;
     size_t request_bytes; /* of open jobs */
     size_t reply_bytes;   /* that clients have yet to read */
 };

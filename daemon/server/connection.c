@@ -17,6 +17,8 @@ enum {
     MAX_REPLIES_OWED = 2 * PROTOCOL_MAX_OUTSTANDING,
 };
 
+static const uint8_t own_id[FRAME_ID_SIZE] = { FRAME_ID_MARK };
+
 struct connection {
     struct connections *all;
     uint32_t number;
@@ -27,6 +29,7 @@ struct connection {
 
     struct frame_scanner requests, replies;
     GByteArray *partial_request; /* or null */
+    bool discarding;             /* the rest of that request */
     size_t unread;
     uint64_t passed_us; /* when it opened, or the client last took bytes of a reply */
     bool farewell_sent;
@@ -152,10 +155,11 @@ static bool write_to(uv_pipe_t *pipe, const void *bytes, size_t size)
     return left == 0 || queue_write(pipe, g_memdup2(buffer.base + size - left, left), left);
 }
 
-static bool send_own_request(struct connection *connection, Pb__Request request)
+static bool send_request(struct connection *connection, const uint8_t *id, Pb__Request request)
 {
     request.version = PROTOCOL_VERSION;
-    uint8_t frame[32] = { FRAME_TYPE, [FRAME_HEADER_SIZE] = FRAME_ID_MARK };
+    uint8_t frame[32] = { FRAME_TYPE };
+    memcpy(frame + FRAME_HEADER_SIZE, id, FRAME_ID_SIZE);
     size_t length =
         FRAME_ID_SIZE + pb__request__pack(&request, frame + FRAME_HEADER_SIZE + FRAME_ID_SIZE);
     frame[FRAME_HEADER_SIZE - 1] = (uint8_t)length;
@@ -167,7 +171,7 @@ static bool send_introduction(struct connection *connection)
     Pb__Request request = PB__REQUEST__INIT;
     MESSAGE_SET(&request, ticket, connection->number);
     return write_to(&connection->inner, REQUEST_GREETING, GREETING_SIZE) &&
-           send_own_request(connection, request);
+           send_request(connection, own_id, request);
 }
 
 static bool send_farewell(struct connection *connection)
@@ -175,7 +179,7 @@ static bool send_farewell(struct connection *connection)
     Pb__Request request = PB__REQUEST__INIT;
     MESSAGE_SET(&request, command, PB__COMMAND__CANCEL_ALL);
     connection->farewell_sent = true;
-    return send_own_request(connection, request);
+    return send_request(connection, own_id, request);
 }
 
 static void hang_up(struct connection *connection)
@@ -203,14 +207,33 @@ static void hold_back(struct connection *connection, const char *bytes, size_t s
     if (!connection->partial_request)
         connection->partial_request = g_byte_array_new();
     g_byte_array_append(connection->partial_request, (const uint8_t *)bytes, (unsigned)size);
+    connection->discarding =
+        connection->partial_request->len >= FRAME_HEADER_SIZE + FRAME_ID_SIZE &&
+        connection->requests.length - FRAME_ID_SIZE > connection->all->largest_request;
+}
+
+/* Returns how many of the bytes belonged to a request that is too large. */
+static size_t discard(struct connection *connection, const char *bytes, size_t size)
+{
+    struct frame_scanner *requests = &connection->requests;
+    if (!connection->discarding)
+        return 0;
+    Pb__Request substitute = PB__REQUEST__INIT;
+    MESSAGE_SET(&substitute, discarded_size, requests->length - FRAME_ID_SIZE);
+    size = MIN(size, FRAME_HEADER_SIZE + requests->length - requests->seen);
+    if (frame_scan(requests, (const uint8_t *)bytes, size) > 0) {
+        g_autoptr(GByteArray) begun = TAKE(connection->partial_request);
+        connection->discarding = false;
+        if (!send_request(connection, begun->data + FRAME_HEADER_SIZE, substitute))
+            close_all(connection);
+    }
+    return size;
 }
 
 /* Returns how many of the bytes were the client's greeting, which nng has had from us. */
 static size_t take_greeting(struct connection *connection, const char *bytes, size_t size)
 {
     struct frame_scanner *requests = &connection->requests;
-    if (requests->greeted)
-        return 0;
     size = MIN(size, GREETING_SIZE - requests->seen);
     if (frame_scan(requests, (const uint8_t *)bytes, size) > 0)
         uv_timer_stop(&connection->greeting_timer);
@@ -220,9 +243,13 @@ static size_t take_greeting(struct connection *connection, const char *bytes, si
 static void on_request_bytes(uv_stream_t *stream, ssize_t result, const uv_buf_t *buffer)
 {
     struct connection *connection = stream->data;
-    size_t size = (size_t)MAX(result, 0), greeting = take_greeting(connection, buffer->base, size);
-    const char *bytes = buffer->base + greeting;
-    size -= greeting;
+    size_t size = (size_t)MAX(result, 0);
+    size_t skipped = connection->requests.greeted ? discard(connection, buffer->base, size)
+                                                  : take_greeting(connection, buffer->base, size);
+    if (is_closed(&connection->outer))
+        return;
+    const char *bytes = buffer->base + skipped;
+    size -= skipped;
     size_t whole = frame_scan(&connection->requests, (const uint8_t *)bytes, size);
     if (whole > 0 && !pass_requests(connection, bytes, whole))
         close_all(connection);

@@ -18,7 +18,8 @@ struct connections {
     const char *inner_path; /* nng's socket */
     GHashTable *by_number;  /* those that have not closed */
     uint32_t last_number;
-    size_t unread; /* bytes of replies that have been made and not passed on */
+    size_t largest_request; /* past this, nng gets only the size */
+    size_t unread;          /* bytes of replies that have been made and not passed on */
 
     void (*reply_passed)(void *data); /* or dropped */
     void *data;

@@ -7,6 +7,7 @@
 #include "proto/protocol.h"
 #include "shared/clock.h"
 #include "shared/paths.h"
+#include "shared/units.h"
 
 static void reply_when_steady(void *data)
 {
@@ -69,6 +70,12 @@ static bool check_call(const struct call *call, struct error *err)
             request->version > PROTOCOL_VERSION
                 ? "upgrade the daemon, and stop this one with `compilectl shutdown`"
                 : "upgrade the client's libcompiled");
+    if (request->has_discarded_size)
+        return error_set(
+            err, ERR_LIMIT,
+            "the request has %s, and the daemon's limit of memory (ulimit -v and -d) allows %s",
+            format_size(request->discarded_size).text,
+            format_size(call->server->config.budget.largest_request).text);
     if ((size_t)request->command >= COUNT_OF(handlers))
         return error_set(err, ERR_USAGE, "this daemon (%s) has no command number %d",
                          COMPILED_VERSION, (int)request->command);
@@ -126,6 +133,7 @@ struct server *server_start(uv_loop_t *loop, struct listener *listener,
         .activated = listener->activated,
         .connections = { .loop = loop,
                          .by_number = g_hash_table_new(NULL, NULL),
+                         .largest_request = config->budget.largest_request,
                          .reply_passed = replies_resume,
                          .data = server },
         .stall_timer.data = server,

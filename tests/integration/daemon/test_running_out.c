@@ -156,6 +156,23 @@ static void limits_too_low_for_one_client_are_named(void **state)
     assert_contains(daemon->err, "of memory is too low");
 }
 
+static void a_request_too_large_for_its_memory_is_refused(void **state)
+{
+    struct sandbox *box = *state;
+    if (UNDER_A_SANITIZER)
+        skip();
+    start_limited(box, "-v 262144");
+    compiled_kernel huge = { .source = sandbox_own(box, g_strnfill(60 << 20, ' '), g_free) };
+    compiled_job *jobs[4];
+    for (size_t i = 0; i < COUNT_OF(jobs); i++)
+        jobs[i] = sandbox_own(box, compiled_submit_kernel(sandbox_client(box), &huge, NULL),
+                              (GDestroyNotify)compiled_job_free);
+    compiled_job *small = submit_number(box, NULL, NULL, 1);
+    for (size_t i = 0; i < COUNT_OF(jobs); i++)
+        assert_job_fails(jobs[i], COMPILED_ERROR_LIMIT, "(ulimit -v and -d) allows 32M");
+    assert_job_gives(small, 1);
+}
+
 /* Returns a compilectl that has sent its jobs for large results, and has then been stopped. */
 static pid_t start_stopped_client(struct sandbox *box, const char *compiler, int number)
 {
@@ -204,6 +221,7 @@ int main(void)
         sandbox_test(a_refused_client_is_told_why),
         sandbox_test(idle_clients_make_room_and_come_back),
         sandbox_test(limits_too_low_for_one_client_are_named),
+        sandbox_test(a_request_too_large_for_its_memory_is_refused),
         sandbox_test(stopped_clients_hold_little_and_lose_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
