@@ -22,9 +22,7 @@ static bool only_moves(const struct prim *prim)
     case PRIM_SCATTER:
         return prim->combine == COMBINE_REPLACE;
     default:
-        return prim_is_view(prim) || prim->kind == PRIM_STORE || prim->kind == PRIM_BITCAST ||
-               prim->kind == PRIM_CONCAT || prim->kind == PRIM_GATHER ||
-               prim->kind == PRIM_WRITE_BACK;
+        return prim_def(prim->kind)->only_moves;
     }
 }
 

@@ -16,48 +16,8 @@
 #pragma once
 
 #include "daemon/graph/ir/graph.h"
+#include "daemon/graph/prim/kind.h"
 #include "daemon/graph/prim/scalar.h"
-
-enum prim_kind {
-    /* Memory. */
-    PRIM_INPUT,
-    PRIM_RESULT,
-    PRIM_STORE,
-
-    /* Values with no operand. */
-    PRIM_CONSTANT,
-    PRIM_SIZE,
-    PRIM_NUMBER, /* a Python float that comes from the caller or the host */
-    PRIM_IOTA,
-
-    /* Elementwise. */
-    PRIM_SCALAR,
-    PRIM_CAST,
-    PRIM_SOFT_CAST,
-    PRIM_BITCAST,
-    PRIM_BOUND, /* an index, which must lie below `size` */
-
-    /* Views. */
-    PRIM_PERMUTE,
-    PRIM_EXPAND,
-    PRIM_RESHAPE,
-    PRIM_SLICE,
-    PRIM_STRIDED,
-
-    PRIM_CONCAT,
-    PRIM_GATHER,
-    PRIM_SCATTER,
-    PRIM_REDUCE,
-    PRIM_PARTIAL, /* a reduction of each of shape[dim] parts, however elements are dealt */
-    PRIM_SCAN,
-
-    /* Effects. */
-    PRIM_HOST,
-    PRIM_ITEM,
-    PRIM_CHECK,
-    PRIM_REQUIRE,
-    PRIM_WRITE_BACK,
-};
 
 enum combine {
     COMBINE_SUM,
@@ -199,17 +159,22 @@ bool prim_repeats_operand(const struct prim *prim, size_t i);
 
 static inline bool prim_is_memory(const struct prim *prim)
 {
-    return prim->kind <= PRIM_STORE;
+    return prim_def(prim->kind)->class == CLASS_MEMORY;
 }
 
 static inline bool prim_is_leaf(const struct prim *prim)
 {
-    return prim->kind >= PRIM_CONSTANT && prim->kind <= PRIM_IOTA;
+    return prim_def(prim->kind)->class == CLASS_LEAF;
 }
 
 static inline bool prim_is_view(const struct prim *prim)
 {
-    return prim->kind >= PRIM_PERMUTE && prim->kind <= PRIM_STRIDED;
+    return prim_def(prim->kind)->class == CLASS_VIEW;
+}
+
+static inline bool prim_is_effect(const struct prim *prim)
+{
+    return prim_def(prim->kind)->class == CLASS_EFFECT;
 }
 
 /* New memory that holds the value; contiguous if `strides` is null, and never overlapping. It costs

@@ -75,7 +75,7 @@ static void require_outputs(struct analysis *analysis, const struct port *ports,
 static bool must_run(const struct prim *prim)
 {
     return prim->kind == PRIM_HOST ? !prim->call->pure || host_binds_symbols(prim->call)
-                                   : prim->kind > PRIM_HOST;
+                                   : prim_is_effect(prim);
 }
 
 static double fraction(const struct program *program, const struct prim *part,
@@ -298,7 +298,7 @@ static void choose(struct analysis *analysis, const struct prim *prim)
     if (prim_is_memory(prim) || prim->layout.base != prim)
         return;
 
-    fact->anchor |= prim->kind >= PRIM_SCATTER || is_worth_keeping(prim, usage);
+    fact->anchor |= prim_def(prim->kind)->class == CLASS_COMBINING || is_worth_keeping(prim, usage);
     if (prim->kind == PRIM_CONCAT && !fact->in_place) {
         fact->piecewise = prim->operand_count > MAX_INLINE_PIECES || usage->weight > MAX_TREE ||
                           (!has_filler(prim) && (fact->anchor || usage->cost > MAX_INLINE_COST));
@@ -322,7 +322,7 @@ struct fact *find_anchors(const struct program *program)
         if (analysis.facts[id].live && analysis.prims[id]->kind == PRIM_STORE)
             place_store(&analysis, analysis.prims[id]);
     for (size_t id = 0; id < count; id++)
-        if (analysis.facts[id].live && analysis.prims[id]->kind < PRIM_HOST)
+        if (analysis.facts[id].live && !prim_is_effect(analysis.prims[id]))
             choose(&analysis, analysis.prims[id]);
     return analysis.facts;
 }

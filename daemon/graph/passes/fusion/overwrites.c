@@ -102,6 +102,6 @@ void overwrites_note_read(struct overwrites *overwrites, const struct prim *user
     if (user->layout.base != user || user->kind == PRIM_WRITE_BACK)
         return;
     memory_of(overwrites, operand)->read = true;
-    if (overwrites->facts[operand->layout.base->id].overwritten && user->kind < PRIM_HOST)
+    if (overwrites->facts[operand->layout.base->id].overwritten && !prim_is_effect(user))
         overwrites->facts[user->id].anchor = true;
 }

@@ -328,7 +328,7 @@ static void place_anchor(struct scheduler *scheduler, const struct prim *prim)
         place_task(scheduler,
                    &(struct task){ TASK_SCATTER, prim, prim->operands[1 + prim->rank], NULL });
     } else {
-        const struct prim *domain = prim->kind >= PRIM_REDUCE ? prim->operands[0] : prim;
+        const struct prim *domain = prim_def(prim->kind)->visits_operand ? prim->operands[0] : prim;
         place_task(scheduler, &(struct task){ TASK_VALUE, prim, domain, NULL });
     }
 }
@@ -364,7 +364,7 @@ static void place_prim(struct scheduler *scheduler, const struct prim *prim)
         placement->writer = writer_of(scheduler, prim->operands[0]);
     else if (prim->kind == PRIM_REQUIRE)
         place_task(scheduler, &(struct task){ TASK_REQUIRE, prim, prim->operands[0], NULL });
-    else if (prim->kind >= PRIM_HOST && prim->kind != PRIM_WRITE_BACK)
+    else if (prim_def(prim->kind)->is_step)
         place_effect(scheduler, prim);
     else if (scheduler->facts[prim->id].anchor)
         place_anchor(scheduler, prim);
