@@ -7,6 +7,7 @@
 
 #include "client/run/element.h"
 #include "client/run/scalars.h"
+#include "daemon/graph/prim/print.h"
 #include "shared/scope.h"
 #include "tests/support/prims.h"
 #include "tests/support/support.h"
@@ -315,10 +316,14 @@ static void compare(struct trial *trial, const char *what, size_t which, const s
                     const number *actual)
 {
     const number *expected = trial_values(trial, value);
-    for (size_t i = 0; i < trial_count(trial, prim_shape(value)); i++)
-        if (actual[i] != expected[i] && !(isnan(actual[i]) && isnan(expected[i])))
-            fail_msg("%s %zu (prim %u), element %zu: %Lg, not %Lg", what, which, value->id, i,
-                     actual[i], expected[i]);
+    for (size_t i = 0; i < trial_count(trial, prim_shape(value)); i++) {
+        if (actual[i] == expected[i] || (isnan(actual[i]) && isnan(expected[i])))
+            continue;
+        g_autofree char *text = program_text(trial->program);
+        puts(text);
+        fail_msg("%s %zu (%%%u), element %zu: %Lg, not %Lg", what, which, value->id, i, actual[i],
+                 expected[i]);
+    }
 }
 
 void trial_check(struct trial *trial, const struct toolchain *toolchain)

@@ -2,6 +2,7 @@
 
 #include "daemon/graph/codegen/units.h"
 #include "daemon/graph/passes/fusion/schedule.h"
+#include "daemon/graph/prim/verify.h"
 
 struct generator {
     const struct program *program;
@@ -100,6 +101,8 @@ static bool generate_kernel(struct generator *generator, const struct step *step
 
 Pb__Plan *generate_plan(struct program *program, const struct target *target, struct error *err)
 {
+    if (!size_pool_check(program->graph->sizes, err) || !program_verify(program, err))
+        return NULL;
     struct generator generator = { program, target, .facts = find_anchors(program) };
     const GPtrArray *steps = schedule(program, generator.facts);
     generator.planner = planner_new(program, generator.facts);
