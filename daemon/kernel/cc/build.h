@@ -26,6 +26,9 @@ struct build {
     /* The directory of a precompiled prelude to load first, or null. */
     const char *prelude;
 
+    /* Fails on `#pragma pop_macro`, since clang's precompiled header forgets what was pushed. */
+    bool refuses_pop_macro;
+
     /* Flags to follow the spec's, ending in null; or null. */
     const char *const *extra_flags;
 

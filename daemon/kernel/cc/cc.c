@@ -52,6 +52,7 @@ static Pb__Outcome *build_on_prelude(const struct unit *unit, struct scratch *sc
         .text = text->str,
         .text_is_file = as_file,
         .prelude = unit->prelude,
+        .refuses_pop_macro = true,
         .extra_flags = WORDS(linker_flag(unit)),
     };
     AUTO_MESSAGE Pb__Outcome *outcome = build_run(&build);

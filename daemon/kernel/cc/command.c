@@ -91,12 +91,14 @@ static bool add_text(struct command *command, const struct build *build, const c
 }
 
 /* These would tell split text from the source. Only a system header may redefine them silently. */
-static bool refuse_place_macros(struct command *command, struct error *err)
+static bool add_refusals(struct command *command, const struct build *build, struct error *err)
 {
-    static const char header[] = "#pragma GCC system_header\n" //
+    static const char macros[] = "#pragma GCC system_header\n" //
         REFUSE_MACRO("__BASE_FILE__", "compiled_split")        //
         REFUSE_MACRO("__TIMESTAMP__", "compiled_split")        //
         REFUSE_MACRO("__INCLUDE_LEVEL__", "compiled_split");
+    g_autofree char *header =
+        g_strconcat(macros, build->refuses_pop_macro ? "#pragma GCC poison pop_macro\n" : "", NULL);
     g_autofree char *path = g_build_filename(command->directory, "refusals.h", NULL);
     add_words(command, WORDS("-include", path));
     return io_replace_file(path, header, strlen(header), 0600, err);
@@ -123,7 +125,7 @@ static bool add_source(struct command *command, const struct build *build, struc
     const Pb__KernelSpec *spec = build->spec;
 
     /* A header would outlast the file of refusals, and has been preprocessed with it. */
-    if (build->text && !build->header_output && !refuse_place_macros(command, err))
+    if (build->text && !build->header_output && !add_refusals(command, build, err))
         return false;
     if (build->text)
         return build->text_is_file

@@ -139,6 +139,18 @@ static void a_pragma_that_outlasts_the_prelude_is_kept(void **state)
         assert_miss(box, kernel_number(box, i, "sizeof(struct { char a; word b; })"), 5 + i);
 }
 
+static void a_body_may_pop_a_macro_that_the_prelude_pushed(void **state)
+{
+    struct sandbox *box = *state;
+    write_header(box,
+                 "#define BASE 10\n#pragma push_macro(\"BASE\")\n#undef BASE\n#define BASE 20\n"
+                 "#define RESTORE _Pragma(\"pop_macro(\\\"BASE\\\")\")");
+    assert_miss(box, kernel_number(box, 1, "BASE"), 21);
+    assert_precompiled(box, kernel_number(box, 2, "BASE"), 22);
+    assert_miss(box, kernel_number(box, 3, "RESTORE BASE"), 13);
+    assert_miss(box, kernel_number(box, 4, "\n#pragma pop_macro(\"BASE\")\nBASE"), 14);
+}
+
 static void the_processors_intrinsics_are_precompiled(void **state)
 {
 #ifndef __x86_64__
@@ -229,6 +241,7 @@ int main(void)
         compiler_test(diagnostics_are_those_of_a_plain_build),
         compiler_test(a_prelude_that_warns_is_precompiled_and_its_warnings_kept),
         gcc_test(a_pragma_that_outlasts_the_prelude_is_kept),
+        compiler_test(a_body_may_pop_a_macro_that_the_prelude_pushed),
         compiler_test(the_processors_intrinsics_are_precompiled),
         compiler_test(warnings_about_the_file_itself_are_kept),
         gcc_test(a_header_may_name_the_main_file),
