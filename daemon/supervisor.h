@@ -1,8 +1,8 @@
 /* The daemon's life: starts its parts, serves, rests, drains and stops. */
 #pragma once
 
-#include "daemon/budget.h"
 #include "daemon/options.h"
+#include "daemon/server/budget.h"
 #include "daemon/server/listener.h"
 
 /* Returns after a drain, with no child left; false if the daemon could not start. */

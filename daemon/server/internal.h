@@ -67,7 +67,7 @@ bool replies_fit(const struct server *server, const struct client *client, size_
 bool replies_fit_report(const struct server *server, uint32_t connection, size_t size);
 
 void replies_watch(struct server *server); /* after they have grown */
-void replies_resume(void *server);         /* after they have shrunk */
+void replies_resume(void *data);           /* the server; after they have shrunk */
 
 /* jobs.c */
 void handle_submit(struct call *call);

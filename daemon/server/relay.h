@@ -5,7 +5,7 @@
  * to connection.h. */
 #pragma once
 
-#include "daemon/budget.h"
+#include "daemon/server/budget.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/listener.h"
 

@@ -1,8 +1,8 @@
 /* Takes clients' requests to the engine, the pool and the cache, and their answers back. */
 #pragma once
 
-#include "daemon/budget.h"
 #include "daemon/job/engine.h"
+#include "daemon/server/budget.h"
 #include "daemon/server/listener.h"
 
 struct server_config {

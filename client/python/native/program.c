@@ -138,7 +138,8 @@ static bool take_inputs(const struct program *program, PyObject *objects, compil
         PyObject *input = position ? PyList_GetItem(objects, PyLong_AsSsize_t(position)) : NULL;
         if (!input || !value_from_object(program->aten, input, &inputs[i])) {
             PyErr_Clear();
-            return error_set(err, ERR_USAGE, "an input has no plain value in the CPU's memory");
+            error_set(err, ERR_USAGE, "an input has no plain value in the CPU's memory");
+            return false;
         }
     }
     return true;

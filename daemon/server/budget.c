@@ -1,4 +1,4 @@
-#include "daemon/budget.h"
+#include "daemon/server/budget.h"
 
 #include <fcntl.h>
 #include <glib.h>
