@@ -8,6 +8,10 @@
 #include "shared/io.h"
 #include "shared/scope.h"
 
+enum {
+    LONGEST_CONFIGURATION = 1 << 16
+};
+
 struct process {
     char *program;
     enum role role;
@@ -254,6 +258,20 @@ static void note_text(struct watch *watch, const char *path, uint64_t size)
     watch->text_size += size;
 }
 
+/* clang takes options from the file. Without quotes or escapes, they are its words. */
+static void note_configuration(struct watch *watch, const char *path)
+{
+    g_autofree char *absolute = context_path(watch->context, path);
+    AUTO_FREE char *text = io_read_file(absolute, LONGEST_CONFIGURATION, NULL, NULL);
+    if (!text || strpbrk(text, "\"'\\")) {
+        assume_any_option(watch);
+        return;
+    }
+    g_auto(GStrv) words = g_strsplit_set(text, " \t\r\n", -1);
+    for (char **word = words; *word; word++)
+        note_argument(watch, *word + (**word == '$'));
+}
+
 static void note_read(struct watch *watch, const char *path, enum role role)
 {
     uint64_t size = witness_read(watch->witness, path);
@@ -261,8 +279,13 @@ static void note_read(struct watch *watch, const char *path, enum role role)
         return;
     if (role_is_toolchain(role))
         note_text(watch, path, size);
-    if (size > 0 && ENDS_WITH_ONE_OF(path, "/specs", ".cfg"))
-        assume_any_option(watch);
+
+    /* What gcc's specs add shows in the arguments of its parts, but "native" is resolved by then.
+     */
+    if (size > 0 && g_str_has_suffix(path, "/specs"))
+        witness_processor(watch->witness);
+    if (size > 0 && g_str_has_suffix(path, ".cfg"))
+        note_configuration(watch, path);
 }
 
 static void note_clock(struct watch *watch, const struct process *process)

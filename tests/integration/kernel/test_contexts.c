@@ -126,6 +126,30 @@ static void a_job_without_the_cache_neither_hits_nor_is_stored(void **state)
     }
 }
 
+/* conda's compilers come with such files. */
+static void a_compilers_own_options_tie_a_job_to_its_directory_only_with_debugging(void **state)
+{
+    struct sandbox *box = *state;
+    bool is_gcc = strcmp(compiler_for(COMPILED_C), "gcc") == 0;
+    const char *file = is_gcc ? "own/specs" : "own/options.cfg";
+    compiled_kernel kernel = {
+        .source = "int value(void) { return V; }\n",
+        .flags = is_gcc ? WORDS("-pipe", "-B", sandbox_path(box, "own"))
+                        : WORDS("--config", sandbox_path(box, file)),
+    };
+    const char *specs = sandbox_run(box, "gcc", "-dumpspecs", NULL)->out;
+    for (int debugs = 0; debugs <= 1; debugs++) {
+        const char *options = debugs ? "-DV=1 -g -gz" : "-DV=1";
+        sandbox_write(box, file,
+                      is_gcc ? sandbox_printf(box, "%s*self_spec:\n+ %s\n\n", specs, options)
+                             : options);
+        enter(box, "one");
+        assert_miss(box, kernel, 1);
+        enter(box, "two");
+        assert_kernel(box, kernel, debugs ? "compiled" : "cache", 1);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -134,6 +158,7 @@ int main(void)
         gcc_test(a_crash_is_not_passed_to_a_job_from_elsewhere),
         gcc_test(a_limit_is_not_passed_to_a_job_with_another_environment),
         gcc_test(a_job_without_the_cache_neither_hits_nor_is_stored),
+        compiler_test(a_compilers_own_options_tie_a_job_to_its_directory_only_with_debugging),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
