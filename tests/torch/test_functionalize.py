@@ -380,6 +380,27 @@ def test_a_long_chain_of_views_of_a_strided_or_symbolic_input(dtype):
     assert not cases.check(found)
 
 
+class CopiesAlongChain(torch.nn.Module):
+    def forward(self, x, numbers):
+        views = [x]
+        for i in range(12):
+            views.append(views[-1].transpose(0, 1) if i % 3 else views[-1][1:])
+            views[-1][0].copy_(numbers[i])
+        views[2][-1].copy_(numbers[0])
+        return [*(view.clone() for view in views[::3]), views[-1]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.uint32, torch.complex64], ids=str)
+def test_a_long_chain_of_views_of_a_type_that_is_only_moved(compilectl, tmp_path, dtype):
+    inputs, outputs = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
+    x, numbers = torch.arange(7 * 18).view(7, 18).to(dtype), torch.arange(-12, 0).to(dtype)
+    save_file({"x": x, "numbers": numbers}, inputs)
+    text = str(torch.export.export(CopiesAlongChain(), (x.clone(), numbers)))
+    compilectl("run", "-", "--inputs", inputs, "--outputs", outputs, text=text)
+    expected = {str(i): value for i, value in enumerate(CopiesAlongChain()(x, numbers))}
+    torch.testing.assert_close(load_file(outputs), expected, rtol=0, atol=0)
+
+
 class CopiesOfTail(torch.nn.Module):
     def forward(self, x):
         for _ in range(10):

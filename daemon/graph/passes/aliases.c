@@ -200,7 +200,7 @@ static struct tensor *tensor_new(struct aliases *aliases, const struct node *sou
     if (parent)
         attach_view(aliases->graph, tensor);
     else
-        tensor->by_position = type && type->kind == TYPE_TENSOR && dtype_is_generated(type->dtype);
+        tensor->by_position = type && type->kind == TYPE_TENSOR;
     return tensor;
 }
 

@@ -68,7 +68,10 @@ struct node *positions_take(struct aliases *aliases, const struct tensor *view, 
     struct node *taken = SCAFFOLD(aliases, meta, "aten.index.Tensor", arg_node(flat),
                                   list_of(aliases, arg_node(view->positions)));
 
-    /* An op's result follows the order of its operands' strides. */
+    /* An op's result follows the order of its operands' strides, unless the graph states them, as
+     * it does for the host's. */
+    if (!dtype_is_generated(type_of_tensor(view)->dtype))
+        return taken;
     struct node *layout = SCAFFOLD(aliases, meta, "aten.empty_like.default", arg_node(view->first));
     struct node *copy =
         SCAFFOLD(aliases, meta, "aten.copy.default", arg_node(layout), arg_node(taken));

@@ -225,6 +225,27 @@ static void chains_of_written_views_grow_linearly(void **state)
     }
 }
 
+static size_t nodes_of_copying_chain(struct sandbox *box, const char *dtype, size_t length)
+{
+    g_autoptr(GString) body = g_string_new(NULL);
+    for (size_t i = 0; i < length; i++)
+        g_string_append_printf(
+            body, ATEN("v%zu", "slice.Tensor(v%zu, 0, 1)") ATEN("a%zu", "copy_.default(v%zu, z)"),
+            i + 1, i, i, i + 1);
+    const char *text =
+        sandbox_printf(box, GRAPH("v0: \"%s[400]\", z: \"%s[]\"", "%s" LINE("return (v%zu,)")),
+                       dtype, dtype, body->str, length);
+    return PREPARED(box, text, .functionalize = true)->count;
+}
+
+static void chains_of_the_hosts_element_types_grow_linearly(void **state)
+{
+    static const char *const dtypes[] = { "f8e4m3fn", "c64" };
+    for (size_t i = 0; i < COUNT_OF(dtypes); i++)
+        assert_in_range(nodes_of_copying_chain(*state, dtypes[i], 300), 300,
+                        3 * nodes_of_copying_chain(*state, dtypes[i], 100) + 100);
+}
+
 static void a_chain_that_goes_in_circles_needs_no_indexing(void **state)
 {
     static const char *const links[] = { "view.default(@, [20, 20, 4])", "transpose.int(@, 0, 2)",
@@ -238,6 +259,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_write_through_view_reaches_a_base_whose_strides_are_not_stated),
         cmocka_unit_test(chains_of_written_views_grow_linearly),
+        cmocka_unit_test(chains_of_the_hosts_element_types_grow_linearly),
         cmocka_unit_test(a_chain_that_goes_in_circles_needs_no_indexing),
         cmocka_unit_test(narrow_and_movedim_are_undone_without_indexing),
         cmocka_unit_test(inputs_that_lie_apart_in_one_buffer_do_not_see_each_others_writes),
