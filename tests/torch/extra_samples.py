@@ -4,6 +4,7 @@ import op_table
 import torch
 import torch._inductor.inductor_prims  # registers prims.fma
 from samples import case_of, pool
+from special_samples import special_calls
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -110,6 +111,20 @@ def calls():
         (aten.slice_scatter.default, (x, y[:, :2].clone(), 1, -4, None, 2)),
         (aten.slice_scatter.default, (x.t(), y.t()[:3], 0, 1, -1)),
         (aten.resize.default, (x, [2, 4])),
+        (aten.all.default, (mask,)),
+        (aten.all.dims, (mask, [1])),
+        (aten.any.dim, (mask, 0)),
+        (aten.lerp.Tensor, (x, y, spread)),
+        (aten.std.dim, (x, [1])),
+        (aten.tensor_split.sections, (x, 2, 1)),
+        (aten.any.dims, (mask, [0, 1])),
+        (aten.narrow.default, (x, 1, -3, 2)),
+        (aten.var_mean.dim, (x, [0])),
+        (aten.reflection_pad3d.default, (wide, [1, 2, 0, 1, 2, 0])),
+        (
+            aten.reflection_pad3d_backward.default,
+            (torch.randn(2, 7, 4, 7), wide, [1, 2, 0, 1, 2, 0]),
+        ),
         (aten.zero.default, (last,)),
         (aten.copy.default, (x.t(), m[:, 0].clone())),
         (aten.copy.default, (x, gain)),
@@ -137,6 +152,7 @@ def calls():
     ]
     options = {"dtype": torch.int32, "device": torch.device("cpu"), "requires_grad": False}
     yield prims.iota.default, (5,), {"start": 3, "step": -2, **options}
+    yield from special_calls()
 
 
 def extra_cases():

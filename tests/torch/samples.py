@@ -105,7 +105,6 @@ def case_of(op, args, kwargs):
     unset = any(word in str(op) for word in UNSET_RESULTS)
     case = Sample(f"{op}({', '.join(words)})", call, tensors, one_op=True, checks_values=not unset)
     case.op, case.arguments = op, by_name(op, *tree_unflatten(leaves, tree))
-    case.checks_strides = op != torch.ops.aten.view.dtype  # which is compiled as a copy
     return case
 
 
@@ -154,10 +153,11 @@ def opinfo_cases(samples_per_op, dtypes_per_op):
         from torch.testing._internal.common_methods_invocations import op_db
 
         names = {target.split(".")[1] for target in op_table.rows()}
-        collector, rng = Collector(), random.Random(0)
+        collector = Collector()
         for info in op_db:
             if not is_relevant(info, names):
                 continue
+            rng = random.Random(info.full_name)  # so that a new op changes no other's samples
             others = [d for d in DTYPES if d in info.dtypes and d != torch.float32]
             dtypes = [torch.float32] * (torch.float32 in info.dtypes)
             for dtype in dtypes + rng.sample(others, min(dtypes_per_op - len(dtypes), len(others))):

@@ -42,7 +42,7 @@ CYCLE.append(CYCLE)
 def unsupported(x):
     with torch.autocast("cpu"):
         product = x @ x
-    return torch.special.zeta(x.abs() + 2, 3), product
+    return torch.ops.aten.nanmedian(x), product
 
 
 def custom(x):
@@ -68,7 +68,7 @@ def cyclic(x):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (unsupported, "no code is generated for aten.special_zeta"),
+        (unsupported, "no code is generated for aten.nanmedian"),
         (custom, "backend_test.double_and_clear.default runs in Python"),
         (changes_a_view, "backend_test.tail returns a view of its argument"),
         (branches, "cond runs in Python"),

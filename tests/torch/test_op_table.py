@@ -5,6 +5,7 @@ import functools
 import op_table
 import torch
 import torch._inductor.inductor_prims  # registers prims.fma
+import torch.ao.quantization.fx._decomposed  # registers quantized_decomposed
 
 # Core ATen's host ops are of these kinds only.
 HOST_GROUPS = {

@@ -13,6 +13,7 @@ from extra_samples import extra_cases
 from runner import compile_document
 
 RMS_BACKWARD = "aten._fused_rms_norm_backward.default"
+COMPLEX_VIEWS = {"aten.view_as_complex.default", "aten.view_as_real.default"}  # test_element_types
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +34,10 @@ def test_values_types_and_strides(pool, sweep):
     cases.check(picked + extra)
     print(f"\n{len(picked)} OpInfo samples of {len(pool)} overloads, and {len(extra)} others")
 
-    tested = {case.name.partition("(")[0] for case in picked + extra} | {RMS_BACKWARD}
+    tested = {case.name.partition("(")[0] for case in picked + extra} | {
+        RMS_BACKWARD,
+        *COMPLEX_VIEWS,
+    }
     rows = [row for row in op_table.rows().values() if not row["host"] and not row["twin"]]
     untested = {row["target"] for row in rows if row["target"].count(".") == 2} - tested
     assert not untested, f"no sample calls {sorted(untested)}"
@@ -61,6 +65,7 @@ def test_symbolic_sizes(pool, sweep):
     cases.check(symbolic[:: 4 if sweep == 1 else 1], cases.targets()[-1])
 
 
+@pytest.mark.filterwarnings("ignore:quantized_decomposed")
 def test_gradients(pool, sweep):
     def is_wanted(case):
         is_half = any(x.dtype in (torch.float16, torch.bfloat16) for x in case.inputs)

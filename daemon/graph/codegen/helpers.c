@@ -15,6 +15,9 @@ static const unsigned char memory_text[] = {
 static const unsigned char arithmetic_text[] = {
 #include "daemon/graph/codegen/embedded/arithmetic.in.inc"
 };
+static const unsigned char special_text[] = {
+#include "daemon/graph/codegen/embedded/special.in.inc"
+};
 static const unsigned char functions_text[] = {
 #include "daemon/graph/codegen/embedded/functions.in.inc"
 };
@@ -51,7 +54,7 @@ static void clear_template(gpointer data)
 static GArray *read_templates(void)
 {
     static const unsigned char *const files[] = { types_text, memory_text, arithmetic_text,
-                                                  functions_text };
+                                                  special_text, functions_text };
     GArray *templates = g_array_new(false, false, sizeof(struct template));
     g_array_set_clear_func(templates, clear_template);
     for (size_t i = 0; i < COUNT_OF(files); i++) {

@@ -367,9 +367,8 @@ static void declare_pointers(struct writer *writer, bool written, size_t slot)
         const struct pointer *pointer = writer->pointers->pdata[i];
         if (pointer->written != written)
             continue;
-        const char *type =
-            format(writer, "%s%s", written ? "" : "const ",
-                   element_name(writer, element_type(pointer->memory->dtype), false));
+        const char *type = format(writer, "%s%s", written ? "" : "const ",
+                                  element_name(writer, pointer->element, false));
         if (size_is(pointer->shift, 0)) {
             write_line(writer, NULL, "%s *const %s = data[%zu];", type, pointer->name, slot++);
             continue;

@@ -130,7 +130,8 @@ uint32_t plan_tensor(struct planner *planner, const struct prim *value)
     const struct prim *owner = first_alias(memory);
     const struct size *offset = value->layout.offset;
     if (owner != memory)
-        offset = size_add(offset, memory->size);
+        offset = size_add(offset, size_rescale(memory->size, dtype_def(memory->dtype)->size,
+                                               dtype_def(value->dtype)->size));
 
     Pb__Tensor *tensor = PLAN_NEW(planner, Tensor, tensor);
     if (owner == value) {

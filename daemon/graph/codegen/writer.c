@@ -90,13 +90,15 @@ const struct pointer *pointer_for(struct writer *writer, const struct expr *acce
     bool written = expr_is_statement(access);
     for (size_t i = 0; i < writer->pointers->len; i++) {
         const struct pointer *pointer = writer->pointers->pdata[i];
-        if (pointer->memory == access->prim && pointer->written == written)
+        if (pointer->memory == access->prim && pointer->element == access->element &&
+            pointer->written == written)
             return pointer;
     }
     GPtrArray *buffers = written ? writer->code->writes : writer->code->reads;
     struct pointer *pointer = ARENA_NEW(writer->arena, struct pointer, 1);
     *pointer =
         (struct pointer){ .memory = access->prim,
+                          .element = access->element,
                           .shift = access->index->offset,
                           .name = format(writer, "%s%u", written ? "out" : "in", buffers->len),
                           .written = written };

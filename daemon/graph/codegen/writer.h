@@ -11,6 +11,7 @@
 /* A pointer to a buffer, moved by `shift` so that slices at any offset share a kernel. */
 struct pointer {
     const struct prim *memory;
+    enum dtype element;
     const struct size *shift;
     const char *name;
     bool written;

@@ -510,3 +510,9 @@ const struct size *size_substitute(struct size_pool *pool, const struct size *si
                             size_substitute(pool, size->operands[i], replace, context));
     return result;
 }
+
+const struct size *size_rescale(const struct size *count, size_t from, size_t to)
+{
+    return from >= to ? size_mul_int(count, from / to)
+                      : size_floordiv(count, size_constant(count->pool, to / from));
+}

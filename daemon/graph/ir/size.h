@@ -74,6 +74,9 @@ const struct size *size_power(const struct size *base, unsigned exponent);
 const struct size *size_product(struct size_pool *pool, const struct size *const *sizes,
                                 size_t count);
 
+/* A count of elements of `from` bytes as one of `to` bytes, rounded down. Both are powers of 2. */
+const struct size *size_rescale(const struct size *count, size_t from, size_t to);
+
 /* The polynomial q with q * b == a, or null if there is none. */
 const struct size *size_divide_exactly(const struct size *a, const struct size *b);
 

@@ -316,6 +316,10 @@ static const struct size *const *result_strides(struct lowering *lw, const struc
         return is_tensor(*first) && (*first)->prim->rank == shape.rank
                    ? strides_following(lw, shape, first, 1)
                    : NULL;
+    case LAYOUT_KEPT:
+        return strides_overlap(lw, shape, (*first)->strides)
+                   ? strides_following(lw, shape, first, 1)
+                   : (*first)->strides;
     case LAYOUT_SUGGESTED:
         return shape.rank >= 4 && suggests_channels_last(lw, *first)
                    ? strides_channels_last(lw, shape)

@@ -32,6 +32,7 @@ enum promotion {
 enum layout_rule {
     LAYOUT_CONTIGUOUS,
     LAYOUT_PRESERVED, /* in the order of the first argument */
+    LAYOUT_KEPT,      /* the first argument's own, with any gaps */
     LAYOUT_SUGGESTED, /* channels last if the first argument is */
     LAYOUT_OWN,       /* as the definition leaves it */
 };

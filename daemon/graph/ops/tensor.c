@@ -64,10 +64,12 @@ static struct prim *storage_memory(struct lowering *lw, struct storage *storage)
     return storage->memory;
 }
 
-struct prim *storage_view(struct lowering *lw, struct storage *storage, struct shape shape,
-                          const struct size *const *strides, const struct size *offset)
+struct prim *storage_view(struct lowering *lw, struct storage *storage, enum dtype dtype,
+                          struct shape shape, const struct size *const *strides,
+                          const struct size *offset)
 {
-    return prim_strided(lw->program, storage_memory(lw, storage), shape, strides, offset);
+    return prim_reinterpret(lw->program, storage_memory(lw, storage), dtype, shape, strides,
+                            offset);
 }
 
 struct prim *tensor_memory(struct lowering *lw, const struct value *tensor)
@@ -76,8 +78,8 @@ struct prim *tensor_memory(struct lowering *lw, const struct value *tensor)
     if (tensor->prim == storage->value && tensor->strides == storage->strides &&
         size_is(tensor->offset, 0))
         return storage_memory(lw, storage);
-    return storage_view(lw, storage, prim_shape(tensor->prim), tensor_strides(lw, tensor),
-                        tensor->offset);
+    return storage_view(lw, storage, tensor->prim->dtype, prim_shape(tensor->prim),
+                        tensor_strides(lw, tensor), tensor->offset);
 }
 
 const struct size *strides_span(struct lowering *lw, struct shape shape,
@@ -204,6 +206,25 @@ bool strides_are_dense(struct lowering *lw, struct shape shape, const struct siz
     ranking.count = 0;
     rank_operand(lw, &ranking, shape, shape, strides);
     return strides_agree(lw, shape, strides, ranked_strides(lw, &ranking, shape));
+}
+
+bool strides_overlap(struct lowering *lw, struct shape shape, const struct size *const *strides)
+{
+    for (size_t d = 0; strides && d < shape.rank; d++) {
+        const struct size *inner_span = constant(lw, 1);
+        for (size_t other = 0; other < shape.rank; other++) {
+            bool is_inner = strides[other] == strides[d]
+                                ? other > d
+                                : size_is(size_le(strides[other], strides[d]), 1);
+            if (is_inner)
+                inner_span = size_add(
+                    inner_span, size_mul(size_add_int(shape.sizes[other], -1), strides[other]));
+        }
+        if (!size_is(shape.sizes[d], 1) &&
+            (size_is(strides[d], 0) || size_is(size_lt(strides[d], inner_span), 1)))
+            return true;
+    }
+    return false;
 }
 
 const struct size *const *strides_channels_last(struct lowering *lw, struct shape shape)

@@ -20,9 +20,10 @@ bool tensor_has_strides(struct lowering *lw, const struct value *tensor,
 /* The tensor as memory in eager's layout, shared with its views. */
 struct prim *tensor_memory(struct lowering *lw, const struct value *tensor);
 
-/* as_strided, from the start of the storage. */
-struct prim *storage_view(struct lowering *lw, struct storage *storage, struct shape shape,
-                          const struct size *const *strides, const struct size *offset);
+/* as_strided, from the start of the storage, whose bytes are read as that type. */
+struct prim *storage_view(struct lowering *lw, struct storage *storage, enum dtype dtype,
+                          struct shape shape, const struct size *const *strides,
+                          const struct size *offset);
 
 /* How many elements lie from the first to the last, inclusive. */
 const struct size *strides_span(struct lowering *lw, struct shape shape,
@@ -32,6 +33,9 @@ const struct size *strides_span(struct lowering *lw, struct shape shape,
 const struct size *const *strides_or_contiguous(struct lowering *lw, struct shape shape,
                                                 const struct size *const *strides);
 bool strides_are_dense(struct lowering *lw, struct shape shape, const struct size *const *strides);
+
+/* Whether it is certain that dimensions repeat or interleave. */
+bool strides_overlap(struct lowering *lw, struct shape shape, const struct size *const *strides);
 const struct size *const *strides_channels_last(struct lowering *lw, struct shape shape);
 
 /* Dense, in the order that the operands lie in. The first has the most say; non-tensors none. */

@@ -58,6 +58,8 @@ static const char *const sure_views[] = {
     "aten.view.default",
     "aten.view.dtype",
     "aten.view_as.default",
+    "aten.view_as_complex.default",
+    "aten.view_as_real.default",
     NULL,
 };
 
@@ -95,8 +97,6 @@ static const char *const host_views[] = {
     "split_dim",
     "to_dense",
     "unflatten_dense_tensors",
-    "view_as_complex",
-    "view_as_real",
     "view_of",
     "view_of_dtype",
     "vsplit",

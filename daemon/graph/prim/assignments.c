@@ -54,7 +54,7 @@ void recognise_assignment(struct program *program, struct prim *concat)
     struct prim *ends[] = { concat->operands[0], concat->operands[concat->operand_count - 1] };
     for (size_t i = 0; i < G_N_ELEMENTS(ends) && !concat->patch; i++) {
         struct prim *base = ends[i]->layout.base;
-        if (!shape_equal(prim_shape(base), prim_shape(concat)))
+        if (base->dtype != concat->dtype || !shape_equal(prim_shape(base), prim_shape(concat)))
             continue;
         struct patch patch = patch_between(program, base, concat);
         if (patch.value != concat)

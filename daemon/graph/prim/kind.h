@@ -27,7 +27,7 @@ enum prim_kind {
     PRIM_EXPAND,
     PRIM_RESHAPE,
     PRIM_SLICE,
-    PRIM_STRIDED,
+    PRIM_STRIDED, /* of memory, whose type may be another */
 
     PRIM_CONCAT,
     PRIM_GATHER,

@@ -221,6 +221,11 @@ struct prim *prim_slice(struct program *program, struct prim *value, size_t dim,
 struct prim *prim_strided(struct program *program, struct prim *value, struct shape shape,
                           const struct size *const *strides, const struct size *offset);
 
+/* The same for memory, whose bytes are read as elements of that type. */
+struct prim *prim_reinterpret(struct program *program, struct prim *memory, enum dtype dtype,
+                              struct shape shape, const struct size *const *strides,
+                              const struct size *offset);
+
 struct prim *prim_concat(struct program *program, struct prim *const *values, size_t count,
                          size_t dim);
 

@@ -70,6 +70,21 @@ static const struct scalar_def scalar_defs[SCALAR_OP_COUNT] = {
     [SCALAR_ERF] = { UNARY("erf", 28), PLAIN, FLOAT },
     [SCALAR_ERFC] = { UNARY("erfc", 150), FLOAT },
     [SCALAR_LGAMMA] = { UNARY("lgamma", 250), FLOAT },
+    [SCALAR_J0] = { UNARY("j0", 250), FLOAT },
+    [SCALAR_J1] = { UNARY("j1", 250), FLOAT },
+    [SCALAR_Y0] = { UNARY("y0", 250), FLOAT },
+    [SCALAR_Y1] = { UNARY("y1", 250), FLOAT },
+
+    [SCALAR_ZETA] = { BINARY("zeta", 250), FLOAT },
+    [SCALAR_SCALED_I_0] = { UNARY("scaled_i_0", 250), FLOAT },
+    [SCALAR_SCALED_I_1] = { UNARY("scaled_i_1", 250), FLOAT },
+    [SCALAR_SCALED_K_0] = { UNARY("scaled_k_0", 250), FLOAT },
+    [SCALAR_SCALED_K_1] = { UNARY("scaled_k_1", 250), FLOAT },
+    [SCALAR_AIRY_AI] = { UNARY("airy_ai", 250), FLOAT },
+    [SCALAR_CHEBYSHEV] = { TERNARY("chebyshev", 250), FLOAT },
+    [SCALAR_HERMITE] = { TERNARY("hermite", 250), FLOAT },
+    [SCALAR_LAGUERRE] = { BINARY("laguerre", 250), FLOAT },
+    [SCALAR_LEGENDRE] = { BINARY("legendre", 250), FLOAT },
 };
 
 const struct scalar_def *scalar_def(enum scalar_op op)

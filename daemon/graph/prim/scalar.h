@@ -70,6 +70,22 @@ enum scalar_op {
     SCALAR_ERF,
     SCALAR_ERFC,
     SCALAR_LGAMMA,
+    SCALAR_J0,
+    SCALAR_J1,
+    SCALAR_Y0,
+    SCALAR_Y1,
+
+    /* Floating types; codegen/embedded/special.in defines them. */
+    SCALAR_ZETA,
+    SCALAR_SCALED_I_0,
+    SCALAR_SCALED_I_1,
+    SCALAR_SCALED_K_0,
+    SCALAR_SCALED_K_1,
+    SCALAR_AIRY_AI,
+    SCALAR_CHEBYSHEV,
+    SCALAR_HERMITE,
+    SCALAR_LAGUERRE,
+    SCALAR_LEGENDRE,
 
     SCALAR_OP_COUNT,
 };

@@ -86,7 +86,15 @@ struct prim *prim_strided(struct program *program, struct prim *value, struct sh
         return prim_refill(program, value, shape);
     if (!prim_is_memory(value))
         value = prim_store(program, value, NULL);
-    struct prim draft = draft_view(PRIM_STRIDED, &value, shape);
+    return prim_reinterpret(program, value, value->dtype, shape, strides, offset);
+}
+
+struct prim *prim_reinterpret(struct program *program, struct prim *memory, enum dtype dtype,
+                              struct shape shape, const struct size *const *strides,
+                              const struct size *offset)
+{
+    struct prim draft = draft_view(PRIM_STRIDED, &memory, shape);
+    draft.dtype = dtype;
     const struct size *none[1] = { NULL };
     draft.layout = (struct layout){ .strides = shape.rank ? strides : none, .offset = offset };
     return program_intern(program, &draft);

@@ -57,12 +57,12 @@ static void its_backward_shares_that_metadata(void **state)
 static void a_changed_input_is_written_back_last(void **state)
 {
     const struct graph *graph = PREPARED(*state, through_views, .functionalize = true);
-    assert_string_equal(
-        sandbox_annotations(*state, graph),
-        "t {'part': 'view'}\nselect {'part': 'view'}\n"
-        "add {'part': 'write'}\nselect_scatter {'part': 'write'}\nt {'part': 'write'}\n"
-        "copy_ {'part': 'write'}\n"
-        "t {'part': 'view'}\nselect {'part': 'view'}\n");
+    assert_string_equal(sandbox_annotations(*state, graph),
+                        "t {'part': 'view'}\nselect {'part': 'view'}\n"
+                        "add {'part': 'write'}\ncopy {'part': 'write'}\nselect_scatter {'part': "
+                        "'write'}\nt {'part': 'write'}\n"
+                        "copy_ {'part': 'write'}\n"
+                        "t {'part': 'view'}\nselect {'part': 'view'}\n");
     const struct node *write_back = only_call(graph, "aten.copy_.default");
     const struct arg *outputs = graph_output(graph)->args;
     assert_ptr_equal(write_back->args[0].node, graph->nodes[0]);
@@ -146,8 +146,7 @@ static void writes_that_cannot_be_followed_are_refused(void **state)
           "has changed the shape of c" },
         { LINE("y: \"f32[2, 3]\" = torch.ops.my.bump_.default(x)"),
           "my.bump_.default changes its arguments" },
-        { ATEN("c: \"c64[2]\"", "view_as_complex.default(x)")
-              ATEN("y: \"c64[2]\"", "zero_.default(c)"),
+        { ATEN("c: \"f32[2, 3]\"", "_neg_view.default(x)") ATEN("y", "zero_.default(c)"),
           "cannot be followed through c" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -164,7 +163,7 @@ static void narrow_and_movedim_are_undone_without_indexing(void **state)
               ATEN("moved", "movedim.int(x, 2, 0)") ATEN("part", "narrow.default(moved, 0, -3, 2)")
                   ATEN("add_", "add_.Tensor(part, 1)") LINE("return ()"));
     const char *printed = sandbox_printed(*state, PREPARED(*state, text, .functionalize = true));
-    assert_contains(printed, "slice_scatter.default(moved, add, 0, 5, 7)");
+    assert_contains(printed, "slice_scatter.default(moved, copy, 0, 5, 7)");
     assert_contains(printed, "movedim.int(slice_scatter, 0, 2)");
 }
 

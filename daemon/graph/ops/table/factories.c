@@ -72,8 +72,15 @@ static struct prim *cast(struct lowering *lw, struct prim *prim, enum dtype dtyp
 {
     if (prim->dtype == dtype)
         return prim;
-    generated_dtype(lw, prim->dtype);
-    return prim_cast(lw->program, prim, generated_dtype(lw, dtype));
+    if (dtype_category(prim->dtype) == CATEGORY_COMPLEX ||
+        dtype_category(dtype) == CATEGORY_COMPLEX)
+        decline(lw, "only the host converts complex numbers");
+    enum dtype via = !dtype_is_float(dtype) ? DTYPE_I64 : dtype == DTYPE_F64 ? dtype : DTYPE_F32;
+    if (!dtype_is_generated(prim->dtype))
+        prim = CALL(lw, "decoded", tensor_new(lw, prim, NULL), value_dtype(lw, via))->prim;
+    if (!dtype_is_generated(dtype))
+        return CALL(lw, "encoded", tensor_new(lw, prim, NULL), value_dtype(lw, dtype))->prim;
+    return prim_cast(lw->program, prim, dtype);
 }
 
 static struct value *lower_to_copy(struct lowering *lw, const struct op_call *call)
@@ -153,7 +160,7 @@ const struct op_def factory_ops[] = {
       .layout = LAYOUT_PRESERVED, .lower = lower_to_copy, .gradient = "d_self = grad" },
     { "prims::convert_element_type(Tensor a, ScalarType dtype)", .layout = LAYOUT_PRESERVED,
       .lower = lower_to_copy, .gradient = "d_a = grad" },
-    { "copy(Tensor self, Tensor src, bool non_blocking=False)", .layout = LAYOUT_PRESERVED,
+    { "copy(Tensor self, Tensor src, bool non_blocking=False)", .layout = LAYOUT_KEPT,
       .lower = lower_copy, .gradient = "d_self = zeros_like(self); d_src = grad" },
     { UNARY("zero"), .layout = LAYOUT_PRESERVED, .formula = "fill(self, 0)" },
     { "fill.Scalar(Tensor self, Scalar value); fill.Tensor(Tensor self, Tensor value)",

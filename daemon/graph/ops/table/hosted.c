@@ -51,7 +51,13 @@ const struct op_def host_ops[] = {
       "upsample_nearest3d_backward(...); upsample_linear1d(...); upsample_linear1d_backward(...); "
       "upsample_trilinear3d(...); upsample_trilinear3d_backward(...)",
       .host = "pooling and resampling" },
-    { "_grouped_mm(...); _int_mm(...)", .host = "matrix products" },
+    { "fractional_max_pool2d(...); fractional_max_pool2d_backward(...); "
+      "fractional_max_pool3d(...); "
+      "fractional_max_pool3d_backward(...); adaptive_max_pool3d(...); "
+      "adaptive_max_pool3d_backward(...)",
+      .host = "pooling and resampling" },
+    { "_grouped_mm(...); _int_mm(...); _weight_int8pack_mm(...); _weight_int4pack_mm_for_cpu(...)",
+      .host = "matrix products" },
     { "histc(...); bincount(...); bucketize.Tensor(...); searchsorted.Tensor(...); "
       "repeat_interleave.Tensor(...)",
       .host = "sorting" },
@@ -62,8 +68,14 @@ const struct op_def host_ops[] = {
       .host = "attention" },
     { "mkldnn_rnn_layer(...); mkldnn_rnn_layer_backward(...)", .host = "recurrent layers" },
     { "_fft_r2c(...); _fft_c2r(...); _fft_c2c(...)", .host = "FFT" },
-    { UNARY("digamma"), .host = "special functions",
-      .types = "empty_like(self, dtype=common_type([self, 1.0]))" },
+
+    /* Eager's underflow and overflow in ways that only its own code matches. */
+    { TENSORS("igamma"), .host = "special functions", .types = "self + other",
+      .gradient = "d_self = require(False, 'it has no gradient for its first argument');"
+                  "d_other = grad * exp((self - 1) * log(other) - other - lgamma(self))" },
+    { TENSORS("igammac"), .host = "special functions", .types = "self + other",
+      .gradient = "d_self = require(False, 'it has no gradient for its first argument');"
+                  "d_other = -grad * exp((self - 1) * log(other) - other - lgamma(self))" },
 
     { "sort(Tensor self, int dim=-1, bool descending=False); "
       "sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False)",
@@ -86,6 +98,12 @@ const struct op_def host_ops[] = {
       .types = "empty([n], dtype=given(dtype, int64))" },
     { "bernoulli(...); bernoulli.p(...); uniform(...); normal_functional(...); exponential(...); "
       "multinomial(...); rand_like(...); randn_like(...); randint(...); randint.low(...)",
+      .host = "random numbers", .effectful = true },
+    { "randint_like(...); randint_like.low_dtype(...); normal.float_float(...); "
+      "normal.float_Tensor(...); "
+      "normal.Tensor_float(...); normal.Tensor_Tensor(...); rand.generator(...); "
+      "randn.generator(...); "
+      "randint.generator(...); randint.low_generator(...); randperm.generator(...)",
       .host = "random numbers", .effectful = true },
     { "native_dropout(Tensor input, float p, bool? train)", .host = "random numbers",
       .effectful = true, .types = "[empty_like(input), empty_like(input, dtype=bool)]",

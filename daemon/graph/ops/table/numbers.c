@@ -65,6 +65,12 @@ static struct value *lower_is_contiguous(struct lowering *lw, const struct op_ca
 
 #define OPERATOR(name) name "(Any a, Any b)"
 
+/* Python raises an error where libm leaves the finite numbers. */
+#define OF_A_REAL(name)                                         \
+    "math::" name "(Scalar a); torch::_sym_" name "(Scalar a)", \
+        .formula = "x = soften(a, float64); y = " name "(x);"   \
+                   "require(isfinite(y) | ~isfinite(x), 'the argument is out of range'); item(y)"
+
 const struct op_def number_ops[] = {
     { OPERATOR("operator::getitem"), .lower = lower_getitem },
     { "operator::add(Any a, Any b); operator::sub(Any a, Any b); operator::mul(Any a, Any b); "
@@ -85,10 +91,35 @@ const struct op_def number_ops[] = {
     { "torch::sym_float(Scalar a)", .formula = "a * 1.0" },
     { "math::sqrt(Scalar a); torch::sym_sqrt(Scalar a); torch::_sym_sqrt(Scalar a)",
       .formula = "item(sqrt(soften(a, float64)))" },
+    { OF_A_REAL("sin") },
+    { OF_A_REAL("cos") },
+    { OF_A_REAL("tan") },
+    { OF_A_REAL("asin") },
+    { OF_A_REAL("acos") },
+    { OF_A_REAL("atan") },
+    { OF_A_REAL("sinh") },
+    { OF_A_REAL("cosh") },
+    { OF_A_REAL("tanh") },
+    { OF_A_REAL("log2") },
     { "math::pow(Scalar a, Scalar b)", .formula = "(a * 1.0) ** b" },
     { "math::floor(Scalar a)", .lower = lower_to_int, .variant = SCALAR_FLOOR },
     { "math::ceil(Scalar a)", .lower = lower_to_int, .variant = SCALAR_CEIL },
-    { "builtins::round(Scalar a)", .lower = lower_to_int, .variant = SCALAR_ROUND },
+    { "helper::nearest(Scalar a)", .lower = lower_to_int, .variant = SCALAR_ROUND },
+    { "builtins::round(Scalar a, int? ndigits=None)",
+      .formula = "nearest(a) if ndigits == None else round_real(soften(a, float64), ndigits) if "
+                 "is_real(a) "
+                 "else a if ndigits >= 0 else round_integer(a, 10 ** -ndigits)" },
+    { "helper::round_integer(SymInt a, int unit)",
+      .formula = "up = a + unit // 2; (up // unit - (up % (2 * unit) == unit)) * unit" },
+
+    /* Python rounds the exact value, so what scaling has lost decides a tie. */
+    { "helper::round_real(Tensor x, int digits)",
+      .formula = "require(operator.abs(digits) <= 22, 'it rounds to at most 22 digits');"
+                 "ten = 10.0 ** operator.abs(digits); y = x / ten if digits < 0 else x * ten;"
+                 "lost = prims.fma(-y, ten, x) if digits < 0 else prims.fma(x, ten, -y);"
+                 "is_close = (abs(y - round(y)) == 0.5) & (lost != 0);"
+                 "n = copysign(where(is_close, y + copysign(0.5, lost), round(y)), x);"
+                 "item(where(abs(y) < 2.0 ** 53, n * ten if digits < 0 else n / ten, x))" },
     { "math::trunc(Scalar a); torch::sym_int(Scalar a)", .lower = lower_to_int,
       .variant = SCALAR_TRUNC },
 

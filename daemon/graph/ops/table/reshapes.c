@@ -183,17 +183,17 @@ const struct op_def reshape_ops[] = {
 
     { "slice_scatter(Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, "
       "SymInt step=1)",
-      .layout = LAYOUT_PRESERVED, .lower = lower_slice_scatter,
+      .layout = LAYOUT_KEPT, .lower = lower_slice_scatter,
       .gradient = "d_self = slice_scatter(grad, zeros_like(src), dim, start, end, step);"
                   "d_src = slice(grad, dim, start, end, step)" },
-    { "select_scatter(Tensor self, Tensor src, int dim, SymInt index)", .layout = LAYOUT_PRESERVED,
+    { "select_scatter(Tensor self, Tensor src, int dim, SymInt index)", .layout = LAYOUT_KEPT,
       .formula = "n = self.shape[dim]; at = index + (index < 0) * n;"
                  "require(at >= 0 and at < n, 'the index is out of range');"
                  "slice_scatter(self, unsqueeze(src, axis(dim, self.ndim)), dim, at, at + 1)",
       .gradient = "d_self = select_scatter(grad, zeros_like(src), dim, index);"
                   "d_src = select(grad, dim, index)" },
     { "diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1)",
-      .layout = LAYOUT_PRESERVED,
+      .layout = LAYOUT_KEPT,
       .formula = "rest = movedim(self, [dim1, dim2], [-2, -1]); k = arange(src.shape[-1]);"
                  "at = [k + torch.sym_max(-offset, 0), k + torch.sym_max(offset, 0)];"
                  "line = diagonal(self, offset, dim1, dim2); require_sizes(src, line.shape, 'src');"
@@ -203,7 +203,7 @@ const struct op_def reshape_ops[] = {
                   "d_src = diagonal(grad, offset, dim1, dim2)" },
     { "as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, "
       "SymInt? storage_offset=None)",
-      .layout = LAYOUT_PRESERVED,
+      .layout = LAYOUT_KEPT,
       .formula =
           "n = storage_size(self); require_sizes(src, size, 'src');"
           "cells = as_strided(arange(n), size, stride, given(storage_offset, self.offset));"

@@ -94,17 +94,6 @@ static struct value *lower_reshape(struct lowering *lw, const struct op_call *ca
                    : tensor_new(lw, prim, NULL);
 }
 
-static struct value *lower_view_dtype(struct lowering *lw, const struct op_call *call)
-{
-    const struct value *self = ARG("self");
-    struct prim *prim = as_tensor(lw, self);
-    enum dtype dtype = as_dtype(lw, ARG("dtype"));
-    if (dtype_def(dtype)->size != dtype_def(prim->dtype)->size)
-        decline(lw, "only the host views elements as another size");
-    return tensor_new(lw, prim_bitcast(lw->program, prim, dtype),
-                      strides_following(lw, prim_shape(prim), call->values, 1));
-}
-
 static struct value *permuted(struct lowering *lw, const struct value *self, const size_t *order)
 {
     const struct size *const *old = tensor_strides(lw, self);
@@ -333,15 +322,17 @@ static struct value *lower_as_strided(struct lowering *lw, const struct op_call 
     const struct size *room = as_size(lw, CALL(lw, "storage_size", ARG("self")));
     CHECK(lw, size_max(size_eq(span, zero), size_le(size_add(offset, span), room)),
           "the view reaches past the %s elements of its base", size_text(room));
-    return tensor_view(lw, self, storage_view(lw, self->storage, shape, strides.sizes, offset),
-                       strides.sizes, offset);
+    struct prim *prim =
+        storage_view(lw, self->storage, self->prim->dtype, shape, strides.sizes, offset);
+    return tensor_view(lw, self, prim, strides.sizes, offset);
 }
 
 static struct value *lower_storage_size(struct lowering *lw, const struct op_call *call)
 {
-    as_tensor(lw, ARG("self"));
+    size_t element_size = dtype_def(as_tensor(lw, ARG("self"))->dtype)->size;
     const struct storage *storage = ARG("self")->storage;
-    return value_size(lw, strides_span(lw, prim_shape(storage->value), storage->strides));
+    const struct size *span = strides_span(lw, prim_shape(storage->value), storage->strides);
+    return value_size(lw, size_rescale(span, dtype_def(storage->value->dtype)->size, element_size));
 }
 
 #define RESHAPES .write_back = WRITE_BACK_RESHAPE, .gradient = "d_self = reshape(grad, self.shape)"
@@ -359,7 +350,6 @@ const struct op_def view_ops[] = {
       "_unsafe_view(Tensor(a) self, SymInt[] size); "
       "_reshape_alias(Tensor(a) self, SymInt[] size, SymInt[] stride)",
       .lower = lower_reshape, RESHAPES },
-    { "view.dtype(Tensor(a) self, ScalarType dtype)", .lower = lower_view_dtype, NO_GRADIENT },
     { "view_as(Tensor(a) self, Tensor other); reshape_as(Tensor(a) self, Tensor other)",
       .formula = "reshape(self, other.shape)", RESHAPES },
     { "flatten.using_ints(Tensor(a) self, int start_dim=0, int end_dim=-1)",

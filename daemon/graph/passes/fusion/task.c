@@ -145,7 +145,8 @@ static void check_reads(struct builder *builder, const struct expr *store)
     for (size_t id = 0; id < builder->body->exprs->len; id++) {
         const struct expr *expr = body_expr(builder->body, id);
         if (expr->kind == EXPR_LOAD && first_alias(expr->prim) == first_alias(store->prim) &&
-            (expr->prim != store->prim || !index_equal(expr->index, store->index)))
+            (expr->prim != store->prim || expr->element != store->element ||
+             !index_equal(expr->index, store->index)))
             builder->misfit = true;
     }
 }

@@ -76,8 +76,9 @@ static void stated_types_are_checked(void **state)
             REFUSAL(*state, graph_text(*state, body), .joint = false),
             sandbox_printf(*state, "is stated as %s, but the op gives f32[3, 4]", wrong[i]));
     }
-    assert_contains(REFUSAL(*state, call_text(*state, "erfinv.default(x)"), .joint = false),
-                    "the type of y must be stated");
+    assert_contains(
+        REFUSAL(*state, call_text(*state, "linalg_matrix_exp.default(x)"), .joint = false),
+        "the type of y must be stated");
 }
 
 /* The host ops and run-time checks of a graph, in order. */
@@ -125,7 +126,7 @@ static void host_ops_keep_their_order(void **state)
         ATEN("narrow: \"f8e4m3fn[3, 4]\"", "_to_copy.default(noise, dtype = torch.float8_e4m3fn)")
         ATEN("both", "cat.default([narrow, q])")
         LINE("y: \"f32[6]\" = torch.ops.my.op.default(both)")),
-        "aten._print.default;aten.rand.default;aten._to_copy.default;my.op.default;");
+        "aten._print.default;aten.rand.default;my.op.default;");
     // clang-format on
 }
 

@@ -1,0 +1,26 @@
+/* Rarer ops that are a line of commoner ones. */
+#include "daemon/graph/ops/table/families.h"
+
+const struct op_def composite_ops[] = {
+    { "dist(Tensor self, Tensor other, Scalar p=2)",
+      .formula = "linalg_vector_norm(as_stored(self - other), p)" },
+    { TENSORS("prims::div"), PROMOTE_NUMBER, .exact_numbers = true, SCALAR(DIV),
+      .gradient = "d_self = grad / other; d_other = -grad * (result / other)" },
+
+    /* Where the mask is false, an index may be out of range. */
+    { "helper::clamp_index(Tensor? index, SymInt size)",
+      .formula = "require(not index or index.dtype == int64 or index.dtype == int32, "
+                 "'the indices must be i64 or i32');"
+                 "index and clamp(index, -size, size - 1)" },
+    { "helper::clamp_indices(Tensor self, Tensor?[] indices)",
+      .formula = "equals(self.numel, 0) and leave_to_host('no index is in range');"
+                 "each('clamp_index', indices, part(self.shape, 0, len(indices)))" },
+    { "_unsafe_masked_index(Tensor self, Tensor mask, Tensor?[] indices, Scalar fill)",
+      .formula = "masked_fill(index(self, clamp_indices(self, indices)), ~mask, fill)" },
+    { "_unsafe_masked_index_put_accumulate(Tensor self, Tensor mask, Tensor?[] indices, "
+      "Tensor values)",
+      .layout = LAYOUT_PRESERVED,
+      .formula =
+          "index_put(self, clamp_indices(self, indices), masked_fill(values, ~mask, 0), True)" },
+    { 0 },
+};
