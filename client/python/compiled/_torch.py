@@ -67,9 +67,8 @@ def is_custom_op(target: object) -> bool:
 
 def replaced_ops() -> set[str]:
     """Those of ATen's that the program has given a kernel of its own, as "add.Tensor"."""
-    kernels = (each.split("/") for each in torch.library._impls)
-    runs_on_cpu = re.compile("|(Autograd|Autocast)?CPU|Autograd|Composite.*").fullmatch
-    return {name for namespace, name, key in kernels if namespace == "aten" and runs_on_cpu(key)}
+    for_the_cpu = re.compile("aten/(.*)/(|(Autograd|Autocast)?CPU|Autograd|Composite.*)")
+    return {found[1] for found in map(for_the_cpu.fullmatch, [*torch.library._impls]) if found}
 
 
 def is_replaced(op: Any, replaced: set[str]) -> bool:

@@ -123,6 +123,14 @@ static UNROLLED void prefetch(const struct lines *lines, uint64_t term)
         _mm_prefetch(line + j * lines->vector_stride, _MM_HINT_T1);
 }
 
+/* Those of a large product have left the cache since the last terms were added to them. */
+static UNROLLED void prefetch_results(const struct matrices *out, int rows, int vectors)
+{
+#pragma GCC unroll 24
+    for (int64_t i = 0; i < (int64_t)rows * vectors; i++)
+        _mm_prefetch(out->data + i / vectors * out->row_stride + i % vectors * LANES, _MM_HINT_T1);
+}
+
 struct tile {
     struct matrices a, b, out; /* the rows of `b` are whole vectors */
     int64_t rows, depth, columns;
@@ -136,6 +144,7 @@ static UNROLLED void multiply_fixed(const struct tile *tile, int rows, int vecto
     __m512 sums[TILE_ROWS][TILE_VECTORS] = { 0 };
     const float *a = tile->a.data, *b = tile->b.data;
     const struct lines ahead = tile->ahead;
+    prefetch_results(&tile->out, rows, vectors);
     for (int64_t k = 0; k < tile->depth; k++, a += tile->a.column_stride, b += tile->b.row_stride) {
         prefetch(&ahead, k);
 #pragma GCC unroll 6
