@@ -112,6 +112,12 @@ def test_a_method_that_one_of_pytorchs_functions_calls_is_patched(patch, monkeyp
         start_again(function, x)
 
 
+def test_a_default_that_the_graph_does_not_spell_out(monkeypatch):
+    for slope in (0.25, 0.5):
+        monkeypatch.setattr(f.leaky_relu, "__defaults__", (slope, False))
+        start_again(lambda x: f.leaky_relu(x), -torch.ones(3))
+
+
 def test_an_input_is_no_longer_a_leaf():
     def function(x):
         with torch.no_grad():

@@ -16,7 +16,7 @@ _OLDEST, _NEWEST = (2, 11), (2, 16)
 
 _OWN_NAMESPACES = ("aten", "prims", "mkldnn", "_c10d_functional", "_c10d_functional_autograd")
 
-OP_MODULES = (torch._C._nn, torch.fft, torch.linalg, torch.special)
+OP_MODULES = (torch._C._nn, torch._VF, torch.fft, torch.linalg, torch.special)
 
 LAZY_CONJUGATE = torch.ops.aten._conj.default
 

@@ -65,6 +65,12 @@ def _is_function(value: object) -> bool:
     return is_callable and not is_annotation and not isinstance(value, type)
 
 
+def _signature(function: Any) -> str:
+    """Tells one of PyTorch's from another, and from itself with other defaults."""
+    parts = "__qualname__", "__defaults__", "__kwdefaults__"
+    return repr([getattr(function, part, None) for part in parts])
+
+
 def _accepts_node(node: Node, module: GraphModule, lifted: set[str]) -> bool:
     leaves: list[object] = []
     map_aggregate((node.args, node.kwargs), leaves.append)
@@ -121,7 +127,7 @@ class TraceKey:
         if _accepts(module, inputs) and all(map(_is_pytorchs, functions.values())) and _identity():
             nodes = _torch.nodes_of(module)
             labels = [(_document.annotations_of(node, []), node.stack_trace) for node in nodes]
-            names = {name: getattr(each, "__qualname__", "") for name, each in functions.items()}
+            names = {name: _signature(each) for name, each in functions.items()}
             facts = repr([_autograd.settings(), _autograd.facts_of_inputs(module), self._known])
             parts = [_identity(), facts, choices, labels, names]
             self.tag = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
