@@ -12,11 +12,12 @@
 #define COMPUTED "\\$[($!?]|`|\\b(" VOLATILE_NAMES ")\\b"
 
 /* A command that only writes its words to a file. What it expands can come back only by way of
- * that file, which is watched. */
-#define LOGGING_COMMAND                                                      \
-    "(?m)(^|[;&]|\\b(then|else|do)\\s)\\s*(echo|printf|date)\\b"             \
-    "([^;&|<>()\n'\"`=]|'[^']*'|\"[^\"=]*\"|\\$\\([^()]*\\))*+(?<![2-9])>>?" \
-    "\\s*+(?![&(]|\"?/dev/|\"?/proc/)[^\\s;&|<>=]++(?=[ \t]*([;&]|$))"
+ * that file, which is watched, unless the expansion assigns. */
+#define COMMAND_START "(^|[;&]|\\b(then|else|do)\\s)\\s*"
+#define COMMAND_WORDS "([^;&|<>()\n'\"`]|'[^']*'|\"[^\"]*\"|\\$\\([^()]*\\))*+"
+#define TO_A_FILE "(?<![2-9])>>?\\s*+(?![&(]|\"?/(dev|proc)/)[^\\s;&|<>]++(?=[ \t]*([;&]|$))"
+#define LOGGING_COMMAND COMMAND_START "(echo|printf|date)\\b" COMMAND_WORDS TO_A_FILE
+#define ASSIGNING_EXPANSION "\\$\\{\\w+:?=|\\$\\(\\(|printf\\s+-v"
 
 struct scripts {
     struct witness *witness;
@@ -223,11 +224,12 @@ static const char *volatile_value_in(const char *text)
 
 static void note_volatile_values(struct scripts *scripts, const char *text)
 {
-    g_autoptr(GRegex) logging = g_regex_new(LOGGING_COMMAND, G_REGEX_RAW, 0, NULL);
-    g_autofree char *rest = g_regex_replace_literal(logging, text, -1, 0, "\n", 0, NULL);
+    g_autoptr(GRegex) logging =
+        g_regex_new(LOGGING_COMMAND, G_REGEX_RAW | G_REGEX_MULTILINE, 0, NULL);
+    g_autofree char *unlogged = g_regex_replace_literal(logging, text, -1, 0, "\n", 0, NULL);
+    const char *used = unlogged && !has_match(ASSIGNING_EXPANSION, text) ? unlogged : text;
     scripts->volatile_input = volatile_value_in(text) ?: scripts->volatile_input;
-    scripts->use_volatile_input |=
-        !rest || volatile_value_in(rest) || has_match("\\bdate\\b", rest);
+    scripts->use_volatile_input |= volatile_value_in(used) || has_match("\\bdate\\b", used);
 }
 
 /* Any word may be the name of a variable, as in an argument of env. */

@@ -242,7 +242,7 @@ static void a_script_that_chooses_may_still_log_its_number_and_the_time(void **s
 {
     struct sandbox *box = *state;
     const char *bodies[] = {
-        "echo $$ >>log\nreal=$(command -v gcc)\nexec \"$real\" -DV=1 \"$@\"",
+        "echo \"pid=$$\" >>log\nreal=$(command -v gcc)\nexec \"$real\" -DV=1 \"$@\"",
         "all=(\"$@\"); for a; do echo \"$a $$ $(date +%s)\" >>log; done; date >>log\n"
         "exec gcc -DV=1 \"${all[@]}\"",
     };
