@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "daemon/graph/format/print.h"
-#include "daemon/graph/format/text.h"
 #include "daemon/graph/ir/literal.h"
 #include "daemon/graph/ir/verify.h"
 #include "daemon/graph/passes/lower.h"
+#include "daemon/graph/read/text.h"
+#include "daemon/graph/write/print.h"
 
 /* PyTorch's message goes on to name symbols and a node. */
 static const char generated_message[] = "Runtime assertion failed";

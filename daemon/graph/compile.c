@@ -1,35 +1,59 @@
 #include "daemon/graph/compile.h"
 
-#include "daemon/graph/codegen/generate.h"
+#include "daemon/graph/fusion/schedule.h"
+#include "daemon/graph/ir/verify.h"
+#include "daemon/graph/passes/differentiate.h"
+#include "daemon/graph/passes/functionalize.h"
 #include "daemon/graph/passes/lower.h"
+#include "daemon/graph/passes/types.h"
+#include "daemon/graph/plan/generate.h"
+#include "daemon/graph/prim/verify.h"
+#include "daemon/graph/read/read.h"
 
-static Pb__Region *region_new(struct arena *arena, const json_t *steering)
+static bool replace(struct graph **graph, struct graph *next)
 {
-    Pb__Region *region = ARENA_NEW(arena, Pb__Region, 1);
-    pb__region__init(region);
-    region->steering =
-        steering ? arena_own(arena, json_dumps(steering, JSON_SORT_KEYS), free) : "{}";
-    return region;
+    graph_free(*graph);
+    *graph = next;
+    return next != NULL;
 }
 
-/* A graph without calls still has a region. */
-static void add_regions(const struct graph *graph, Pb__Plan *plan)
+static bool transform(struct graph **graph, const Pb__GraphSpec *spec, struct error *err)
 {
-    plan->regions = ARENA_NEW(graph->arena, Pb__Region *, graph->count);
-    for (size_t i = 0; i < graph->count; i++) {
-        const struct node *node = graph->nodes[i];
-        if (node->kind == NODE_CALL && node->region == plan->n_regions)
-            plan->regions[plan->n_regions++] = region_new(graph->arena, node->steering);
-    }
-    if (plan->n_regions == 0)
-        plan->regions[plan->n_regions++] = region_new(graph->arena, NULL);
+    if (!graph_complete_types(*graph, err))
+        return false;
+    if (graph_has_writes(*graph) && !replace(graph, graph_functionalize(*graph, err)))
+        return false;
+    if (!spec->joint)
+        return true;
+    enum gradient_sums sums =
+        spec->annotate_gradient_sums ? GRADIENT_SUMS_ANNOTATED : GRADIENT_SUMS_BARE;
+    return replace(graph, graph_differentiate(*graph, sums, err)) && graph_infer_types(*graph, err);
 }
 
-Pb__Plan *graph_compile(const struct graph *graph, const struct target *target, struct error *err)
+struct graph *graph_prepare(const Pb__GraphSpec *spec, enum graph_purpose purpose,
+                            struct error *err)
+{
+    struct steering steering = { spec->n_split_on, spec->split_on, spec->n_only, spec->only };
+    bool transformed = purpose == GRAPH_TO_COMPILE || spec->functionalize || spec->joint;
+    AUTO_GRAPH struct graph *graph = graph_read(spec, &steering, err);
+    bool done = graph && graph_verify(graph, err) &&
+                (transformed ? transform(&graph, spec, err) : graph_check_types(graph, err)) &&
+                graph_assign_regions(graph, &steering, err);
+    return done ? g_steal_pointer(&graph) : NULL;
+}
+
+Pb__Plan *program_compile(const struct program *program, const struct backend *backend,
+                          struct error *err)
+{
+    if (!size_pool_check(program->graph->sizes, err) || !program_verify(program, err))
+        return NULL;
+    struct fact *facts = find_anchors(program);
+    const GPtrArray *steps = schedule(program, facts);
+    return generate_plan(program, facts, steps, backend, err);
+}
+
+Pb__Plan *graph_compile(const struct graph *graph, const struct backend *backend, struct error *err)
 {
     AUTO_PROGRAM struct program *program = program_new(graph);
-    Pb__Plan *plan = graph_lower(graph, program, err) ? generate_plan(program, target, err) : NULL;
-    if (plan)
-        add_regions(graph, plan);
-    return plan;
+    return graph_lower(graph, program, err) ? program_compile(program, backend, err) : NULL;
 }

@@ -1,6 +1,7 @@
 /* From a graph's canonical form to its plan and its module. */
 #include "daemon/graph/canonical.h"
 #include "daemon/graph/compile.h"
+#include "daemon/graph/cpu/target.h"
 #include "daemon/graph_job/graph_job.h"
 #include "daemon/kernel/kernel.h"
 #include "daemon/kernel/watch/watch.h"
@@ -129,7 +130,7 @@ static Pb__Outcome *generate(const Pb__Task *task, const char *form, const struc
     struct error err;
     AUTO_GRAPH struct graph *graph = canonical_read(form, strlen(form), &err);
     Pb__Artifact artifact = PB__ARTIFACT__INIT;
-    if (!graph || !(artifact.plan = graph_compile(graph, target, &err)))
+    if (!graph || !(artifact.plan = graph_compile(graph, &target->backend, &err)))
         return outcome_of_error(&err);
     artifact.version = ARTIFACT_VERSION;
     artifact.cpu_features = (char **)target->cpu_features;

@@ -7,7 +7,7 @@
  * aliases are what lets `explain` find it later. */
 #pragma once
 
-#include "daemon/graph/codegen/target.h"
+#include "daemon/graph/cpu/target.h"
 #include "daemon/graph_job/code.pb-c.h"
 #include "daemon/worker/kind.h"
 

@@ -1,9 +1,9 @@
 #include "daemon/graph_job/labels.h"
 
 #include "daemon/graph/canonical.h"
-#include "daemon/graph/format/document.h"
-#include "daemon/graph/format/print.h"
 #include "daemon/graph/ir/trace.h"
+#include "daemon/graph/read/document.h"
+#include "daemon/graph/write/print.h"
 #include "proto/message.h"
 #include "proto/protocol.h"
 

@@ -4,10 +4,12 @@
 #include <string.h>
 
 #include "daemon/graph/canonical.h"
-#include "daemon/graph/format/document.h"
-#include "daemon/graph/format/print.h"
-#include "daemon/graph/format/text.h"
-#include "daemon/graph/prepare.h"
+#include "daemon/graph/compile.h"
+#include "daemon/graph/read/document.h"
+#include "daemon/graph/read/read.h"
+#include "daemon/graph/read/text.h"
+#include "daemon/graph/write/document.h"
+#include "daemon/graph/write/print.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

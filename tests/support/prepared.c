@@ -1,9 +1,9 @@
 #include "tests/support/prepared.h"
 
 #include "daemon/graph/canonical.h"
-#include "daemon/graph/format/document.h"
-#include "daemon/graph/format/print.h"
 #include "daemon/graph/ir/literal.h"
+#include "daemon/graph/write/document.h"
+#include "daemon/graph/write/print.h"
 
 static void release_graph(void *graph)
 {

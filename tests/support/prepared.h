@@ -2,7 +2,7 @@
  * The arguments after `text` initialise fields of the spec: PREPARED(box, text, .joint = true). */
 #pragma once
 
-#include "daemon/graph/prepare.h"
+#include "daemon/graph/compile.h"
 #include "tests/support/graphs.h"
 
 #define SPEC(...)                                                                 \

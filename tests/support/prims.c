@@ -89,7 +89,7 @@ void trial_output(struct trial *trial, struct prim *value)
 const Pb__Plan *trial_plan(struct trial *trial, const char *target)
 {
     struct error err = { 0 };
-    trial->plan = generate_plan(trial->program, target_find(target, NULL), &err);
+    trial->plan = program_compile(trial->program, &target_find(target, NULL)->backend, &err);
     assert_ok(trial->plan, err);
     return trial->plan;
 }

@@ -2,7 +2,8 @@
  * and a runner for its generated code on any target. */
 #pragma once
 
-#include "daemon/graph/codegen/generate.h"
+#include "daemon/graph/compile.h"
+#include "daemon/graph/cpu/target.h"
 
 /* Holds any element exactly. */
 typedef long double number;

@@ -4,8 +4,8 @@
 #include "daemon/graph/ops/formula.h"
 #include "daemon/graph/ops/operator.h"
 #include "daemon/graph/ops/table/table.h"
-#include "daemon/graph/passes/cuts.h"
-#include "daemon/graph/passes/walk.h"
+#include "daemon/graph/passes/helpers/cuts.h"
+#include "daemon/graph/passes/helpers/walk.h"
 
 enum {
     FEW_CUTS = 8 /* of one tensor: up to this many are differentiated as autograd does it */

@@ -1,11 +1,11 @@
 #include "daemon/graph/passes/functionalize.h"
 
 #include "daemon/graph/ops/table/table.h"
-#include "daemon/graph/passes/aliases.h"
-#include "daemon/graph/passes/copies.h"
-#include "daemon/graph/passes/effects.h"
+#include "daemon/graph/passes/helpers/aliases.h"
+#include "daemon/graph/passes/helpers/copies.h"
+#include "daemon/graph/passes/helpers/effects.h"
+#include "daemon/graph/passes/helpers/overlaps.h"
 #include "daemon/graph/passes/lower.h"
-#include "daemon/graph/passes/overlaps.h"
 #include "shared/scope.h"
 
 struct pass {

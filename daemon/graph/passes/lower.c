@@ -3,7 +3,7 @@
 #include "daemon/graph/ops/declared.h"
 #include "daemon/graph/ops/host.h"
 #include "daemon/graph/ops/table/table.h"
-#include "daemon/graph/passes/walk.h"
+#include "daemon/graph/passes/helpers/walk.h"
 #include "shared/scope.h"
 
 static void infer_node(struct lowering *lw)

@@ -75,7 +75,7 @@ enum scalar_op {
     SCALAR_Y0,
     SCALAR_Y1,
 
-    /* Floating types; codegen/embedded/special.in defines them. */
+    /* Floating types; cpu/embedded/special.in defines them. */
     SCALAR_ZETA,
     SCALAR_SCALED_I_0,
     SCALAR_SCALED_I_1,

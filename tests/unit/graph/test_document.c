@@ -1,4 +1,4 @@
-#include "daemon/graph/format/document.h"
+#include "daemon/graph/read/document.h"
 #include "tests/support/prepared.h"
 
 /* With ' for ". It has every kind of argument and every member. */

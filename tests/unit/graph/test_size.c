@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "daemon/graph/format/types.h"
+#include "daemon/graph/read/types.h"
 #include "tests/support/support.h"
 
 enum {

@@ -1,6 +1,6 @@
 /* The shape of what is generated: which kernels there are, and what each reads and writes. */
 #include "daemon/graph/compile.h"
-#include "daemon/graph/prepare.h"
+#include "daemon/graph/cpu/target.h"
 #include "shared/scope.h"
 #include "tests/support/prims.h"
 #include "tests/support/support.h"
@@ -28,7 +28,8 @@ static const Pb__Plan *compile_for(void **state, const char *target, const char 
     struct error err = { 0 };
     free_graph(state);
     *state = graph_prepare(&spec, GRAPH_TO_COMPILE, &err);
-    const Pb__Plan *plan = *state ? graph_compile(*state, target_find(target, NULL), &err) : NULL;
+    const Pb__Plan *plan =
+        *state ? graph_compile(*state, &target_find(target, NULL)->backend, &err) : NULL;
     assert_ok(plan, err);
     return plan;
 }

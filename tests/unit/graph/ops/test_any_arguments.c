@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/graph/compile.h"
+#include "daemon/graph/cpu/target.h"
 #include "daemon/graph/ops/table/table.h"
 #include "daemon/graph/passes/differentiate.h"
 #include "daemon/graph/passes/lower.h"
@@ -155,12 +156,12 @@ static bool try_call(struct sandbox *box, GRand *random, const struct op *op)
     AUTO_GRAPH struct graph *graph = random_call(random, op);
     bool typed = graph_infer_types(graph, &err);
     add_output(graph);
-    bool compiled = typed && graph_compile(graph, target_find("avx2", NULL), &err);
+    bool compiled = typed && graph_compile(graph, &target_find("avx2", NULL)->backend, &err);
     AUTO_GRAPH struct graph *joint =
         compiled ? graph_differentiate(graph, GRADIENT_SUMS_BARE, &err) : NULL;
     if (joint &&
         !(graph_infer_types(joint, &err) &&
-          graph_compile(joint, target_find("avx2", NULL), &err)) &&
+          graph_compile(joint, &target_find("avx2", NULL)->backend, &err)) &&
         err.code != ERR_LIMIT)
         fail_msg("%s\n%s", err.message, sandbox_printed(box, joint));
     expect_fair_refusal(box, graph, op, &err);

@@ -1,0 +1,38 @@
+/* What planning asks of a code generator. Fusion and planning know nothing else of a target. */
+#pragma once
+
+#include "daemon/graph/prim/prim.h"
+
+struct body;
+struct expr;
+
+/* One of the call's scalars: a size, or else a PRIM_NUMBER. */
+struct kernel_scalar {
+    const struct size *size;
+    const struct prim *number;
+};
+
+struct kernel_line {
+    size_t line; /* in `text`, from 0 */
+    const struct expr *expr;
+};
+
+struct kernel_code {
+    const char *text; /* the function's statements */
+    size_t line_count;
+    GPtrArray *reads, *writes; /* of prims */
+    GArray *scalars;
+    GArray *lines;
+    GPtrArray *faults; /* of EXPR_CHECK */
+    const struct size *items, *work, *scratch;
+};
+
+struct backend {
+    /* The code lives in the body's arena. Its text names no buffer, symbolic size or node, so
+     * kernels that do the same thing in different parts of a graph share a function. */
+    const struct kernel_code *(*write_kernel)(const struct backend *backend,
+                                              const struct body *body);
+
+    /* Appends what must come before these functions in a translation unit. */
+    void (*write_preamble)(const struct backend *backend, GString *unit, const char *functions);
+};
