@@ -81,6 +81,11 @@ struct op_def {
     const char *gradient;
     bool saves_statistics; /* its results after the first are not differentiated */
 
+    /* Its results after the first may be stated in another floating type, since devices and
+     * versions differ in whether they keep them in half precision. */
+    bool varying_types;
+
+    bool never_copies; /* eager gives a view or an error, whatever strides we assume */
     enum write_back write_back;
     const char *scatter; /* a target */
 };

@@ -80,20 +80,21 @@ static struct value *lower_view_dtype(struct lowering *lw, const struct op_call 
 }
 
 const struct op_def bit_ops[] = {
-    { "view.dtype(Tensor(a) self, ScalarType dtype)", .lower = lower_view_dtype, NO_GRADIENT },
+    { "view.dtype(Tensor(a) self, ScalarType dtype)", .lower = lower_view_dtype, NO_GRADIENT,
+      .never_copies = true },
     { "view_as_real(Tensor(a) self)",
       .formula = "real = float16 if self.dtype == complex32 else float32 if self.dtype == "
                  "complex64 else float64 if self.dtype == complex128 else None;"
                  "require(real != None, 'it takes a complex tensor');"
                  "view(unsqueeze(self, -1), real)",
-      NO_GRADIENT },
+      NO_GRADIENT, .never_copies = true },
     { "view_as_complex(Tensor(a) self)",
       .formula = "pair = complex32 if self.dtype == float16 else complex64 if self.dtype == "
                  "float32 else complex128 if self.dtype == float64 else None;"
                  "require(pair != None, 'it takes f16, f32 or f64');"
                  "require(self.shape[-1] == 2, 'the last size must be 2');"
                  "select(view(self, pair), -1, 0)",
-      NO_GRADIENT },
+      NO_GRADIENT, .never_copies = true },
 
     /* To and from a type that is not generated. The first gives one that is: for u64, which no
      * other holds, it is `via`. */

@@ -76,7 +76,8 @@ const struct op_def norm_ops[] = {
       .saves_statistics = true,
       .gradient = "all = native_layer_norm_backward(grad[0], input, normalized_shape, result[1], "
                   "result[2], weight, bias, [True, weight != None, bias != None]);"
-                  "d_input = all[0]; d_weight = all[1]; d_bias = all[2]" },
+                  "d_input = all[0]; d_weight = all[1]; d_bias = all[2]",
+      .varying_types = true },
     { "layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, "
       "float eps=1e-05, bool cudnn_enable=True)",
       .formula = "native_layer_norm(input, normalized_shape, weight, bias, eps)[0]" },
@@ -89,13 +90,15 @@ const struct op_def norm_ops[] = {
                           "soften(sum_to(g * unit, normalized_shape), weight.dtype) "
                           "if output_mask[1] and weight else None, "
                           "soften(sum_to(g, normalized_shape), bias.dtype) "
-                          "if output_mask[2] and bias else None]" },
+                          "if output_mask[2] and bias else None]",
+      .varying_types = true },
 
     { "_fused_rms_norm(Tensor input, int[] normalized_shape, Tensor? weight, float? eps)",
       .formula = TRAILING "tiny = 2.220446049250313e-16 if x.dtype == float64 else "
                           "1.1920928955078125e-07;"
                           "rstd = rsqrt(mean(x * x, dims, True) + given(eps, tiny));"
-                          "[soften(affine(x * rstd, weight, None), input.dtype), rstd]" },
+                          "[soften(affine(x * rstd, weight, None), input.dtype), rstd]",
+      .varying_types = true },
     { "rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None)",
       .formula = "_fused_rms_norm(input, normalized_shape, weight, eps)[0]" },
     { "_fused_rms_norm_backward(Tensor grad_out, Tensor input, int[] normalized_shape, Tensor "
@@ -106,18 +109,21 @@ const struct op_def norm_ops[] = {
                           "[soften(r * (h - unit * mean(h * unit, dims, True)), input.dtype) "
                           "if output_mask[0] else None, "
                           "soften(sum_to(g * unit, normalized_shape), weight.dtype) "
-                          "if output_mask[1] and weight else None]" },
+                          "if output_mask[1] and weight else None]",
+      .varying_types = true },
 
     { "_weight_norm_interface(Tensor v, Tensor g, int dim=0)",
       .formula =
           "x = widen(v); gain = along(widen(g), x, dim); norm = sqrt(sum_to(x * x, gain.shape));"
-          "[soften(x * (gain / norm), v.dtype), view(norm, g.shape)]" },
+          "[soften(x * (gain / norm), v.dtype), view(norm, g.shape)]",
+      .varying_types = true },
     { "_weight_norm_interface_backward(Tensor grad_w, Tensor saved_v, Tensor saved_g, "
       "Tensor saved_norms, int dim)",
       .formula = "x = widen(saved_v); g = widen(grad_w); norm = along(widen(saved_norms), x, dim);"
                  "slope = sum_to(g * x, norm.shape) / norm; gain = along(widen(saved_g), x, dim);"
                  "[soften(gain / norm * (g - x * (slope / norm)), saved_v.dtype), "
-                 "soften(view(slope, saved_g.shape), saved_g.dtype)]" },
+                 "soften(view(slope, saved_g.shape), saved_g.dtype)]",
+      .varying_types = true },
     { "_weight_norm(Tensor v, Tensor g, int dim=0)", .layout = LAYOUT_OWN,
       .formula = "v * (g / linalg_vector_norm(v)) if dim == -1 else _weight_norm_interface(v, g, "
                  "dim)[0]" },
@@ -139,7 +145,8 @@ const struct op_def norm_ops[] = {
                   "extra = unsqueeze(grad[1], 2) - unsqueeze(grad[2], 2) * r ** 3 * (x - m);"
                   "d_input = all[0] + reshape(extra / x.shape[2], input.shape) "
                   "if reached[1] or reached[2] else all[0];"
-                  "d_weight = all[1]; d_bias = all[2]" },
+                  "d_weight = all[1]; d_bias = all[2]",
+      .varying_types = true },
     { "group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, "
       "float eps=1e-05, bool cudnn_enabled=True)",
       .layout = LAYOUT_OWN,
@@ -156,7 +163,8 @@ const struct op_def norm_ops[] = {
                   "[soften(reshape(dx, input.shape), input.dtype) if output_mask[0] else None, "
                   "soften(view(sum(g * unit, [0, 3]), [C]), kept.dtype) "
                   "if output_mask[1] else None, "
-                  "soften(view(sum(g, [0, 3]), [C]), kept.dtype) if output_mask[2] else None]" },
+                  "soften(view(sum(g, [0, 3]), [C]), kept.dtype) if output_mask[2] else None]",
+      .varying_types = true },
 
     /* Eager sums in f64 unless the input is contiguous or channels last. */
     { "helper::batch_moments(Tensor input, int[] dims)",
@@ -188,7 +196,7 @@ const struct op_def norm_ops[] = {
       "blank = input.shape == [0]; updates = running_mean and training != None;"
       "([input] * 3 if blank else [soften(y, input.dtype)] + saved) + "
       "([] if not updates else [running_mean, running_var] if blank else updated)",
-      .gradient = BATCH_GRADIENT, .saves_statistics = true },
+      .gradient = BATCH_GRADIENT, .saves_statistics = true, .varying_types = true },
 
     /* An empty batch leaves a running statistic as it is. */
     { "helper::blend(Tensor running, Tensor latest, float momentum, SymInt count)",
@@ -204,7 +212,8 @@ const struct op_def norm_ops[] = {
                  "running_var, training, momentum, eps);"
                  "training and running_mean and require_functionalized();"
                  "part(all, 0, 3) if running_mean else "
-                 "_native_batch_norm_legit(input, weight, bias, training, momentum, eps)" },
+                 "_native_batch_norm_legit(input, weight, bias, training, momentum, eps)",
+      .varying_types = true },
     { "batch_norm(" BATCH_ARGUMENTS "Tensor? running_mean, Tensor? running_var, bool training, "
       "float momentum, float eps, bool cudnn_enabled)",
       .layout = LAYOUT_OWN,
@@ -223,6 +232,7 @@ const struct op_def norm_ops[] = {
       "dx = standardise_backward(g, unit, gain, dims) if train else g * gain;"
       "[soften(dx, input.dtype) if output_mask[0] else None, "
       "soften(view(sum(g * unit, dims, True), [-1]), kept.dtype) if output_mask[1] else None, "
-      "soften(view(sum(g, dims, True), [-1]), kept.dtype) if output_mask[2] else None]" },
+      "soften(view(sum(g, dims, True), [-1]), kept.dtype) if output_mask[2] else None]",
+      .varying_types = true },
     { 0 },
 };

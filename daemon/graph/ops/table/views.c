@@ -346,12 +346,14 @@ const struct op_def view_ops[] = {
       .formula = "self", .write_back = WRITE_BACK_SAME, .gradient = "d_self = grad" },
     { "detach(Tensor(a) self)", .formula = "self", .write_back = WRITE_BACK_SAME, NO_GRADIENT },
 
-    { "view(Tensor(a) self, SymInt[] size); reshape(Tensor(a) self, SymInt[] shape); "
-      "_unsafe_view(Tensor(a) self, SymInt[] size); "
+    { "reshape(Tensor(a) self, SymInt[] shape)", .lower = lower_reshape, RESHAPES },
+    { "view(Tensor(a) self, SymInt[] size); _unsafe_view(Tensor(a) self, SymInt[] size); "
       "_reshape_alias(Tensor(a) self, SymInt[] size, SymInt[] stride)",
-      .lower = lower_reshape, RESHAPES },
-    { "view_as(Tensor(a) self, Tensor other); reshape_as(Tensor(a) self, Tensor other)",
-      .formula = "reshape(self, other.shape)", RESHAPES },
+      .lower = lower_reshape, RESHAPES, .never_copies = true },
+    { "reshape_as(Tensor(a) self, Tensor other)", .formula = "reshape(self, other.shape)",
+      RESHAPES },
+    { "view_as(Tensor(a) self, Tensor other)", .formula = "view(self, other.shape)", RESHAPES,
+      .never_copies = true },
     { "flatten.using_ints(Tensor(a) self, int start_dim=0, int end_dim=-1)",
       .formula = "first = axis(start_dim, self.ndim);"
                  "end = axis(end_dim, self.ndim) + 1;"
@@ -363,7 +365,7 @@ const struct op_def view_ops[] = {
     { "unflatten.int(Tensor(a) self, int dim, SymInt[] sizes)",
       .formula = "cut = view(empty([self.shape[dim]]), sizes); view(self, replace(self.shape, dim, "
                  "cut.shape))",
-      RESHAPES },
+      RESHAPES, .never_copies = true },
     { "squeeze.dim(Tensor(a) self, int dim); squeeze.dims(Tensor(a) self, int[] dim); "
       "squeeze(Tensor(a) self)",
       .lower = lower_squeeze, RESHAPES },

@@ -4,119 +4,14 @@
 
 #include "daemon/graph/ir/target.h"
 #include "daemon/graph/ops/table/table.h"
+#include "daemon/graph/ops/table/traits.h"
 #include "shared/scope.h"
-
-/* In-place ops whose pure twin is not simply their name without the underscore. */
-static const struct {
-    const char *in_place;
-    const char *pure;
-} irregular_twins[] = {
-    { "aten.bernoulli_.float", "aten.bernoulli.p" },
-    { "aten.float_power_.Scalar", "aten.float_power.Tensor_Scalar" },
-    { "aten.float_power_.Tensor", "aten.float_power.Tensor_Tensor" },
-    { "aten.floor_divide_.Tensor", "aten.floor_divide.default" },
-    { "aten.normal_.default", "aten.normal_functional.default" },
-    { "aten.pow_.Scalar", "aten.pow.Tensor_Scalar" },
-    { "aten.pow_.Tensor", "aten.pow.Tensor_Tensor" },
-    { "aten.requires_grad_.default", "aten.alias.default" },
-    { "aten.transpose_.default", "aten.transpose.int" },
-};
-
-static const char *const irregular_writers[] = {
-    "_amp_update_scale_",
-    "_batch_norm_with_update",
-    "_cudnn_attention_forward_no_dropout_inplace",
-    "_cummax_helper",
-    "_cummin_helper",
-    "_flash_attention_forward_no_dropout_inplace",
-    "_fused_moving_avg_obs_fq_helper",
-    "batch_norm_gather_stats",
-    "batch_norm_gather_stats_with_counts",
-    "batch_norm_update_stats",
-    "fill_diagonal_",
-    "fused_moving_avg_obs_fake_quant",
-    "resize_as_",
-    "rrelu_with_noise",
-    "rrelu_with_noise_",
-    "set_",
-    "set_data",
-    NULL,
-};
 
 /* What ATen calls the tensors that an overload such as sort.values writes. */
 static const char *const output_keywords[] = {
     "L",           "LD",      "LU",         "P",      "Q",       "U",        "X",      "a",
     "eigenvalues", "eigvals", "grad_input", "hist",   "inverse", "mantissa", "max",    "min",
     "out",         "out0",    "output",     "result", "sign",    "solution", "values", NULL,
-};
-
-/* Eager gives a view or an error, whether or not the strides that we assume allow one. */
-static const char *const sure_views[] = {
-    "aten._reshape_alias.default",
-    "aten._unsafe_view.default",
-    "aten.unflatten.int",
-    "aten.view.default",
-    "aten.view.dtype",
-    "aten.view_as.default",
-    "aten.view_as_complex.default",
-    "aten.view_as_real.default",
-    NULL,
-};
-
-/* Ops of aten and prims that may return a view, should they have no row. */
-static const char *const host_views[] = {
-    "_autocast_to_full_precision",
-    "_autocast_to_reduced_precision",
-    "_conj",
-    "_fw_primal",
-    "_make_dual",
-    "_neg_view",
-    "_unpack_dual",
-    "adjoint",
-    "alpha_dropout",
-    "as_tensor",
-    "broadcast_in_dim",
-    "coalesce",
-    "collapse_view",
-    "conj",
-    "conj_physical",
-    "cpu",
-    "cuda",
-    "data",
-    "dsplit",
-    "feature_alpha_dropout",
-    "feature_dropout",
-    "hsplit",
-    "imag",
-    "lift",
-    "mH",
-    "matrix_H",
-    "pin_memory",
-    "real",
-    "slice_inverse",
-    "split_dim",
-    "to_dense",
-    "unflatten_dense_tensors",
-    "view_of",
-    "view_of_dtype",
-    "vsplit",
-    NULL,
-};
-
-/* Ops that may return views of the tensors in a list, though their schemas do not say so. */
-static const struct {
-    const char *name;
-    size_t position;
-    bool only_of_one; /* its one result is a view only if the list has one tensor */
-} list_views[] = {
-    { "atleast_1d", .position = 0 },
-    { "atleast_2d", .position = 0 },
-    { "atleast_3d", .position = 0 },
-    { "broadcast_tensors", .position = 0 },
-    { "cartesian_prod", .position = 0, .only_of_one = true },
-    { "einsum", .position = 1, .only_of_one = true },
-    { "flatten_dense_tensors", .position = 0, .only_of_one = true },
-    { "meshgrid", .position = 0 },
 };
 
 /* "add_" for "aten.add_.Tensor". */
@@ -136,20 +31,10 @@ static bool is_in_place(const char *name)
 /* The schemas of most of these do not say that they write. */
 static bool updates_statistics(const struct node *node, const char *name)
 {
-    static const char *const norms[] = {
-        "_batch_norm_impl_index",
-        "_native_batch_norm_legit",
-        "batch_norm",
-        "cudnn_batch_norm",
-        "instance_norm",
-        "miopen_batch_norm",
-        "native_batch_norm",
-        NULL,
-    };
     const struct arg *mean = node_arg(node, NORM_RUNNING_MEAN, "running_mean");
     const struct arg *training = node_arg(node, NORM_TRAINING, "training");
     return mean && mean->kind == ARG_NODE && training && training->kind == ARG_BOOL &&
-           training->integer && g_strv_contains(norms, name);
+           training->integer && op_traits(name)->updates_statistics;
 }
 
 static bool has_output_keyword(const struct node *node)
@@ -173,7 +58,7 @@ enum write_kind node_writes(const struct node *node)
         !g_str_has_prefix(node->target, "_c10d_functional."))
         return is_in_place(name) ? WRITES_OTHERWISE : WRITES_NOTHING;
 
-    if (g_strv_contains(irregular_writers, name))
+    if (op_traits(name)->writes_otherwise)
         return WRITES_OTHERWISE;
     if (is_in_place(name))
         return g_str_has_prefix(name, "_foreach_") ? WRITES_EACH : WRITES_SELF;
@@ -205,10 +90,8 @@ const char *pure_target(struct arena *arena, const struct node *node)
     const char *target = node->target;
     if (node_writes(node) == WRITES_OUT)
         return target_without_out(arena, target);
-    for (size_t i = 0; i < COUNT_OF(irregular_twins); i++) {
-        if (strcmp(target, irregular_twins[i].in_place) == 0)
-            return irregular_twins[i].pure;
-    }
+    if (irregular_twin(target))
+        return irregular_twin(target);
     const struct op *op = op_find(target);
     if (op && op->functional)
         return op->functional->target;
@@ -222,10 +105,10 @@ enum view_kind node_views(const struct node *node)
 {
     if (node->kind != NODE_CALL || !node->type || !target_is_op(node->target))
         return VIEW_NEVER;
-    if (node->aliases || g_strv_contains(sure_views, node->target))
+    const struct op *op = op_find(node->target);
+    if (node->aliases || (op && !op->twin && op->def->never_copies))
         return VIEW_SURELY;
 
-    const struct op *op = op_find(node->target);
     if (op && op->view && !dtype_is_generated(node->args[0].node->type->dtype)) {
         bool may_copy = op->def->write_back == WRITE_BACK_RESHAPE;
         bool converts =
@@ -237,8 +120,7 @@ enum view_kind node_views(const struct node *node)
         return VIEW_NEVER;
     g_autofree char *name = name_of_op(node->target);
     const struct op *namesake = op_by_name(op_table(), name);
-    return (namesake && namesake->view) || g_strv_contains(host_views, name) ? VIEW_PERHAPS
-                                                                             : VIEW_NEVER;
+    return (namesake && namesake->view) || op_traits(name)->may_view ? VIEW_PERHAPS : VIEW_NEVER;
 }
 
 const struct arg *node_viewed_list(const struct node *node)
@@ -246,12 +128,9 @@ const struct arg *node_viewed_list(const struct node *node)
     if (node->kind != NODE_CALL || !g_str_has_prefix(node->target, "aten."))
         return NULL;
     g_autofree char *name = name_of_op(node->target);
-    for (size_t i = 0; i < COUNT_OF(list_views); i++) {
-        if (strcmp(name, list_views[i].name) != 0)
-            continue;
-        const struct arg *list = node_arg(node, list_views[i].position, "tensors");
-        if (list && list->kind == ARG_LIST && (list->count == 1 || !list_views[i].only_of_one))
-            return list;
-    }
-    return NULL;
+    const struct op_traits *traits = op_traits(name);
+    const struct arg *list = node_arg(node, traits->list_position, "tensors");
+    if (traits->views_list == VIEWS_NO_ITEM || !list || list->kind != ARG_LIST)
+        return NULL;
+    return traits->views_list == VIEWS_EACH_ITEM || list->count == 1 ? list : NULL;
 }

@@ -201,16 +201,17 @@ static void require_type(struct node *operand, void *context)
              operand->name, operand->target);
 }
 
-/* Whether a norm keeps its statistics in half precision differs between devices and versions. */
 static struct value *retype_statistic(struct lowering *lw, struct value *value)
 {
     const struct node *node = lw->node;
     bool differs = is_tensor(value) && node->type && node->type->kind == TYPE_TENSOR &&
                    node->type->dtype != value->prim->dtype;
     if (!differs || !node_calls(node, "operator.getitem") || node->args[1].integer == 0 ||
-        !strstr(node->args[0].node->target, "_norm") || !dtype_is_float(node->type->dtype))
+        !dtype_is_float(node->type->dtype))
         return value;
-    return convert(lw, value, node->type->dtype);
+    const struct node *tuple = node->args[0].node;
+    const struct op *op = tuple->kind == NODE_CALL ? op_find(tuple->target) : NULL;
+    return op && op->def->varying_types ? convert(lw, value, node->type->dtype) : value;
 }
 
 static bool aliases_first_argument(const struct lowering *lw)
