@@ -2,11 +2,40 @@
 
 #include "daemon/cache/context.h"
 #include "daemon/kernel/common/words.h"
+#include "shared/io.h"
+#include "shared/scope.h"
 
-static bool has_flag(const Pb__KernelSpec *spec, const char *const *prefixes)
+enum {
+    MAX_RESPONSE_FILES = 64,
+    LONGEST_RESPONSE_FILE = 1 << 20,
+};
+
+/* The job's flags, and those in its response files. A pipe is left for the compiler to read. */
+static GPtrArray *all_flags(const Pb__KernelSpec *spec, const Pb__Context *context)
 {
-    for (size_t i = 0; i < spec->n_flags; i++) {
-        if (matches_any(g_str_has_prefix, spec->flags[i], prefixes))
+    GPtrArray *flags = g_ptr_array_new_with_free_func(g_free);
+    for (size_t i = 0; i < spec->n_flags; i++)
+        g_ptr_array_add(flags, g_strdup(spec->flags[i]));
+    for (size_t i = 0, files = 0; i < flags->len && files < MAX_RESPONSE_FILES; i++) {
+        const char *flag = flags->pdata[i];
+        g_autofree char *path = *flag == '@' ? context_path(context, flag + 1) : NULL;
+        if (!path || !g_file_test(path, G_FILE_TEST_IS_REGULAR))
+            continue;
+        files++;
+        AUTO_FREE char *text = io_read_file(path, LONGEST_RESPONSE_FILE, NULL, NULL);
+        g_auto(GStrv) words = NULL;
+        if (text && g_shell_parse_argv(text, NULL, &words, NULL)) {
+            for (char **word = words; *word; word++)
+                g_ptr_array_add(flags, g_strdup(*word));
+        }
+    }
+    return flags;
+}
+
+static bool has_flag(const GPtrArray *flags, const char *const *prefixes)
+{
+    for (size_t i = 0; i < flags->len; i++) {
+        if (matches_any(g_str_has_prefix, flags->pdata[i], prefixes))
             return true;
     }
     return false;
@@ -34,12 +63,13 @@ static void add_clang_file(GStrvBuilder *flags, const char *option, const char *
 
 char **profile_flags(const Pb__KernelSpec *spec, const Pb__Context *context, enum driver driver)
 {
-    bool counts = has_flag(spec, WORDS("--coverage", "-coverage", "-fprofile-arcs"));
-    bool notes = has_flag(spec, WORDS("--coverage", "-coverage", "-ftest-coverage"));
+    g_autoptr(GPtrArray) given = all_flags(spec, context);
+    bool counts = has_flag(given, WORDS("--coverage", "-coverage", "-fprofile-arcs"));
+    bool notes = has_flag(given, WORDS("--coverage", "-coverage", "-ftest-coverage"));
     bool guides =
-        has_flag(spec, WORDS("-fprofile-generate", "-fprofile-use", "-fbranch-probabilities"));
+        has_flag(given, WORDS("-fprofile-generate", "-fprofile-use", "-fbranch-probabilities"));
     if (!(counts || notes || (guides && driver != DRIVER_CLANG)) ||
-        has_flag(spec, WORDS("-dumpbase", "-dumpdir")))
+        has_flag(given, WORDS("-dumpbase", "-dumpdir")))
         return NULL;
 
     g_autofree char *stem = stem_of(spec), *path = context_path(context, stem);

@@ -37,6 +37,19 @@ static void a_profile_guided_build_finds_its_data(void **state)
                             sandbox_printf(box, "=%s/profiles", box->directory));
 }
 
+static void a_response_file_may_ask_for_a_profile(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_write(box, "k.c", BRANCHY);
+    sandbox_write(box, "outer", "-O2 @inner\n");
+    sandbox_write(box, "inner", "'-fprofile-generate'\n");
+    compiled_kernel kernel = { .path = "k.c", .flags = WORDS("@outer", "-c") };
+    size_t size;
+    const char *object = compiled_job_output(kernel_compile(box, kernel), &size);
+    const char *data = sandbox_printf(box, "%s/k.gcda", box->directory);
+    assert_non_null(memmem(object, size, data, strlen(data)));
+}
+
 static void coverage_files_are_named_after_the_source(void **state)
 {
     struct sandbox *box = *state;
@@ -83,6 +96,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         gcc_test(a_profile_guided_build_finds_its_data),
+        gcc_test(a_response_file_may_ask_for_a_profile),
         compiler_test(coverage_files_are_named_after_the_source),
         compiler_test(text_draws_no_warning_whatever_follows_it),
     };
