@@ -18,8 +18,8 @@ enum {
     MAX_PAUSE_MS = 100,
     MAX_STARTS = 3,
 
-    /* For a daemon that is full: 4 s, in which clients leave or become idle. */
-    MAX_DIALS_WHILE_BUSY = 46,
+    /* For a daemon that is full, whose other clients may meanwhile leave or become idle. */
+    ROOM_PATIENCE_SECONDS = 4,
 
     /* No new dial starts after this. */
     DIAL_PATIENCE_SECONDS = 10,
@@ -111,15 +111,18 @@ static struct channel *open_suitable(const struct destination *destination,
     }
 }
 
-/* Waits while the daemon is full. */
+/* Waits while the daemon is full. Each such answer puts off the caller's deadline, which is for a
+ * daemon that gives none. */
 static struct channel *open_with_room(const struct destination *destination,
                                       const struct channel_events *events, void *owner,
-                                      struct error *err)
+                                      uint64_t *deadline_us, struct error *err)
 {
+    uint64_t give_up_us = clock_now_us() + ROOM_PATIENCE_SECONDS * US_PER_SECOND;
     for (int dials = 0;; dials++) {
         struct channel *channel = open_suitable(destination, events, owner, err);
-        if (channel || err->code != ERR_BUSY || dials == MAX_DIALS_WHILE_BUSY)
+        if (channel || err->code != ERR_BUSY || clock_now_us() > give_up_us)
             return channel;
+        *deadline_us = clock_now_us() + DIAL_PATIENCE_SECONDS * US_PER_SECOND;
         pause_after(dials);
     }
 }
@@ -131,7 +134,7 @@ struct channel *destination_reach(const struct destination *destination, bool aw
     uint64_t deadline_us = clock_now_us() + DIAL_PATIENCE_SECONDS * US_PER_SECOND;
     struct error cause;
     for (int dials = 0, starts = 0; dials < MAX_DIALS; dials++) {
-        struct channel *channel = open_with_room(destination, events, owner, &cause);
+        struct channel *channel = open_with_room(destination, events, owner, &deadline_us, &cause);
         if (channel)
             return channel;
         bool absent = cause.code == ERR_NOT_FOUND;
