@@ -48,14 +48,14 @@ EXPORTED void *malloc(size_t size)
     return fails() ? NULL : real_malloc(size);
 }
 
-EXPORTED void *calloc(size_t count, size_t size)
+EXPORTED void *calloc(size_t nmemb, size_t size)
 {
-    return fails() ? NULL : real_calloc(count, size);
+    return fails() ? NULL : real_calloc(nmemb, size);
 }
 
-EXPORTED void *realloc(void *memory, size_t size)
+EXPORTED void *realloc(void *ptr, size_t size)
 {
-    return fails() ? NULL : real_realloc(memory, size);
+    return fails() ? NULL : real_realloc(ptr, size);
 }
 
 EXPORTED void *aligned_alloc(size_t alignment, size_t size)

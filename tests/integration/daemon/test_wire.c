@@ -263,8 +263,10 @@ static void connections_are_bounded(void **state)
     sandbox_start(box, NULL);
 
     int fds[PROTOCOL_MAX_CONNECTIONS];
-    for (size_t i = 0; i < COUNT_OF(fds); i++)
+    for (size_t i = 0; i < COUNT_OF(fds); i++) {
         fds[i] = dial(box);
+        assert_true(io_write_all(fds[i], &(char){ FRAME_TYPE }, 1)); /* so that it is not idle */
+    }
     AUTO_CLOSE int one_more = unix_connect(box->socket);
     assert_false(exchange_greetings(one_more));
     assert_contains(sandbox_read(box, "daemon.log"), "1024 connections");
