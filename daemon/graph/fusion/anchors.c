@@ -22,6 +22,7 @@ struct usage {
     double reuse;            /* for how many elements in a row its broadcasts compute it once */
     const struct prim *copy; /* a reshape of it that is stored */
     bool claimed;            /* its memory already serves a store, or belongs to the caller */
+    bool complete;           /* every element is sure to be computed */
     size_t cost;
     size_t weight;
     size_t bytes;
@@ -53,6 +54,7 @@ const struct prim *base_in_memory(const struct fact *facts, const struct prim *p
 static void require_memory(struct analysis *analysis, const struct prim *value)
 {
     const struct prim *base = value->layout.base;
+    analysis->usage[base->id].complete = true;
     analysis->facts[base->id].stored = true;
     analysis->facts[base->id].anchor |= !prim_is_memory(base);
 }
@@ -152,6 +154,8 @@ static void count_use(struct analysis *analysis, const struct prim *user,
         user->kind == PRIM_SLICE || (user->kind == PRIM_GATHER && operand == user->operands[0]);
     usage->visits += (transparent ? from->visits : 1) *
                      (samples ? fraction(analysis->program, user, operand) : 1);
+    bool runs_whole = must_run(user) || prim_def(user->kind)->class == CLASS_COMBINING;
+    usage->complete |= (from->complete || runs_whole) && !samples;
     if (transparent)
         usage->reuse = fmin(usage->reuse, from->reuse);
     if (user->kind == PRIM_EXPAND)
@@ -282,6 +286,14 @@ static bool is_worth_keeping(const struct prim *prim, const struct usage *usage)
            (shared && (usage->cost > CHEAP_COST || usage->bytes > dtype_def(prim->dtype)->size));
 }
 
+/* Eager checks every index and divisor, also of the elements that are then left out. */
+static bool may_skip_a_check(const struct prim *prim, const struct usage *usage)
+{
+    bool divides = prim->kind == PRIM_SCALAR && scalar_def(prim->op)->divides &&
+                   !dtype_is_float(prim->dtype) && !prim_is_leaf(prim->operands[1]);
+    return (prim->kind == PRIM_BOUND || divides) && usage->bytes > 0 && !usage->complete;
+}
+
 static bool has_filler(const struct prim *concat)
 {
     for (size_t i = 0; i < concat->operand_count; i++)
@@ -298,7 +310,8 @@ static void choose(struct analysis *analysis, const struct prim *prim)
     if (prim_is_memory(prim) || prim->layout.base != prim)
         return;
 
-    fact->anchor |= prim_def(prim->kind)->class == CLASS_COMBINING || is_worth_keeping(prim, usage);
+    fact->anchor |= prim_def(prim->kind)->class == CLASS_COMBINING ||
+                    is_worth_keeping(prim, usage) || may_skip_a_check(prim, usage);
     if (prim->kind == PRIM_CONCAT && !fact->in_place) {
         fact->piecewise = prim->operand_count > MAX_INLINE_PIECES || usage->weight > MAX_TREE ||
                           (!has_filler(prim) && (fact->anchor || usage->cost > MAX_INLINE_COST));
