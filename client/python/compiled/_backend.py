@@ -16,6 +16,7 @@ from compiled import (
     _layouts,
     _options,
     _rewrites,
+    _strides,
     _torch,
     _trace_key,
 )
@@ -98,6 +99,7 @@ def _trace(
     options: _options.Options,
 ) -> Any:
     _refuse_what_tracing_loses(module)
+    _strides.keep_contiguous(module)
     function = _autograd.name_of_function()
     products = _torch.avoids_blas(), _torch.products_are_rounded()
     key = _trace_key.TraceKey(

@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate
 
 from compiled import _torch
@@ -23,6 +25,9 @@ _ACTIVATIONS += ["log_sigmoid", "mish", "softplus", "softshrink"]
 # Besides those tagged as pointwise. Each takes operands whose sizes have all been cut to 2.
 _OPS = {
     *(name + way for name in _LOSSES + _PADS + _ACTIVATIONS for way in ("", "_backward")),
+    "_batch_norm_no_update",
+    "_batch_norm_with_update",
+    "_batch_norm_with_update_functional",
     "_foreach_pow",
     "_log_softmax_backward_data",
     "_native_batch_norm_legit",
@@ -30,6 +35,7 @@ _OPS = {
     "_native_batch_norm_legit_no_training",
     "_prelu_kernel",
     "_weight_norm_interface",
+    "channel_shuffle",
     "floor_divide",
     "index_fill",
     "log_sigmoid_forward",
@@ -43,6 +49,9 @@ _OPS = {
 _CONTIGUOUS = {
     torch.ops.aten.glu_backward.default,
     torch.ops.aten.native_layer_norm_backward.default,
+    torch.ops.aten.normal.float_Tensor,
+    torch.ops.aten.normal.Tensor_float,
+    torch.ops.aten.normal.Tensor_Tensor,
 }
 
 
@@ -125,6 +134,8 @@ def _corrected(results: Any, op: Any, args: Sequence[Any], kwargs: dict[str, Any
         return results
     if op.overloadpacket.__name__.removesuffix("_backward") in _PADS:
         args = [*args[:-1], [0] * len(args[-1])]
+    if op is torch.ops.aten.channel_shuffle.default:
+        args = [args[0], 1]
     try:
         with torch._C._DisableTorchDispatch(), torch._C._DisablePythonDispatcher():
             reals = _tensors(op(*map_aggregate(args, _shrunk), **map_aggregate(kwargs, _shrunk)))
@@ -145,3 +156,25 @@ def dispatch(
     if op in _CONTIGUOUS:
         return map_aggregate(results, _contiguous)
     return _corrected(results, op, args, kwargs or {}) if _can_ask(op) else results
+
+
+def _loses_contiguity(node: Node) -> bool:
+    """Whether tracing replaces the call by ops that follow its input's strides, as eager's kernel
+    does not. Pooling, which `interpolate` does for `area`, is not replaced."""
+    if node.target is F.one_hot:
+        return True
+    if node.target not in (F.interpolate, F.upsample, F.upsample_nearest):
+        return False
+    return node.meta["example_value"].ndim == 3 and "area" not in _leaves([node.args, node.kwargs])
+
+
+def keep_contiguous(module: GraphModule) -> None:
+    """Changes Dynamo's graph, for the calls that `dispatch` never sees whole."""
+    for node in filter(_loses_contiguity, _torch.nodes_of(module)):
+        users = list(node.users)
+        with node.graph.inserting_after(node):
+            copy = node.graph.call_method("contiguous", (node,))
+        copy.meta = dict(node.meta)
+        for user in users:
+            user.replace_input_with(node, copy)
+        node.graph.owning_module.recompile()
