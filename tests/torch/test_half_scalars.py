@@ -89,3 +89,25 @@ def test_gradients(found):
         return takes_number and is_elementwise(case) and samples.find_leaves(case)
 
     cases.check(list(filter(is_wanted, found)), joint=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_colliding_sums_are_rounded_as_often_as_eagers(dtype):
+    def sums(base, index, rows):
+        return [
+            base[0, 0].index_add(0, index, rows[:, 0, 0]),
+            base.index_add(0, index, rows),
+            base.index_add(0, index.int(), rows),
+            base.index_add(0, index, rows, alpha=2),
+            base.index_add(1, index, rows.transpose(0, 1)),
+            base.index_add(-1, index, rows.transpose(0, 2)),
+            base.index_put([index], rows, accumulate=True),
+            *(
+                torch.ops.aten.embedding_dense_backward(rows[:, 0], index, 4, 1, by_frequency)
+                for by_frequency in (False, True)
+            ),
+        ]
+
+    index, rows = torch.randint(3, (9000,)), torch.rand(9000, 4, 4).to(dtype)
+    inputs = torch.zeros(4, 4, 4, dtype=dtype), index, rows
+    torch.testing.assert_close(cases.compile_function(sums, *inputs)(*inputs), sums(*inputs))

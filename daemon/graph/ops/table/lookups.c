@@ -18,12 +18,17 @@ const struct op_def lookup_ops[] = {
     { "index_select(" ALONG ")",
       .formula = ROWS "found = pick(x, at); found if self.ndim else view(found, [])",
       .gradient = "d_self = index_add(new_zeros(grad, self.shape), dim, index, grad)" },
+
+    /* Eager rounds to half precision after each addition, except where it calls scatter_add. */
     { "index_add(" ALONG ", Tensor source, *, Scalar alpha=1)",
-      .formula = ROWS "require_rows(source, self, dim, index);"
-                      "factor = rounded(fitting(alpha, x.dtype), x.dtype);"
-                      "total = place(widen(x), at, soften(scaled(widen(source), factor), "
-                      "float32 if x.is_half else x.dtype), 'sum');"
-                      "soften(view(total, self.shape), self.dtype)",
+      .formula =
+          ROWS "require_rows(source, self, dim, index);"
+               "factor = rounded(fitting(alpha, x.dtype), x.dtype);"
+               "outer = len(at) == 1 or len(at) == x.ndim;"
+               "scatters = x.ndim > 1 and outer and index.dtype == int64 and equals(alpha, 1);"
+               "base = widen(x) if scatters else x;"
+               "total = place(base, at, soften(scaled(widen(source), factor), base.dtype), 'sum');"
+               "soften(view(total, self.shape), self.dtype)",
       .gradient =
           "d_self = grad;"
           "d_source = reshape(scaled(index_select(grad, dim, index), alpha), source.shape)" },
@@ -78,11 +83,11 @@ const struct op_def lookup_ops[] = {
       "SymInt padding_idx, bool scale_grad_by_freq)",
       .formula =
           "g = widen(grad_output); uses = place(new_zeros(g, [num_weights]), [indices], 1, 'sum');"
-          "each = g / unsqueeze(pick(uses, [indices]), -1) if scale_grad_by_freq else g;"
+          "share = rounded(1 / unsqueeze(pick(uses, [indices]), -1), grad_output.dtype);"
+          "each = grad_output * share if scale_grad_by_freq else grad_output;"
           "kept = each if equals(padding_idx, -1) else "
           "where(unsqueeze(indices == padding_idx, -1), 0, each);"
-          "soften(place(new_zeros(g, [num_weights, g.shape[-1]]), [indices], kept, 'sum'), "
-          "grad_output.dtype)",
+          "place(new_zeros(grad_output, [num_weights, g.shape[-1]]), [indices], kept, 'sum')",
       .gradient =
           "back = embedding(grad, indices);"
           "scale_grad_by_freq and leave_to_host('it has no gradient with scale_grad_by_freq');"
