@@ -16,6 +16,7 @@ struct renamer {
     const struct size **symbols; /* by their number in the source */
     const struct node *node;     /* the one being copied */
     GHashTable *types;           /* of calls: the source's -> the form's */
+    bool *is_output;             /* by the index of a node */
     const struct node *last_call;
     json_t *last_annotations;
 };
@@ -81,6 +82,21 @@ static const struct type *rename_type(struct renamer *renamer, const struct type
     return renamed;
 }
 
+/* The stride of a dimension of size 1 decides no code, but the caller sees an output's. */
+static const struct type *rename_output_type(struct renamer *renamer, const struct type *type)
+{
+    const struct type *renamed = rename_type(renamer, type);
+    if (!type || !type->strides)
+        return renamed;
+    const struct size *strides[GRAPH_MAX_RANK];
+    type_strides(renamed, strides);
+    for (size_t d = 0; d < type->rank; d++) {
+        if (size_is(type->sizes[d], 1))
+            strides[d] = rename_size(renamer, type->strides[d]);
+    }
+    return type_tensor(renamer->form, type->dtype, type->rank, renamed->sizes, strides);
+}
+
 static struct arg *rename_args(struct renamer *renamer, const struct arg *args, size_t count)
 {
     struct arg *renamed = arena_copy(renamer->form->arena, args, count * sizeof *args);
@@ -125,7 +141,8 @@ static void rename_node(struct renamer *renamer, const struct node *node)
     struct metadata meta = {
         .annotations = kind == NODE_CALL ? region_annotations(renamer, node) : NULL,
     };
-    const struct type *type = rename_type(renamer, node->type);
+    bool is_result = kind == NODE_CALL && renamer->is_output[node->index];
+    const struct type *type = (is_result ? rename_output_type : rename_type)(renamer, node->type);
     struct node *copy =
         graph_add(form, kind, name, kind == NODE_CALL ? node->target : NULL, NULL, 0, type, &meta);
     copy->args = rename_args(renamer, node->args, node->arg_count);
@@ -156,7 +173,9 @@ char *canonical_form(const struct graph *graph)
         .symbols =
             ARENA_NEW(form->arena, const struct size *, size_pool_symbol_count(graph->sizes)),
         .types = arena_table(form->arena, NULL, NULL),
+        .is_output = ARENA_NEW(form->arena, bool, graph->count),
     };
+    node_mark_operands(graph_output(graph), renamer.is_output);
     for (size_t i = 0; i < graph->count; i++) {
         if (node_is_input(graph->nodes[i]))
             number_bare_symbols(&renamer, graph->nodes[i]);

@@ -48,6 +48,7 @@ _OPS = {
 # These do not take such operands, but their results are always contiguous.
 _CONTIGUOUS = {
     torch.ops.aten.glu_backward.default,
+    torch.ops.aten.native_layer_norm.default,
     torch.ops.aten.native_layer_norm_backward.default,
     torch.ops.aten.normal.float_Tensor,
     torch.ops.aten.normal.Tensor_float,
@@ -101,12 +102,27 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     return all(_hints(tensor.shape)) and None not in _hints(tensor.stride())
 
 
+def _shrunk_strides(sizes: Sequence[int], strides: Sequence[int]) -> Sequence[int]:
+    """A dense tensor stays so, since eager then takes short cuts that decide the strides of
+    dimensions of size 1. Any other keeps its strides."""
+    shrunk, step = {1: 1}, 1
+    for stride, size in sorted(zip(strides, sizes, strict=True)):
+        if size > 1 and stride != step:
+            return strides
+        shrunk[step * size] = shrunk[step] * min(size, 2)
+        step *= size
+    return [
+        shrunk[max(each for each in shrunk if each <= stride)] if stride else 0
+        for stride in strides
+    ]
+
+
 def _shrunk(value: Any) -> Any:
-    """A real operand with the same strides. Only the pages of its few elements are touched."""
+    """A real operand with its dimensions in the same order. Only a few pages are touched."""
     if not isinstance(value, torch.Tensor):
         return _hint(value)
     sizes = [min(size, 2) for size in _hints(value.shape)]
-    strides = _hints(value.stride())
+    strides = _shrunk_strides(_hints(value.shape), _hints(value.stride()))
     return torch.empty_strided(sizes, strides, dtype=value.dtype, device="cpu").fill_(1)
 
 
