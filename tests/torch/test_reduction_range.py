@@ -2,13 +2,15 @@
 
 import cases
 import pytest
+import samples
 import torch
 import torch.nn.functional as F
 from extra_samples import all_samples
 from runner import compile_document
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 FAMILIES = ("sum", "mean", "prod", "var", "std", "norm", "softmax", "loss", "dist", "dot", "trace")
+FAMILIES += ("avg_pool", "embedding_bag")
 
 
 def in_turn(x, even, odd):
@@ -16,11 +18,11 @@ def in_turn(x, even, odd):
 
 
 ELEMENTS = {
-    "huge": lambda x: x * 1e20,
-    "near the limit": lambda x: (x.abs().clamp(max=2) + 1) * 1e38,
+    "huge": lambda x: x * 10 * torch.finfo(x.dtype).max ** 0.5,
+    "near the limit": lambda x: (x.abs().clamp(max=2) + 1) * (0.3 * torch.finfo(x.dtype).max),
     "tiny": lambda x: x * 1e-30,
     "equal": lambda x: torch.full_like(x, -1000.1),
-    "equal and huge": lambda x: torch.full_like(x, 2.0**126),
+    "equal and huge": lambda x: torch.full(x.shape, 2.0**126),
     "huge and tiny in turn": lambda x: in_turn(x, 2.0**100, 2.0**-100),
 }
 
@@ -46,11 +48,17 @@ def layer_cases(dtype):
             yield cases.Case(f"{name} {shape}", function, [x], symbolic=symbolic)
 
 
-def opinfo_cases(sweep):
+def opinfo_cases(sweep, dtype):
+    def converted(x):
+        return x.to(dtype) if x.is_floating_point() else x
+
     for target, each in all_samples(sweep).items():
         if any(word in target for word in FAMILIES) and "backward" not in target:
             plain = [x for x in each if x.inputs and x.inputs[0].dtype == torch.float32]
-            yield from sorted(plain, key=lambda x: -x.inputs[0].numel())[:sweep]
+            for sample in sorted(plain, key=lambda x: -x.inputs[0].numel())[:sweep]:
+                case = sample.changed(**tree_map_only(torch.Tensor, converted, sample.arguments))
+                if samples.runs(case):
+                    yield case
 
 
 def errors(values, truths):
@@ -66,7 +74,7 @@ def faults_of(found, tolerance):
     for kind, change in ELEMENTS.items():
         given = [cases.twin_of(trace.inputs) for trace in traces]
         for inputs in given:
-            inputs[0].copy_(change(inputs[0].float()))
+            inputs[0].copy_(change(inputs[0]))
         results = iter(program(*(x for inputs in given for x in cases.twin_of(inputs))))
         for trace, inputs in zip(traces, given, strict=True):
             ours = [next(results) for _ in trace.outputs]
@@ -79,8 +87,9 @@ def faults_of(found, tolerance):
                     yield f"{trace.case.name}, {kind}: the error is {our:.2g}, eager's {eager:.2g}"
 
 
-def test_opinfo_samples(sweep):
-    faults = list(faults_of(list(opinfo_cases(sweep)), 1e-5))
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 2e-3)])
+def test_opinfo_samples(sweep, dtype, tolerance):
+    faults = list(faults_of(list(opinfo_cases(sweep, dtype)), tolerance))
     assert not faults, "\n".join(faults)
 
 
