@@ -10,9 +10,13 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.fx.node import map_aggregate
 
 from compiled import _torch
+
+_SQUEEZES = ("squeeze", "squeeze_")
+_VIEWS_OR_COPIES = ("contiguous", "flatten", "ravel", "reshape", "reshape_as")
 
 # Of each input on a storage where some overlap: its position, that of the first there, its offset.
 Overlaps = set[tuple[int, int, int]]
@@ -77,3 +81,29 @@ def returns_view(node: Node) -> bool:
     if not _torch.is_custom_op(node.target) or _torch.is_composite(node.target):
         return False
     return not _storages([node]).isdisjoint(_storages(node.all_input_nodes))
+
+
+def _sizes_from_data(tensor: torch.Tensor) -> list[int]:
+    """The dimensions whose sizes only a run knows, and that could be 1."""
+    return [
+        dim
+        for dim, size in enumerate(tensor.shape)
+        if free_unbacked_symbols(size) and not statically_known_true(size != 1)
+    ]
+
+
+def assumes_no_unit_size(node: Node) -> bool:
+    """Whether the trace would be wrong if a size that depends on data were 1: eager would squeeze
+    that dimension, or would make a view, through which a change shows, in place of a copy."""
+    name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
+    if name not in _SQUEEZES + _VIEWS_OR_COPIES or not node.all_input_nodes:
+        return False
+    given, result = (each.meta.get("example_value") for each in (node.all_input_nodes[0], node))
+    if not isinstance(given, torch.Tensor) or not (dims := _sizes_from_data(given)):
+        return False
+    if name in _SQUEEZES:
+        chosen: list[Any] = []
+        map_aggregate([node.args[1:], node.kwargs.get("dim", ())], chosen.append)
+        return not chosen or any(not isinstance(d, int) or d % given.ndim in dims for d in chosen)
+    is_copy = _torch.storage_of(given) != _torch.storage_of(result)
+    return is_copy and any(map(_torch.may_have_changed, (given, result)))

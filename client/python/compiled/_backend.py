@@ -87,6 +87,8 @@ def _refuse_what_tracing_loses(module: GraphModule) -> None:
             raise _document.UnsupportedError(f"{node.target} returns a view of its argument")
         if _aliasing.has_doubtful_out(node):
             raise _document.UnsupportedError(f"only eager can check the out of {node.name}")
+        if _aliasing.assumes_no_unit_size(node):
+            raise _document.UnsupportedError(f"{node.name} depends on whether a size is 1")
         if _torch.resizes_storage(node.target):
             raise _document.UnsupportedError("the graph resizes a storage")
         _document.refuse_pinned_memory(node)
