@@ -152,7 +152,8 @@ def test_a_tensor_in_onednns_layout():
     def function(x):
         return x.to_mkldnn().relu().to_dense() + 1
 
-    check(function, torch.randn(3, 3), run=leniently(function))
+    run = compile_strictly(function, strict=False, fullgraph=False)
+    check(function, torch.randn(3, 3), run=run)
 
 
 def test_a_result_that_is_none_where_the_fake_has_a_tensor():
