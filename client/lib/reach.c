@@ -21,7 +21,7 @@ enum {
     /* For a daemon that is full, whose other clients may meanwhile leave or become idle. */
     ROOM_PATIENCE_SECONDS = 4,
 
-    /* No new dial starts after this. */
+    /* No new dial starts this long after the last sign of a daemon. */
     DIAL_PATIENCE_SECONDS = 10,
 
     /* From closing its connections to the daemon's exit. The bound is for a pid from another pid
@@ -111,6 +111,11 @@ static struct channel *open_suitable(const struct destination *destination,
     }
 }
 
+static uint64_t dial_deadline(void)
+{
+    return clock_now_us() + DIAL_PATIENCE_SECONDS * US_PER_SECOND;
+}
+
 /* Waits while the daemon is full. Each such answer puts off the caller's deadline, which is for a
  * daemon that gives none. */
 static struct channel *open_with_room(const struct destination *destination,
@@ -122,7 +127,7 @@ static struct channel *open_with_room(const struct destination *destination,
         struct channel *channel = open_suitable(destination, events, owner, err);
         if (channel || err->code != ERR_BUSY || clock_now_us() > give_up_us)
             return channel;
-        *deadline_us = clock_now_us() + DIAL_PATIENCE_SECONDS * US_PER_SECOND;
+        *deadline_us = dial_deadline();
         pause_after(dials);
     }
 }
@@ -131,7 +136,7 @@ struct channel *destination_reach(const struct destination *destination, bool aw
                                   const struct channel_events *events, void *owner,
                                   struct error *err)
 {
-    uint64_t deadline_us = clock_now_us() + DIAL_PATIENCE_SECONDS * US_PER_SECOND;
+    uint64_t deadline_us = dial_deadline();
     struct error cause;
     for (int dials = 0, starts = 0; dials < MAX_DIALS; dials++) {
         struct channel *channel = open_with_room(destination, events, owner, &deadline_us, &cause);
@@ -141,7 +146,9 @@ struct channel *destination_reach(const struct destination *destination, bool aw
         if (absent && destination->autostart) {
             if (starts++ == MAX_STARTS)
                 break;
-            if (destination_start_daemon(destination, &cause))
+            bool started = destination_start_daemon(destination, &cause);
+            deadline_us = dial_deadline();
+            if (started)
                 continue;
             /* The complaint may have been a mere warning, such as the loader's. */
             if ((channel = channel_open(destination->socket, events, owner, NULL)))

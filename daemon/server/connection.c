@@ -357,6 +357,13 @@ void connections_hang_up(struct connections *all, bool settled_only)
     }
 }
 
+static bool is_idle(const struct connection *connection)
+{
+    bool owes_greeting = connection->requests.greeted && !connection->replies.greeted;
+    return !is_closed(&connection->outer) && !owes_greeting && !connection->partial_request &&
+           is_settled(connection);
+}
+
 void connections_hang_up_idlest(struct connections *all, uint64_t quiet_us)
 {
     struct connection *idlest = NULL;
@@ -365,8 +372,7 @@ void connections_hang_up_idlest(struct connections *all, uint64_t quiet_us)
     g_hash_table_iter_init(&iterator, all->by_number);
     for (void *value; g_hash_table_iter_next(&iterator, NULL, &value);) {
         struct connection *connection = value;
-        if (connection->passed_us < before_us && !is_closed(&connection->outer) &&
-            !connection->partial_request && is_settled(connection)) {
+        if (connection->passed_us < before_us && is_idle(connection)) {
             idlest = connection;
             before_us = connection->passed_us;
         }
