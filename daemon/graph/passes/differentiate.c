@@ -56,6 +56,11 @@ static bool is_floating(const struct value *value)
     return is_tensor(value) && dtype_is_float(value->prim->dtype);
 }
 
+static bool is_complex(const struct value *value)
+{
+    return is_tensor(value) && dtype_category(value->prim->dtype) == CATEGORY_COMPLEX;
+}
+
 static bool varies(struct joint *joint, const struct value *value)
 {
     for (size_t i = 0; value->kind == VALUE_LIST && i < value->count; i++) {
@@ -109,6 +114,8 @@ static struct value *attach(struct joint *joint, const struct value *value, stru
     struct lowering *lw = &joint->lw;
     struct value *attached = value_copy(lw, value);
     attached->node = node;
+    if (varying && is_complex(value) && !node_is_input(node))
+        fail(lw, "a gradient cannot pass through complex numbers");
     fact_of(joint, node)->varies = varying && is_floating(value);
     if (value->kind != VALUE_LIST)
         return attached;

@@ -94,7 +94,7 @@ const struct op_def bit_ops[] = {
                  "require(pair != None, 'it takes f16, f32 or f64');"
                  "require(self.shape[-1] == 2, 'the last size must be 2');"
                  "select(view(self, pair), -1, 0)",
-      NO_GRADIENT, .never_copies = true },
+      .gradient = "d_self = view_as_real(grad)", .never_copies = true },
 
     /* To and from a type that is not generated. The first gives one that is: for u64, which no
      * other holds, it is `via`. */
