@@ -61,4 +61,5 @@ def special_calls():
     yield from quantizing_calls(x, torch.int8, -128, 127)
     yield torch.ops.prims.div.default, (x, x.cos())
     yield torch.ops.prims.div.default, (n, n.abs() - 7)
+    yield aten._logcumsumexp.default, (x, 0)
     yield aten.view.dtype, (x, torch.int8)

@@ -102,6 +102,13 @@ def test_an_input_that_starts_within_a_wider_element():
     assert torch.equal(ours, x[3:31].view(torch.int32) + 1)
 
 
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_the_angle_of_complex_numbers(dtype):
+    x = torch.randn(9, 20, dtype=dtype).t()[::2]
+    ours = torch.compile(torch.angle, backend="compiled", options={"strict": True})(x)
+    torch.testing.assert_close(ours, x.angle(), check_stride=True)
+
+
 def test_every_float8_becomes_every_type():
     def function(*inputs):
         wanted = [*FLOATS, torch.bool, torch.float8_e5m2]

@@ -113,3 +113,14 @@ def test_tiny_results_are_exact_too():
         with mpmath.workdps(40):
             expected = x.new_tensor([float(exact(each)) for each in x.tolist()])
         assert (actual / expected - 1).abs().max() < 1e-12, f"function {at}"
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.bfloat16])
+def test_logcumsumexp_over_a_range_that_exp_cannot_span(dtype):
+    x = torch.linspace(-2000, 2000, 19 * 37).view(19, 37).to(dtype)
+    x[2, :3], x[3, 5:7], x[4, 9] = -torch.inf, torch.inf, torch.nan
+    found = [
+        cases.Case(f"along {dim}", lambda x, dim=dim: x.logcumsumexp(dim), [x], one_op=True)
+        for dim in (0, 1)
+    ]
+    assert cases.check(found) == []

@@ -18,9 +18,8 @@ static const char *identity_code(struct writer *writer, const struct expr *expr,
     struct expr identity = { .integer = expr->op == SCALAR_MUL || expr->op == SCALAR_AND };
     bool extreme = expr->op == SCALAR_MAX || expr->op == SCALAR_MIN;
     if (dtype_is_float(expr->type)) {
-        identity.real = !extreme                 ? (double)identity.integer
-                        : expr->op == SCALAR_MAX ? -INFINITY
-                                                 : INFINITY;
+        bool rises = expr->op == SCALAR_MAX || expr->op == SCALAR_LOGADDEXP;
+        identity.real = rises ? -INFINITY : extreme ? INFINITY : (double)identity.integer;
     } else if (extreme) {
         int64_t highest = INT64_MAX >> (64 - 8 * dtype_def(element)->size);
         if (element == DTYPE_U8)

@@ -66,7 +66,7 @@ static struct expr *build_reduction(struct builder *builder, const struct prim *
                           .axes = space_axes(&body->space) & ~row,
                           .operands = { operand } };
     if (prim->kind == PRIM_SCAN) {
-        bool accumulates = prim->combine == COMBINE_SUM || prim->combine == COMBINE_PROD;
+        bool accumulates = prim->combine != COMBINE_MAX && prim->combine != COMBINE_MIN;
         draft.kind = EXPR_SCAN;
         draft.axes |= row;
         if (accumulates && dtype_is_float(prim->dtype))

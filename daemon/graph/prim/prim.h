@@ -24,6 +24,7 @@ enum combine {
     COMBINE_PROD,
     COMBINE_MAX, /* NaN wins; on bool these two are "any" and "all" */
     COMBINE_MIN,
+    COMBINE_LOG_SUM, /* only in a scan */
     COMBINE_REPLACE, /* for a scatter: the last update in row-major order wins */
 };
 

@@ -13,8 +13,8 @@ static void write_sizes(GString *text, const struct size *const *sizes, size_t c
 static void write_operation(GString *text, const struct prim *prim)
 {
     static const char *const combines[] = {
-        [COMBINE_SUM] = "sum", [COMBINE_PROD] = "prod",       [COMBINE_MAX] = "max",
-        [COMBINE_MIN] = "min", [COMBINE_REPLACE] = "replace",
+        [COMBINE_SUM] = "sum", [COMBINE_LOG_SUM] = "log_sum", [COMBINE_PROD] = "prod",
+        [COMBINE_MAX] = "max", [COMBINE_MIN] = "min",         [COMBINE_REPLACE] = "replace",
     };
     const struct prim_def *def = prim_def(prim->kind);
     g_string_append(text, prim->kind == PRIM_SCALAR ? scalar_def(prim->op)->name : def->name);

@@ -24,7 +24,8 @@ enum scalar_op combine_op(enum combine combine, enum dtype dtype)
     static const enum scalar_op on_numbers[] = { [COMBINE_SUM] = SCALAR_ADD,
                                                  [COMBINE_PROD] = SCALAR_MUL,
                                                  [COMBINE_MAX] = SCALAR_MAX,
-                                                 [COMBINE_MIN] = SCALAR_MIN };
+                                                 [COMBINE_MIN] = SCALAR_MIN,
+                                                 [COMBINE_LOG_SUM] = SCALAR_LOGADDEXP };
     if (dtype != DTYPE_BOOL)
         return on_numbers[combine];
     return combine == COMBINE_SUM || combine == COMBINE_MAX ? SCALAR_OR : SCALAR_AND;

@@ -75,6 +75,7 @@ static const struct scalar_def scalar_defs[SCALAR_OP_COUNT] = {
     [SCALAR_Y0] = { UNARY("y0", 250), FLOAT },
     [SCALAR_Y1] = { UNARY("y1", 250), FLOAT },
 
+    [SCALAR_LOGADDEXP] = { BINARY("logaddexp", 80), FLOAT },
     [SCALAR_ZETA] = { BINARY("zeta", 250), FLOAT },
     [SCALAR_SCALED_I_0] = { UNARY("scaled_i_0", 250), FLOAT },
     [SCALAR_SCALED_I_1] = { UNARY("scaled_i_1", 250), FLOAT },

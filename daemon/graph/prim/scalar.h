@@ -76,6 +76,7 @@ enum scalar_op {
     SCALAR_Y1,
 
     /* Floating types; cpu/embedded/special.in defines them. */
+    SCALAR_LOGADDEXP,
     SCALAR_ZETA,
     SCALAR_SCALED_I_0,
     SCALAR_SCALED_I_1,

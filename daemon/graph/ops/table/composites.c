@@ -4,6 +4,14 @@
 const struct op_def composite_ops[] = {
     { "dist(Tensor self, Tensor other, Scalar p=2)",
       .formula = "linalg_vector_norm(as_stored(self - other), p)" },
+    { "helper::angle_of_real(Tensor self)", PROMOTE_FLOAT,
+      .formula =
+          "where(isnan(self), self, where(signbit(self), 3.141592653589793, zeros_like(self)))" },
+    { UNARY("angle"), .layout = LAYOUT_OWN,
+      .formula = "parts = view_as_real(self);"
+                 "atan2(select(parts, -1, 1), select(parts, -1, 0)) "
+                 "if self.dtype == complex64 or self.dtype == complex128 else angle_of_real(self)",
+      .gradient = "d_self = zeros_like(self)" },
     { TENSORS("prims::div"), PROMOTE_NUMBER, .exact_numbers = true, SCALAR(DIV),
       .gradient = "d_self = grad / other; d_other = -grad * (result / other)" },
 

@@ -329,9 +329,7 @@ const struct op_def pointwise_ops[] = {
       .formula = MARGINS "span = rounded(self * rounded(1 - self, self.dtype), self.dtype);"
                          "where((self >= low) & (self <= high), grad_output / span, "
                          "nan if unbounded else 0)" },
-    { TENSORS("logaddexp"), PROMOTE_REAL,
-      .formula = "a = widen(self); b = widen(other);"
-                 "where(isinf(a) & (a == b), a, maximum(a, b) + log1p(exp(-abs(a - b))))",
+    { TENSORS("logaddexp"), PROMOTE_REAL, SCALAR(LOGADDEXP),
       .gradient =
           "d_self = grad / (1 + exp(other - self)); d_other = grad / (1 + exp(self - other))" },
     { "xlogy.Tensor(Tensor self, Tensor other); xlogy.Scalar_Self(Scalar self, Tensor other); "

@@ -284,6 +284,17 @@ const struct op_def reduction_ops[] = {
       .gradient = "zeros = cumsum(self == 0, dim); first = (self == 0) & (zeros == 1);"
                   "d_self = where(zeros == 0, sums_from(grad * result, dim) / self, "
                   "where(first, sums_from(grad * cumprod(where(first, 1, self), dim), dim), 0))" },
+
+    /* The positive and negative parts of the gradient are summed apart, as logarithms. */
+    { "helper::running_log_sum(Tensor self, int dim)", .lower = lower_scan,
+      .variant = COMBINE_LOG_SUM },
+    { "helper::shared_out(Tensor grad, Tensor self, Tensor result, int dim)",
+      .formula = "terms = where(grad > 0, log(grad), -greatest(grad.dtype)) - result;"
+                 "exp(flip(logcumsumexp(flip(terms, [dim]), dim), [dim]) + self)" },
+    { "logcumsumexp(Tensor self, int dim); _logcumsumexp(Tensor self, int dim)",
+      .formula = "require_float(self); running_log_sum(self, dim)",
+      .gradient =
+          "d_self = shared_out(grad, self, result, dim) - shared_out(-grad, self, result, dim)" },
     { "helper::running_max(Tensor self, int dim)", .lower = lower_scan, .variant = COMBINE_MAX },
     { "helper::running_min(Tensor self, int dim)", .lower = lower_scan, .variant = COMBINE_MIN },
     { "helper::with_positions(Tensor running, Tensor self, int dim)",
