@@ -18,6 +18,8 @@ enum {
 /* Some declaration, since an empty translation unit draws a warning. */
 #define TRIAL_BODY "typedef int compiled_trial;\n"
 
+#define LOST_MACRO "compiled_lost_macro"
+
 Pb__Job *prelude_stage(const struct unit *unit)
 {
     g_autoptr(GPtrArray) flags = flags_for_compiling(unit->spec);
@@ -136,7 +138,8 @@ static Pb__Outcome *compile_header(struct build build, const char *directory)
     return build_run(&build);
 }
 
-/* The compiler falls back on the header itself when it cannot use the precompiled one. */
+/* The compiler falls back on the header itself when it cannot use the precompiled one, so that
+ * holds only an error. */
 static Pb__Outcome *try_header(struct build build, const char *directory)
 {
     static const char refusal[] = "#error the precompiled prelude was not used\n";
@@ -158,15 +161,53 @@ static void save_vocabulary(const char *expanded, bool is_cxx, const char *direc
         io_replace_file(path, words, strlen(words), 0600, NULL);
 }
 
+/* Text to follow a prelude. It expands to LOST_MACRO if the prelude has undefined a macro of the
+ * compiler or of a flag: gcc defines such a macro again when it loads a precompiled header. */
+static char *macro_probes(const char *definitions)
+{
+    static const char directive[] = "#define ";
+    GString *probes = g_string_new(NULL);
+    g_auto(GStrv) lines = g_strsplit(definitions, "\n", -1);
+    for (char **line = lines; *line; line++) {
+        if (!g_str_has_prefix(*line, directive))
+            continue;
+        const char *name = *line + strlen(directive);
+        g_string_append_printf(probes, "#ifndef %.*s\n" LOST_MACRO "\n#endif\n",
+                               (int)strcspn(name, " ("), name);
+    }
+    return g_string_free(probes, false);
+}
+
+/* Sets the build's `text_size`. */
+static Pb__Outcome *expand_with_probes(struct build *build)
+{
+    struct build expansion = *build;
+    expansion.stop = EXPAND_ONLY;
+    struct build listing = expansion;
+    listing.text = "";
+    listing.extra_flags = WORDS("-dM");
+    AUTO_MESSAGE Pb__Outcome *predefined = build_run(&listing);
+    if (!is_promising(predefined))
+        return TAKE(predefined);
+
+    const char *definitions = (char *)predefined->entry->product->module.data;
+    g_autofree char *probes = macro_probes(definitions);
+    g_autofree char *text = g_strconcat(build->text, probes, NULL);
+    expansion.text = text;
+    Pb__Outcome *outcome = build_run(&expansion);
+    build->text_size = expansion.text_size;
+    return outcome;
+}
+
 /* Each step shares the witness, so the last one's entry has the evidence of all. That entry gets
  * the directory as its attachment if all went well. */
 static Pb__Outcome *precompile(struct build build, const char *directory)
 {
-    build.stop = EXPAND_ONLY;
-    AUTO_MESSAGE Pb__Outcome *expanded = build_run(&build);
+    AUTO_MESSAGE Pb__Outcome *expanded = expand_with_probes(&build);
     const char *text =
         is_promising(expanded) ? (char *)expanded->entry->product->module.data : NULL;
-    if (!text || build.text_size < HEAVY_TEXT_SIZE || !pragmas_end_within(text))
+    if (!text || build.text_size < HEAVY_TEXT_SIZE || !pragmas_end_within(text) ||
+        strstr(text, LOST_MACRO))
         return TAKE(expanded);
     save_vocabulary(text, !spec_is_c(build.spec), directory);
 

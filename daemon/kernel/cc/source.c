@@ -55,6 +55,16 @@ static bool searches_beside_itself(const struct token *token)
            !(token_is(token + 1, "(") && *token[2].start == '<');
 }
 
+/* A string in a condition can only be a header's name, on its way through a macro. */
+static bool tests_a_string(const struct token *token)
+{
+    if (token->kind != TOKEN_DIRECTIVE || !token_is_any(token + 1, WORDS("if", "elif")))
+        return false;
+    while (token->kind != TOKEN_END && *token->start != '"')
+        token++;
+    return token->kind != TOKEN_END;
+}
+
 static bool append_quoted_include(GString *prelude, const struct token *header,
                                   const struct quoting *quoting)
 {
@@ -78,7 +88,8 @@ static bool move_directive(struct source *source, const struct token *directive,
     const struct token *end = token_after_directive(directive) - 1;
     size_t length = (size_t)(end[-1].start + end[-1].length - directive->start);
     for (const struct token *token = directive; token < end; token++) {
-        if ((token != directive && searches_beside_itself(token)) || knows_its_place(token))
+        if ((token != directive && searches_beside_itself(token)) || tests_a_string(token) ||
+            knows_its_place(token))
             return false;
     }
     if (!searches_beside_itself(directive))
@@ -106,7 +117,8 @@ static bool split(struct source *source, const struct quoting *quoting)
     const struct token *first = (const struct token *)source->tokens->data;
     const struct token *body = prelude_end(first), *end = first + source->tokens->len;
     for (const struct token *token = body; token < end - 1; token++) {
-        if (knows_its_place(token) || (quoting->is_file && searches_beside_itself(token)))
+        if (knows_its_place(token) ||
+            (quoting->is_file && (searches_beside_itself(token) || tests_a_string(token))))
             return false;
     }
     unsigned line = 1;
@@ -129,7 +141,8 @@ static bool split(struct source *source, const struct quoting *quoting)
 struct source *source_split(const Pb__KernelSpec *spec, const Pb__Context *context,
                             struct witness *witness)
 {
-    /* The compiler knows the first by another name, and cannot be told to map the second. */
+    /* The compiler gets a path that looks like an option under another name, and -ffile-prefix-map
+     * cannot take one that has an equals sign. */
     if (spec->path && (strspn(spec->path, "-@") > 0 || strchr(spec->path, '=')))
         return NULL;
     g_autoptr(GString) text = spec_load_source(spec, context, witness, NULL);

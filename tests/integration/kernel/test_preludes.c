@@ -8,7 +8,7 @@ static void write_header(struct sandbox *box, const char *text)
     sandbox_write(box, "src/heavy.h", sandbox_printf(box, "/*%s*/\n%s\n", ballast, text));
 }
 
-/* Logs the arguments of each run. Precompiling starts with one that has -E. */
+/* Logs the arguments of each run. Precompiling starts with one that has -dM. */
 static compiled_kernel kernel_number(struct sandbox *box, int number, const char *expression)
 {
     const char *path = sandbox_printf(box, "src/k%d.c", number);
@@ -49,11 +49,11 @@ static void a_shared_prelude_is_precompiled_once_and_again_when_it_changes(void 
     sandbox_stop(box);
     sandbox_start(box, NULL);
     assert_precompiled(box, kernel_number(box, 4, "base()"), 24);
-    assert_int_equal(count_runs_with(box, " -E "), 1);
+    assert_int_equal(count_runs_with(box, " -dM "), 1);
 
     write_header(box, "static inline int base(void) { return 20 * SCALE; }");
     assert_precompiled(box, kernel_number(box, 2, "base()"), 42);
-    assert_int_equal(count_runs_with(box, " -E "), 2);
+    assert_int_equal(count_runs_with(box, " -dM "), 2);
 }
 
 static void a_precompiled_prelude_counts_towards_the_cache_and_leaves_with_it(void **state)
@@ -81,7 +81,7 @@ static void a_prelude_that_does_not_fit_the_cache_stops_no_job(void **state)
     write_header(box, "#define BASE 10");
     for (int i = 1; i <= 4; i++)
         assert_int_equal(kernel_value(kernel_compile(box, kernel_number(box, i, "BASE"))), 10 + i);
-    assert_int_equal(count_runs_with(box, " -E "), 1);
+    assert_int_equal(count_runs_with(box, " -dM "), 1);
 }
 
 static void diagnostics_are_those_of_a_plain_build(void **state)
@@ -97,7 +97,7 @@ static void diagnostics_are_those_of_a_plain_build(void **state)
         assert_string_equal(kernel_diagnostics(job),
                             kernel_build_directly(box, kernel, &value)->err);
     }
-    assert_int_equal(count_runs_with(box, " -E "), 1);
+    assert_int_equal(count_runs_with(box, " -dM "), 1);
 }
 
 /* One warning comes as the header is read, and one as the unit ends. */
@@ -149,6 +149,26 @@ static void a_body_may_pop_a_macro_that_the_prelude_pushed(void **state)
     assert_precompiled(box, kernel_number(box, 2, "BASE"), 22);
     assert_miss(box, kernel_number(box, 3, "RESTORE BASE"), 13);
     assert_miss(box, kernel_number(box, 4, "\n#pragma pop_macro(\"BASE\")\nBASE"), 14);
+}
+
+static void a_macro_that_the_prelude_undefines_stays_undefined(void **state)
+{
+    struct sandbox *box = *state;
+    write_header(box, "#undef NDEBUG");
+    for (int i = 1; i <= 3; i++) {
+        compiled_kernel kernel = kernel_number(box, i, "\n#ifdef NDEBUG\n10 *\n#endif\n10");
+        kernel.flags = WORDS("-DNDEBUG");
+        assert_miss(box, kernel, 10 + i);
+    }
+}
+
+static void a_macro_may_look_for_a_header_beside_the_source(void **state)
+{
+    struct sandbox *box = *state;
+    write_header(box, "#define HAS(name) __has_include(name)");
+    for (int i = 1; i <= 3; i++)
+        assert_miss(box, kernel_number(box, i, "\n#if HAS(\"heavy.h\")\n10 *\n#endif\n10"),
+                    100 + i);
 }
 
 static void the_processors_intrinsics_are_precompiled(void **state)
@@ -242,6 +262,8 @@ int main(void)
         compiler_test(a_prelude_that_warns_is_precompiled_and_its_warnings_kept),
         gcc_test(a_pragma_that_outlasts_the_prelude_is_kept),
         compiler_test(a_body_may_pop_a_macro_that_the_prelude_pushed),
+        gcc_test(a_macro_that_the_prelude_undefines_stays_undefined),
+        compiler_test(a_macro_may_look_for_a_header_beside_the_source),
         compiler_test(the_processors_intrinsics_are_precompiled),
         compiler_test(warnings_about_the_file_itself_are_kept),
         gcc_test(a_header_may_name_the_main_file),
