@@ -18,6 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             g_assert(strlen(g_array_index(symbols, struct module_symbol, i).name) < size);
     }
     module_count_initializers(module);
+    module_is_easy_to_load(module);
     module_data_holds(module, "mark");
     return 0;
 }

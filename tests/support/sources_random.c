@@ -22,6 +22,7 @@ static const char common_header[] =
     "#define NEXT __COUNTER__\n#define HERE __func__\n#define SIGNATURE __PRETTY_FUNCTION__\n"
     "#define MAIN __BASE_FILE__\n#define DEPTH __INCLUDE_LEVEL__\n"
     "#define PACK _Pragma(\"pack(1)\")\n#define RESTORE _Pragma(\"pop_macro(\\\"LEVEL\\\")\")\n"
+    "#define HAS(name) __has_include(name)\n"
     "#define LEVEL 1\n#pragma push_macro(\"LEVEL\")\n#undef LEVEL\n#define LEVEL 2\n"
     "#define DECLARE(name) static int name = 5\n#define EACH(i) for (int i = 0; i < 3; i++)\n"
     "#define FLAG_scale ,\n#define SECOND(a, b, ...) b\n#define PICK_(...) SECOND(__VA_ARGS__)\n"
@@ -32,7 +33,7 @@ static const char common_header[] =
     "static inline int length_of(const char *s) { return (int)__builtin_strlen(s); }\n";
 
 static const char common_cxx_header[] =
-    "inline int choose(int) { return 1; }\n"
+    "inline int choose(int) { return 1; }\ninline int größe(int) { return 1; }\n"
     "namespace lib {\ninline int pick(int) { return 5; }\nconstexpr int width = 9;\n"
     "template <class T> int rank(const T &, long) { return 1; }\n"
     "template <class T> int ranked(const T &x) { return rank(x, 0); }\n"
@@ -60,6 +61,7 @@ static const struct fragment header_endings[] = {
     { BOTH, "#pragma GCC diagnostic ignored \"-Wunused-variable\"\n", "" },
     { BOTH, "#pragma redefine_extname labs toupper\n", "" },
     { BOTH, "#pragma GCC poison tile\n", "" },
+    { BOTH, "#undef QUIET\n#undef __linux__\n", "" },
     { BOTH, "enum { first_count = __COUNTER__ };\n", "" },
     { BOTH, "#define $a other_name\n", "" },
     { BOTH, "#define $a(x) ((x) + 1)\n", "" },
@@ -95,6 +97,7 @@ static const struct fragment plain_fragments[] = {
     { BOTH, "", "struct local { char c; int v; }; sum += sizeof(struct local);" },
     { BOTH, "", "\n#pragma GCC unroll 2\nfor (int i = 0; i < $n; i++) { sum += i; }" },
     { BOTH, "", "\n#ifdef $a\nsum += 1;\n#else\nsum += 2;\n#endif\n" },
+    { BOTH, "", "\n#if defined QUIET || defined __linux__\nsum += 1;\n#endif\n" },
     { BOTH, "", "EACH(i) { sum += square(i + $e); }" },
     { BOTH, "", "sum += length_of(HERE) + sizeof __func__ + __func__[0];" },
     { BOTH, "", "int unused; sum += $e;" },
@@ -154,6 +157,9 @@ static const struct fragment risky_fragments[] = {
     { BOTH, "__asm__(\".set shared_symbol, $n\");", "sum += 1;" },
     { BOTH, "__attribute__((weak)) int $a(int);", "sum += !$a;" },
     { BOTH, "", "extern int $a; sum += sizeof $a;" },
+    { BOTH, "static int $a = $n;", "sum += $a == $a;" },
+    { BOTH, "", "\n#if HAS(\"k0.c\") || HAS(\"k0.cc\")\nsum += 1;\n#endif\n" },
+    { C_ONLY, "int $b(struct $a *p);\nint $b(struct $a *p) { return !p; }", "sum += $b(0);" },
     { C_ONLY, "int abs(int x) { return x + $n; }", "sum += abs(-3);" },
     { C_ONLY, "int step(void) { return $n; }", "sum += sizeof step();" },
     { C_ONLY, "", "double strange(const char *); sum += sizeof strange(\"1\");" },
@@ -171,6 +177,11 @@ static const struct fragment risky_fragments[] = {
     { CXX_ONLY, "static int choose(double) { return $n; }",
       "sum += choose(0) * 10 + choose(0.5);" },
     { CXX_ONLY, "using namespace lib;", "sum += pick(0);" },
+    { CXX_ONLY, "static int größe(double) { return $n; }", "sum += größe(0) * 10 + größe(0.5);" },
+    { CXX_ONLY, "static union { int $a; char $b[$n]; };", "sum += sizeof $b;" },
+    { CXX_ONLY, "struct $a { int n; $a() { n = sizeof HERE; } };", "sum += $a().n;" },
+    { CXX_ONLY, "struct $a { static constexpr int n = $n; $a() { ticket(); } } $b;",
+      "sum += ticket();" },
     { CXX_ONLY, "using lib::width;", "sum += width;" },
     { CXX_ONLY, "", "sum += width;" },
     { CXX_ONLY, "namespace lib { int pick(long) { return $n; } }", "sum += lib::pick(0L);" },

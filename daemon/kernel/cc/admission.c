@@ -1,6 +1,7 @@
 #include "daemon/kernel/cc/admission.h"
 
 #include "daemon/kernel/cc/pragmas.h"
+#include "daemon/kernel/cc/rounding.h"
 #include "daemon/kernel/cc/vocabulary.h"
 #include "shared/log.h"
 
@@ -44,6 +45,18 @@ static bool has_only_new_names(const struct outline *outline, const char *vocabu
     return true;
 }
 
+/* A first mention would declare the tag for the neighbours too. */
+static bool has_only_known_tags(const struct outline *outline, const char *vocabulary)
+{
+    for (size_t i = 0; i < outline->tags->len; i++) {
+        const char *tag = outline->tags->pdata[i];
+        if (!g_ptr_array_find_with_equal_func(outline->names, tag, g_str_equal, NULL) &&
+            !vocabulary_has_tag(vocabulary, tag))
+            return false;
+    }
+    return true;
+}
+
 /* The batch's text is written from the outline before expansion. */
 static bool has_same_imports(const struct outline *outline, const struct outline *expanded)
 {
@@ -63,13 +76,14 @@ static bool keeps_its_warnings(const struct unit *unit, const struct outline *ou
            ((unit_is_cxx(unit) || !outline->has_variables) && subset_has_plain_layout(tokens));
 }
 
-/* Null if it is admitted. */
+/* Null if the member is admitted, and its usage is then set. */
 static const char *objection_to(struct member *member, char *as_it_is, char *with_marks,
                                 const char *vocabulary)
 {
     g_autoptr(GArray) plain = tokenize_section(as_it_is), marked = tokenize_section(with_marks);
     g_autoptr(Outline) outline = plain ? outline_new(plain, unit_is_cxx(member->unit)) : NULL;
-    if (!outline || !has_same_imports(member->unit->outline, outline))
+    if (!outline || !has_same_imports(member->unit->outline, outline) ||
+        !has_only_known_tags(outline, vocabulary))
         return "its declarations are not of the simple kinds";
     if (strstr(as_it_is, MARK_PREFIX) || !has_only_new_names(outline, vocabulary))
         return "the prelude or the compiler has one of its names";
@@ -79,6 +93,9 @@ static const char *objection_to(struct member *member, char *as_it_is, char *wit
         return "it uses a keyword, attribute or extension that may reach beyond it";
     if (!keeps_its_warnings(member->unit, outline, plain))
         return "it could draw a warning that gcc gives only to a whole file";
+    member->usage.rounds_freely |=
+        rounding_may_reorder(as_it_is) ||
+        vocabulary_rounds_freely(vocabulary, !member->unit->flags.names_contraction);
     return NULL;
 }
 

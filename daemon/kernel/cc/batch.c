@@ -8,6 +8,7 @@
 #include "daemon/kernel/cc/linker.h"
 #include "daemon/kernel/cc/module.h"
 #include "daemon/kernel/cc/prelude.h"
+#include "daemon/kernel/cc/rounding.h"
 #include "daemon/kernel/cc/toolchain.h"
 #include "daemon/kernel/cc/vocabulary.h"
 #include "daemon/kernel/common/words.h"
@@ -213,11 +214,12 @@ static bool defines(const GArray *symbols, const char *part_of_name)
     return false;
 }
 
-static void serve_members(const struct batch *batch, const char *text, const Pb__Entry *shared,
-                          const GArray *symbols)
+static void serve_members(const struct batch *batch, const Pb__Entry *shared, const GArray *symbols,
+                          const struct call_graph *calls)
 {
-    g_autoptr(CallGraph) calls = call_graph_of(batch, text);
-    bool rounds_freely = batch->model->flags.rounds_freely || defines(symbols, FREE_ROUNDING_SIGN);
+    bool rounds_freely = batch->model->flags.rounds_freely ||
+                         defines(symbols, FREE_ROUNDING_SIGN) ||
+                         rounding_has_complex_products(shared->product->module);
     g_autoptr(GArray) exports = module_dynamic_symbols(shared->product->module);
     FOR_EACH_MEMBER (member, batch->members) {
         if (!call_graph_keeps_rounding(calls, member->mark,
@@ -243,7 +245,7 @@ static bool drop_suspects(GArray *members)
     return members->len < before;
 }
 
-/* False if the members' warnings still spoil the batch once the compiler has only read it. */
+/* Has the compiler read the batch again, without making code. False if its warnings spoil it. */
 static bool check_again(struct batch *batch)
 {
     g_autofree char *text = text_of(batch);
@@ -281,9 +283,12 @@ static bool attempt(struct batch *batch)
         return false;
     ProtobufCBinaryData module = outcome->entry->product->module;
     g_autoptr(GArray) symbols = module_all_symbols(module);
-    if (!symbols || !isolation_holds(batch->members, module, symbols))
+    g_autoptr(CallGraph) calls = call_graph_of(batch, text);
+    if (!symbols || !isolation_holds(batch->members, module, symbols, calls)) {
+        log_debug("a batch of %u is spoiled: its jobs are not isolated", batch->members->len);
         return false;
-    serve_members(batch, text, outcome->entry, symbols);
+    }
+    serve_members(batch, outcome->entry, symbols, calls);
     withdraw_those_with_hidden_warnings(batch);
     return true;
 }

@@ -66,11 +66,12 @@ static void append_callee_probes(GString *text, const struct member *member)
                                member->mark);
 }
 
-/* Only the compiler knows whether its target has fused multiply-add, which gcc then forms across
- * statements by default. */
+/* Only the compiler knows whether its target has x87's excess precision, or fused multiply-add,
+ * which gcc then forms across statements by default. */
 static void append_rounding_probe(GString *text, const struct unit *unit)
 {
-    g_string_append(text, "#if defined __FAST_MATH__ || defined __ASSOCIATIVE_MATH__");
+    g_string_append(text, "#if defined __FAST_MATH__ || defined __ASSOCIATIVE_MATH__ || "
+                          "__FLT_EVAL_METHOD__ < 0 || __FLT_EVAL_METHOD__ == 2");
     if (!unit->flags.names_contraction)
         g_string_append(text, " || (defined __FP_FAST_FMAF && !defined __clang__)");
     g_string_append(text, "\nvoid " FREE_ROUNDING_SIGN "(void);\nvoid " FREE_ROUNDING_SIGN
@@ -99,8 +100,9 @@ char *batch_text(const GArray *members, const char *prelude)
     return g_string_free(text, false);
 }
 
-/* These two would change the preprocessor's state for the next body, and show no sign of it. The
- * error names the mark. A name that a macro or a builtin has is not the body's alone. */
+/* _Pragma and __COUNTER__ would change the preprocessor's state for the next body unseen, so each
+ * becomes an error that names the mark. A name that a macro or a builtin has is not the body's
+ * alone, and puts MARK_PREFIX into the section that should have none. */
 static void append_refusals(GString *text, const struct member *member)
 {
     text_append_line_marker(text, member->mark);

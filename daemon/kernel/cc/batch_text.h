@@ -10,7 +10,7 @@
 
 #define MARK_PREFIX "compiled_unit_"
 
-/* Parts the trial's sections. */
+/* Separates the trial's sections. */
 #define TRIAL_BOUNDARY MARK_PREFIX "boundary"
 
 /* A function that the text defines if the compiler may reorder or fuse arithmetic. */
@@ -19,10 +19,10 @@
 struct member {
     const struct unit *unit;
     Pb__Outcome **outcome;
-    char *mark;
+    char *mark; /* MARK_PREFIX and a number */
     struct usage usage;
     struct own_warnings warnings;
-    bool suspected;
+    bool suspected; /* of spoiling the batch, so that the next attempt leaves it out */
 };
 
 #define FOR_EACH_MEMBER(name, members)                              \

@@ -173,3 +173,28 @@ bool call_graph_keeps_rounding(const struct call_graph *graph, const char *mark,
     }
     return heads->len > 0;
 }
+
+/* An inline variable or a template's has a guard. So has a function's static, whose name has a Z.
+ */
+static bool is_guard_at_file_scope(const char *name)
+{
+    return g_str_has_prefix(name, "_ZGV") && !g_str_has_prefix(name, "_ZGVZ");
+}
+
+bool call_graph_loads_no_job(const struct call_graph *graph, const char *own)
+{
+    GHashTableIter nodes;
+    void *name, *node;
+    for (g_hash_table_iter_init(&nodes, graph->nodes);
+         g_hash_table_iter_next(&nodes, &name, &node);) {
+        if (!g_str_has_prefix(name, INITIALIZER_PREFIX))
+            continue;
+        g_autoptr(GPtrArray) callees = callees_of(node);
+        for (size_t i = 0; i < callees->len; i++) {
+            const struct node *callee = callees->pdata[i];
+            if (strstr(callee->name, own) || is_guard_at_file_scope(callee->name))
+                return false;
+        }
+    }
+    return true;
+}

@@ -1,4 +1,5 @@
-/* Who calls whom in a batch, by the compiler's own account, and what that means for rounding.
+/* Who calls whom in a batch, by the compiler's own account, and what that means for rounding and
+ * for loading.
  *
  * A compiler inlines and specialises a function by how often and how it is called in the whole
  * unit, so it may do so differently in a batch. That moves a result in two ways only: where it may
@@ -8,6 +9,9 @@
 
 #include <glib.h>
 #include <stdbool.h>
+
+/* Starts the name of the function that initialises a C++ unit's variables. */
+#define INITIALIZER_PREFIX "_GLOBAL__sub_I_"
 
 struct call_graph;
 
@@ -25,3 +29,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(CallGraph, call_graph_free)
  * none. */
 bool call_graph_keeps_rounding(const struct call_graph *graph, const char *mark,
                                bool rounds_freely);
+
+/* Whether what runs at load would run with any one job: it reaches no name that holds `own`, and
+ * initialises no inline variable or template, which a job may have brought in. */
+bool call_graph_loads_no_job(const struct call_graph *graph, const char *own);

@@ -77,7 +77,7 @@ static bool rounds_freely(const Pb__KernelSpec *spec)
     for (size_t i = 0; i < spec->n_flags; i++) {
         const char *flag = spec->flags[i];
         if (IS_ONE_OF(flag, "-Ofast", "-ffast-math", "-funsafe-math-optimizations",
-                      "-fassociative-math", "-freciprocal-math", "-mfpmath=387"))
+                      "-fassociative-math", "-freciprocal-math"))
             reorders = true;
         else if (IS_ONE_OF(flag, "-fno-fast-math", "-fno-unsafe-math-optimizations"))
             reorders = false;
@@ -105,6 +105,10 @@ struct flag_summary flags_summarize(const Pb__KernelSpec *spec)
         summary.steers_linker |= STARTS_WITH_ONE_OF(flag, "-Wl,", "-fuse-ld=");
         summary.allows_prelude &= class != FLAG_OPAQUE;
         summary.allows_batch &= class == FLAG_COMPILING || class == FLAG_LINKING;
+
+        /* A batch can lose a warning: clang says less of a name that a macro gives, and gcc less of
+         * a call that it does not inline. That must not turn a failure into a success. */
+        summary.allows_batch &= !STARTS_WITH_ONE_OF(flag, "-Werror", "-pedantic-errors");
     }
     summary.warns &= !silenced;
     summary.allows_batch &= summary.links;

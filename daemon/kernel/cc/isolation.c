@@ -33,10 +33,11 @@ bool isolation_link_names(const struct member *member, const char *printed)
     return false;
 }
 
-static bool uses_word(const struct unit *unit, const char *word)
+static bool uses_any(const struct unit *unit, GHashTable *words)
 {
     FOR_EACH_TOKEN (token, unit->source->tokens) {
-        if (token_is(token, word))
+        g_autofree char *text = token_text(token);
+        if (g_hash_table_contains(words, text))
             return true;
     }
     return false;
@@ -45,34 +46,37 @@ static bool uses_word(const struct unit *unit, const char *word)
 /* A variable that is no one job's would be shared here, and private in a lone build. */
 static bool keeps_state_apart(GArray *members, const GArray *symbols)
 {
-    bool apart = true;
+    g_autoptr(GHashTable) shared = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (size_t i = 0; i < symbols->len; i++) {
         const struct module_symbol *symbol = &g_array_index(symbols, struct module_symbol, i);
         if (!symbol->is_state || strstr(symbol->name, MARK_PREFIX) ||
             STARTS_WITH_ONE_OF(symbol->name, "completed.", "DW.ref.", "_ZStL8__ioinit", "_DYNAMIC",
                                "_GLOBAL_OFFSET_TABLE_"))
             continue;
-        apart = false;
-        g_autofree char *word = g_strndup(symbol->name, strcspn(symbol->name, "."));
-        FOR_EACH_MEMBER (member, members) {
-            member->suspected |= uses_word(member->unit, word);
-        }
+        g_hash_table_add(shared, g_strndup(symbol->name, strcspn(symbol->name, ".")));
     }
-    return apart;
+    if (g_hash_table_size(shared) == 0)
+        return true;
+    FOR_EACH_MEMBER (member, members) {
+        member->suspected |= uses_any(member->unit, shared);
+    }
+    return false;
 }
 
-static bool runs_only_the_prelude_at_load(ProtobufCBinaryData module, const GArray *symbols)
+static bool has_only_usual_initializers(ProtobufCBinaryData module, const GArray *symbols)
 {
     size_t expected = RUNTIME_INITIALIZERS;
     for (size_t i = 0; i < symbols->len; i++) {
         const char *name = g_array_index(symbols, struct module_symbol, i).name;
-        if (g_str_has_prefix(name, "_GLOBAL__sub_I_"))
+        if (g_str_has_prefix(name, INITIALIZER_PREFIX))
             expected = RUNTIME_INITIALIZERS + 1;
     }
     return module_count_initializers(module) <= expected;
 }
 
-bool isolation_holds(GArray *members, ProtobufCBinaryData module, const GArray *symbols)
+bool isolation_holds(GArray *members, ProtobufCBinaryData module, const GArray *symbols,
+                     const struct call_graph *calls)
 {
-    return keeps_state_apart(members, symbols) && runs_only_the_prelude_at_load(module, symbols);
+    return keeps_state_apart(members, symbols) && has_only_usual_initializers(module, symbols) &&
+           call_graph_loads_no_job(calls, MARK_PREFIX) && module_is_easy_to_load(module);
 }

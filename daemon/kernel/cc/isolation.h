@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/kernel/cc/batch_text.h"
+#include "daemon/kernel/cc/call_graph.h"
 #include "daemon/kernel/cc/module.h"
 
 /* One job's unresolved symbol would keep all from loading, so that is an error. And the linker is
@@ -13,6 +14,7 @@ char *isolation_link_flag(const GArray *members);
 /* Whether such a line is about one of this member's names. */
 bool isolation_link_names(const struct member *member, const char *printed);
 
-/* False if the module has a variable that is no one job's, or runs a job's code at load. The
- * members that name such a variable are then suspected. */
-bool isolation_holds(GArray *members, ProtobufCBinaryData module, const GArray *symbols);
+/* False if the module has a variable that is no one job's, runs a job's code at load, or might not
+ * load for one job's sake. The members that name such a variable are then suspected. */
+bool isolation_holds(GArray *members, ProtobufCBinaryData module, const GArray *symbols,
+                     const struct call_graph *calls);

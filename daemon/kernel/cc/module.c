@@ -2,15 +2,24 @@
 
 #include <elf.h>
 
-/* False past the last section, and for a file that is no 64-bit ELF. */
+enum {
+    LARGEST_EASY_SEGMENT = 256 << 20
+};
+
+/* False for a file that is no 64-bit ELF. */
+static bool read_header(ProtobufCBinaryData module, Elf64_Ehdr *header)
+{
+    if (module.len < sizeof *header)
+        return false;
+    memcpy(header, module.data, sizeof *header);
+    return memcmp(header->e_ident, ELFMAG, SELFMAG) == 0 && header->e_ident[EI_CLASS] == ELFCLASS64;
+}
+
+/* False past the last section. */
 static bool read_section(ProtobufCBinaryData module, size_t index, Elf64_Shdr *section)
 {
     Elf64_Ehdr header;
-    if (module.len < sizeof header)
-        return false;
-    memcpy(&header, module.data, sizeof header);
-    if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_ident[EI_CLASS] != ELFCLASS64 ||
-        index >= header.e_shnum || header.e_shoff > module.len ||
+    if (!read_header(module, &header) || index >= header.e_shnum || header.e_shoff > module.len ||
         index >= (module.len - header.e_shoff) / sizeof *section)
         return false;
     memcpy(section, module.data + header.e_shoff + index * sizeof *section, sizeof *section);
@@ -118,4 +127,20 @@ bool module_data_holds(ProtobufCBinaryData module, const char *text)
             return true;
     }
     return false;
+}
+
+bool module_is_easy_to_load(ProtobufCBinaryData module)
+{
+    Elf64_Ehdr header;
+    Elf64_Phdr segment;
+    if (!read_header(module, &header) || header.e_phoff > module.len ||
+        header.e_phnum > (module.len - header.e_phoff) / sizeof segment)
+        return false;
+    for (size_t i = 0; i < header.e_phnum; i++) {
+        memcpy(&segment, module.data + header.e_phoff + i * sizeof segment, sizeof segment);
+        if (segment.p_memsz > LARGEST_EASY_SEGMENT ||
+            (segment.p_type == PT_GNU_STACK && segment.p_flags & PF_X))
+            return false;
+    }
+    return true;
 }

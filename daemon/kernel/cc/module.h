@@ -24,3 +24,6 @@ size_t module_count_initializers(ProtobufCBinaryData module);
 
 /* Whether code or data that a call can see holds the text. */
 bool module_data_holds(ProtobufCBinaryData module, const char *text);
+
+/* False if the loader may refuse it for its size in memory, or for wanting an executable stack. */
+bool module_is_easy_to_load(ProtobufCBinaryData module);

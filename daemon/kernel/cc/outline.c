@@ -5,14 +5,22 @@
 #include "shared/scope.h"
 
 enum {
-    MOST_NAMES = 256
+    MOST_NAMES = 256,
+    MOST_TOKENS = 1 << 18, /* a longer body gains nothing from a batch */
 };
 
 struct reader {
     struct outline *outline;
     bool is_cxx;
     const struct token *at;
-    const struct token *definition; /* the keyword of the type that this declaration defines */
+
+    /* Of the declaration that is being read. */
+    struct specifiers {
+        const struct token *definition; /* the keyword of the type that they define */
+        bool declares_through_type;     /* that type has a tag or enumerators */
+        bool is_alias;
+        bool is_constexpr;
+    } specifiers;
 };
 
 static bool has_name(const GPtrArray *names, const struct token *token)
@@ -24,9 +32,16 @@ static bool has_name(const GPtrArray *names, const struct token *token)
     return false;
 }
 
+/* Not reserved, and with one spelling: compilers differ in how they write what is not ASCII. */
+static bool is_plain_name(const struct token *token)
+{
+    return token->kind == TOKEN_WORD && g_ascii_isalpha(*token->start) &&
+           strspn(token->start, ASCII_WORD_CHARACTERS) == token->length;
+}
+
 static bool add_name(GPtrArray *names, const struct token *token)
 {
-    if (token->kind != TOKEN_WORD || !g_ascii_isalpha(*token->start) || names->len == MOST_NAMES)
+    if (!is_plain_name(token) || names->len == MOST_NAMES)
         return false;
     if (!has_name(names, token))
         g_ptr_array_add(names, token_text(token));
@@ -55,6 +70,20 @@ static bool accept_group(struct reader *reader, const char *open, const char *cl
     return end;
 }
 
+static bool has_any(const struct token *first, const struct token *end, const char *const *texts)
+{
+    while (first < end && !token_is_any(first, texts))
+        first++;
+    return first < end;
+}
+
+/* Brackets that would enclose a statement or a block are a comparison's or a shift's. */
+static bool accept_template_list(struct reader *reader)
+{
+    const struct token *end = token_after_group(reader->at, "<", ">");
+    return end && !has_any(reader->at, end, WORDS(";", "{", "}")) && accept_group(reader, "<", ">");
+}
+
 static bool accept_attribute(struct reader *reader)
 {
     if (accept(reader, "__attribute__") || accept(reader, "alignas") || accept(reader, "_Alignas"))
@@ -63,12 +92,14 @@ static bool accept_attribute(struct reader *reader)
            accept_group(reader, "[", "]");
 }
 
-/* Stops at whatever ends it, which may be a comma before another name. */
+/* Stops at whatever ends it, which may be a comma before another name or an unclosed bracket. */
 static void skip_expression(struct reader *reader)
 {
     while (reader->at->kind != TOKEN_END && !token_is_any(reader->at, WORDS(",", ";", "}"))) {
-        if (!accept_group(reader, "(", ")") && !accept_group(reader, "{", "}"))
+        if (!token_is_any(reader->at, WORDS("(", "{")))
             reader->at++;
+        else if (!accept_group(reader, "(", ")") && !accept_group(reader, "{", "}"))
+            return;
     }
 }
 
@@ -79,7 +110,7 @@ static bool is_tag_keyword(const struct token *token)
 
 static bool read_enumerators(struct reader *reader)
 {
-    while (accept(reader, "{") || accept(reader, ",")) {
+    for (const char *next = "{"; accept(reader, next); next = ",") {
         if (!token_is(reader->at, "}") && !declare(reader, reader->at))
             return false;
         skip_expression(reader);
@@ -95,22 +126,23 @@ static bool read_tagged_type(struct reader *reader)
     const struct token *tag = reader->at->kind == TOKEN_WORD ? reader->at++ : NULL;
     if (!token_is(reader->at, "{"))
         return true;
-    reader->definition = keyword;
+    reader->specifiers.definition = keyword;
+    reader->specifiers.declares_through_type = tag || token_is(keyword, "enum");
     return (!tag || declare(reader, tag)) &&
            (token_is(keyword, "enum") ? read_enumerators(reader) : accept_group(reader, "{", "}"));
 }
 
-/* Any other mention of a tag declares it in C++. In C, only one with braces gives it a meaning. */
+/* Any other mention of a tag may declare it. In C it is noted, and admission judges it. */
 static bool declares_no_other_tag(const struct reader *reader, const struct token *first)
 {
     for (const struct token *token = first; token < reader->at; token++) {
-        if (!is_tag_keyword(token) || token == reader->definition)
+        if (!is_tag_keyword(token) || token == reader->specifiers.definition)
             continue;
         bool is_anonymous = token_is(token + 1, "{") && !token_is(token, "enum");
         bool is_reference =
             !reader->is_cxx && token[1].kind == TOKEN_WORD &&
             (token[2].kind == TOKEN_WORD || token_is_any(token + 2, WORDS("*", ")")));
-        if (!is_anonymous && !is_reference)
+        if (!is_anonymous && !(is_reference && add_name(reader->outline->tags, token + 1)))
             return false;
     }
     return true;
@@ -128,9 +160,11 @@ static const struct token *read_specifiers(struct reader *reader)
             if (!read_tagged_type(reader))
                 reader->at = token_last(token);
         } else if (token->kind == TOKEN_WORD) {
+            reader->specifiers.is_alias |= token_is_any(token, WORDS("typedef", "using"));
+            reader->specifiers.is_constexpr |= token_is(token, "constexpr");
             name = reader->at++;
         } else if (accept(reader, "*") || accept(reader, "&") || accept(reader, "::") ||
-                   accept_group(reader, "<", ">")) {
+                   accept_template_list(reader)) {
             name = NULL;
         } else {
             return name;
@@ -168,13 +202,6 @@ static bool read_function(struct reader *reader, const struct token *first,
            (accept_group(reader, "{", "}") || (!reader->is_cxx && accept(reader, ";")));
 }
 
-static bool has_word(const struct token *first, const struct token *end, const char *const *words)
-{
-    while (first < end && !token_is_any(first, words))
-        first++;
-    return first < end;
-}
-
 /* A C++ variable runs no code at load if it is constexpr, or names no class and no function. */
 static bool read_variable(struct reader *reader, const struct token *first,
                           const struct token *name)
@@ -184,29 +211,38 @@ static bool read_variable(struct reader *reader, const struct token *first,
     /* An alias has one name, so a comma in it lies between a template's arguments. */
     for (const char *next = "="; accept(reader, next); next = token_is(first, "using") ? "," : "=")
         skip_expression(reader);
-    bool is_type = has_word(first, name, WORDS("typedef", "using"));
-    bool may_run_code = reader->is_cxx && !is_type && !has_word(first, name, WORDS("constexpr"));
+    bool is_alias = reader->specifiers.is_alias;
+    bool may_run_code = reader->is_cxx && !is_alias && !reader->specifiers.is_constexpr;
     for (const struct token *token = first; may_run_code && token < reader->at; token++) {
         if (token->kind == TOKEN_WORD && token != name &&
             !(token < name && token_is_keyword(token)))
             return false;
     }
-    reader->outline->has_variables |= !is_type;
+    reader->outline->has_variables |= !is_alias;
     return !has_name(reader->outline->functions, name) && declare(reader, name) &&
            declares_no_other_tag(reader, first) && accept(reader, ";");
 }
 
 static bool read_declaration(struct reader *reader)
 {
+    reader->specifiers = (struct specifiers){ 0 };
     bool is_template = reader->is_cxx && accept(reader, "template");
     reader->outline->has_templates |= is_template;
-    if (is_template && !accept_group(reader, "<", ">"))
+    if (is_template && !accept_template_list(reader))
         return false;
-    const struct token *first = reader->at, *name = read_specifiers(reader);
-    if (name == first && token_is_any(name, WORDS("static_assert", "_Static_assert")))
-        name = accept_group(reader, "(", ")") ? NULL : name;
-    if (!name || name == first)
-        return !name && declares_no_other_tag(reader, first) && accept(reader, ";");
+    const struct token *first = reader->at;
+    if (accept(reader, "static_assert") || accept(reader, "_Static_assert"))
+        return accept_group(reader, "(", ")") && declares_no_other_tag(reader, first) &&
+               accept(reader, ";");
+
+    const struct token *name = read_specifiers(reader);
+    if (name == first)
+        return false;
+
+    /* An anonymous union would declare its members. */
+    if (!name)
+        return (reader->at == first || reader->specifiers.declares_through_type) &&
+               declares_no_other_tag(reader, first) && accept(reader, ";");
     return accept_group(reader, "(", ")") ? read_function(reader, first, name)
                                           : read_variable(reader, first, name);
 }
@@ -242,11 +278,14 @@ static bool read_directive(struct outline *outline, const struct token *name, in
 
 struct outline *outline_new(const GArray *tokens, bool is_cxx)
 {
+    if (tokens->len > MOST_TOKENS)
+        return NULL;
     g_autoptr(Outline) outline = g_new(struct outline, 1);
     *outline = (struct outline){
         .names = g_ptr_array_new_with_free_func(g_free),
         .functions = g_ptr_array_new_with_free_func(g_free),
         .imports = g_ptr_array_new_with_free_func(g_free),
+        .tags = g_ptr_array_new_with_free_func(g_free),
         .macros = g_ptr_array_new_with_free_func(g_free),
     };
     int conditionals = 0;
@@ -264,6 +303,7 @@ void outline_free(struct outline *outline)
     g_ptr_array_unref(outline->names);
     g_ptr_array_unref(outline->functions);
     g_ptr_array_unref(outline->imports);
+    g_ptr_array_unref(outline->tags);
     g_ptr_array_unref(outline->macros);
     g_free(outline);
 }
@@ -271,6 +311,11 @@ void outline_free(struct outline *outline)
 bool outline_declares(const struct outline *outline, const struct token *token)
 {
     return has_name(outline->names, token);
+}
+
+bool outline_declares_function(const struct outline *outline, const struct token *token)
+{
+    return has_name(outline->functions, token);
 }
 
 bool outline_imports(const struct outline *outline, const char *name)

@@ -52,8 +52,10 @@ static bool is_local_word(const struct token *word, const struct token *first)
         return token_is(word + 1, "\"C\"");
     if (token_is_any(word, WORDS("asm", "__asm__")))
         return is_one_instruction(word + 1);
-    if (token_is(word, "current")) /* of a source_location */
-        return word == first || !token_is_any(word - 1, WORDS("::", ".", ">"));
+    if (token_is(word,
+                 "current")) /* only a variable: a source_location's gives its caller's name */
+        return !token_is(word + 1, "(") &&
+               (word == first || !token_is_any(word - 1, WORDS("::", ".", ">")));
     if (is_reserved(word))
         return is_known_extension(word);
     return !token_is_any(word, WORDS("friend", "operator", "typeid", "export", "import", "module"));
@@ -68,7 +70,7 @@ static bool is_local_attribute(const struct token *name)
                      "fallthrough", "likely", "unlikely", "nodiscard", "const");
 }
 
-/* `name` is the first of a list. Marks each, since they are no ordinary words. */
+/* `name` is the first of a list. Adds each name's token to `attributes`. */
 static bool read_attributes(const struct token *name, GHashTable *attributes)
 {
     for (;; name++) {
@@ -89,42 +91,49 @@ static const struct token *first_attribute(const struct token *token)
     return token_is(token, "[") && token_is(token + 1, "[") ? token + 2 : NULL;
 }
 
-/* Complex products round differently when the compiler works them out itself. */
-static bool frees_rounding(const struct token *word, const struct token *pragma)
+/* A batch restores __func__ in the outline's functions. A constructor, or a member function with a
+ * variable's name, would show its mark. */
+static bool keeps_function_names(const GArray *tokens, const struct outline *outline)
 {
-    if (pragma && token_is(word, "reduction"))
-        return memmem(pragma->start, (size_t)(word->start - pragma->start), "simd", 4);
-    return token_is_any(word, WORDS("vectorize", "vectorize_width", "complex"));
+    bool asks = false, has_other_function = false;
+    FOR_EACH_TOKEN (token, tokens) {
+        asks |= token_is(token, "__func__");
+        has_other_function |= token_is(token + 1, "(") && outline_declares(outline, token) &&
+                              !outline_declares_function(outline, token);
+    }
+    return !asks || !has_other_function;
 }
 
 bool subset_accepts(const GArray *tokens, const struct outline *outline, struct usage *usage)
 {
     g_autoptr(GHashTable) attributes = g_hash_table_new(NULL, NULL);
-    const struct token *pragma = NULL;
-    size_t promises = 0;
+    bool in_pragma = false;
+    size_t const_attributes = 0;
     FOR_EACH_TOKEN (token, tokens) {
         if (token->kind == TOKEN_DIRECTIVE || token->kind == TOKEN_END)
-            pragma = token->kind == TOKEN_DIRECTIVE ? token : NULL;
+            in_pragma = token->kind == TOKEN_DIRECTIVE;
         const struct token *attribute = first_attribute(token);
         if (attribute && !read_attributes(attribute, attributes))
             return false;
         if (attribute || token->kind != TOKEN_WORD)
             continue;
-        usage->rounds_freely |= frees_rounding(token, pragma);
+        usage->rounds_freely |= token_is(token, "complex");
 
-        /* The compiler would not know these by another name. */
-        bool is_special = pragma || g_hash_table_contains(attributes, token);
-        promises += !pragma && is_special && memmem(token->start, token->length, "const", 5);
-        if (is_special ? outline_declares(outline, token)
-                       : !is_local_word(token, (const struct token *)tokens->data))
+        if (in_pragma || g_hash_table_contains(attributes, token)) {
+            /* The compiler would not know the word with a mark. */
+            if (outline_declares(outline, token))
+                return false;
+            const_attributes += !in_pragma && memmem(token->start, token->length, "const", 5);
+        } else if (!is_local_word(token, (const struct token *)tokens->data)) {
             return false;
-        if (!is_special && token_is(token + 1, "(") && !is_reserved(token) &&
-            !token_is_keyword(token) && !outline_declares(outline, token))
+        } else if (token_is(token + 1, "(") && !is_reserved(token) && !token_is_keyword(token) &&
+                   !outline_declares(outline, token)) {
             g_hash_table_add(usage->callees, token_text(token));
+        }
     }
 
     /* Any other `const` attribute could be on a local declaration of the prelude's function. */
-    return promises == outline->imports->len;
+    return const_attributes == outline->imports->len && keeps_function_names(tokens, outline);
 }
 
 static bool is_guard(const struct token *token)

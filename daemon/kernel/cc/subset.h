@@ -8,7 +8,7 @@
 
 struct usage {
     GHashTable *callees; /* the ordinary words before a bracket that are not the body's own */
-    bool rounds_freely;  /* by a pragma or a type of its own */
+    bool rounds_freely;  /* whatever the flags say; see rounding.h */
 };
 
 /* False if the body uses anything else. The usage's table must exist. */

@@ -2,6 +2,10 @@
 
 #include "shared/scope.h"
 
+enum {
+    DEEPEST_GROUP = 64
+};
+
 struct lexer {
     const char *at;
     GArray *tokens;
@@ -215,6 +219,8 @@ const struct token *token_after_group(const struct token *token, const char *ope
         depth += token_is(token, open) - token_is(token, close);
         if (depth == 0)
             return token + 1;
+        if (depth > DEEPEST_GROUP)
+            break;
     }
     return NULL;
 }

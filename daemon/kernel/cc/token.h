@@ -7,6 +7,8 @@
 #include <glib.h>
 #include <stdbool.h>
 
+#define ASCII_WORD_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_$"
+
 enum token_kind {
     TOKEN_WORD,
     TOKEN_NUMBER,
@@ -44,7 +46,8 @@ bool token_is_keyword(const struct token *token);
 /* The next TOKEN_END. */
 const struct token *token_last(const struct token *token);
 
-/* The token after the brackets that open here. Null if none do, or they do not close. */
+/* The token after the brackets that open here. Null if none do, if they do not close, or if they
+ * nest so deeply that asking at each level would take quadratic time. */
 const struct token *token_after_group(const struct token *token, const char *open,
                                       const char *close);
 

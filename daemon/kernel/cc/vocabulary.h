@@ -9,8 +9,13 @@
 /* The file that holds it, in the directory of a precompiled prelude. */
 #define VOCABULARY_FILE "words"
 
-/* Allocated text. Null if the prelude has C++ that can spell the name of its caller or of a type.
- */
+/* Allocated text. Null if the prelude has C++ that can spell a caller's or a type's name. */
 char *vocabulary_of(const char *expanded, bool is_cxx);
 
 bool vocabulary_has(const char *vocabulary, const char *word);
+
+/* Whether a C prelude has the word after `struct`, `union` or `enum`. */
+bool vocabulary_has_tag(const char *vocabulary, const char *tag);
+
+/* Whether some function of the prelude may round freely, though the flags do not let it. */
+bool vocabulary_rounds_freely(const char *vocabulary, bool fuses_by_default);

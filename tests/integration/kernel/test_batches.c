@@ -227,6 +227,9 @@ static void cxx_jobs_keep_their_names_apart(void **state)
         { BATCHED,
           "extern \"C\" int value() { return [] { return sizeof NAME; }() + sizeof NAME; }" },
         { ALONE, "using namespace lib;\nextern \"C\" int value() { return pick(0); }" },
+        { ALONE, "struct tile { int n; tile() { n = sizeof NAME; } };\n"
+                 "extern \"C\" int value() { return tile().n; }" },
+        { ALONE, "int größe(double) { return 2; }\nextern \"C\" int value() { return größe(1); }" },
         { BATCHED, "extern \"C\" int value() { static int calls; return NAME[0] + calls++; }" },
         { ALONE, "static int choose(double) { return 2; }\n"
                  "extern \"C\" int value() { return choose(0) * 10 + choose(0.5); }" },
@@ -240,7 +243,7 @@ static void cxx_jobs_keep_their_names_apart(void **state)
     struct trial trial = {
         COMPILED_CXX,
         "#define NAME __func__\n#define SIGNATURE __PRETTY_FUNCTION__\n"
-        "inline int choose(int) { return 1; }\n"
+        "inline int choose(int) { return 1; }\ninline int größe(int) { return 1; }\n"
         "namespace lib { inline int pick(int) { return 5; } }\n",
         WORDS("-O2", "-std=c++17"),
     };
@@ -269,10 +272,47 @@ static void a_job_that_fails_alone_fails_in_company(void **state)
         { BATCHED, "typedef int word;\nint value(void) { return sizeof(word); }" },
         { ALONE, "int value(void) { word *none = 0; return !none; }" },
         { ALONE, "struct pair { char a; };\nint value(void) { return sizeof(struct pair); }" },
-        { BATCHED, "int value(void) { return sizeof(struct pair); }" },
+        { BATCHED, "static struct pair *none;\nint value(void) { return sizeof *none; }" },
+        { ALONE, "static struct state *none;\nint value(void) { return !none; }" },
+        { ALONE, "int take(struct state *s);\nint take(struct state *s) { return !s; }\n"
+                 "int value(void) { return take(0); }" },
     };
     run_trial(*state, (struct trial){ COMPILED_C, "struct pair { int a, b; };\n", WORDS("-O1") },
               samples, G_N_ELEMENTS(samples));
+}
+
+static void a_warning_that_is_an_error_is_never_lost(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, "static int n;\nint value(void) { return n == n; }" },
+        { ALONE, "int value(void) { return 2; }" },
+    };
+    run_trial(*state, (struct trial){ COMPILED_C, "", WORDS("-Wall", "-Werror") }, samples,
+              G_N_ELEMENTS(samples));
+}
+
+static void no_job_runs_code_when_a_neighbour_is_loaded(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, "extern \"C\" int value() { return id<int> >= 0; }" },
+        { ALONE, "extern \"C\" int value() { return 2; }" },
+    };
+    struct trial trial = {
+        COMPILED_CXX,
+        "extern \"C\" int rand();\ntemplate <class T> inline const int id = rand();\n",
+        WORDS("-O1", "-std=c++17"),
+    };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+static void a_job_that_the_loader_may_refuse_has_no_neighbour(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, "char arena[1 << 29];\nint value(void) { return arena[0]; }" },
+        { ALONE, "int value(void) { return 2; }" },
+    };
+    run_trial(*state, (struct trial){ COMPILED_C, "", WORDS("-O1") }, samples,
+              G_N_ELEMENTS(samples));
 }
 
 static void warnings_about_the_file_itself_are_kept(void **state)
@@ -347,7 +387,8 @@ static void a_call_that_inlining_could_fold_is_built_alone(void **state)
     run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
 }
 
-static void assert_company(struct sandbox *box, const char *const *flags, enum company company)
+static void assert_company(struct sandbox *box, const char *header, const char *const *flags,
+                           enum company company)
 {
     const struct sample samples[] = {
         { company, BITS_OF("square(n + 0.1f, &n) - 0.01f") },
@@ -357,17 +398,36 @@ static void assert_company(struct sandbox *box, const char *const *flags, enum c
     unlink("go");
     unlink("gate.runs");
     sandbox_ctl(box, "cache", "clear", NULL);
-    run_trial(box, (struct trial){ COMPILED_C, LARGE_HELPER("square", "x * x"), flags }, samples,
-              G_N_ELEMENTS(samples));
+    run_trial(box, (struct trial){ COMPILED_C, header, flags }, samples, G_N_ELEMENTS(samples));
 }
 
 static void arithmetic_that_inlining_could_fuse_is_built_alone(void **state)
 {
     if (!CAN_FUSE)
         skip();
-    assert_company(*state, WORDS("-O2", FUSING_TARGET), ALONE);
-    assert_company(*state, WORDS("-O2", FUSING_TARGET, "-ffp-contract=off"), BATCHED);
-    assert_company(*state, WORDS("-O2", "-freciprocal-math", "-ffp-contract=off"), ALONE);
+    const char *header = LARGE_HELPER("square", "x * x");
+    assert_company(*state, header, WORDS("-O2", FUSING_TARGET), ALONE);
+    assert_company(*state, header, WORDS("-O2", FUSING_TARGET, "-ffp-contract=off"), BATCHED);
+    assert_company(*state, header, WORDS("-O2", "-freciprocal-math", "-ffp-contract=off"), ALONE);
+}
+
+static void the_prelude_may_loosen_its_own_arithmetic(void **state)
+{
+    const char *const *flags = WORDS("-O2", "-fopenmp-simd", "-ffp-contract=off");
+    assert_company(
+        *state,
+        LARGE_HELPER("square",
+                     "__real__(__builtin_complex(x, x / 3) * __builtin_complex(x, 1 / x))"),
+        flags, ALONE);
+    assert_company(*state,
+                   LARGE_HELPER("square", "({ float s = 0;\n#pragma omp simd reduction(+ : s)\nfor "
+                                          "(int i = 0; i < *n % 9; i++) s += x; s; })"),
+                   flags, ALONE);
+#ifdef __x86_64__
+    if (CAN_FUSE)
+        assert_company(*state, "__attribute__((target(\"fma\")))\n" LARGE_HELPER("square", "x * x"),
+                       WORDS("-O2"), ALONE);
+#endif
 }
 
 static void a_pragma_in_a_headers_macro_reaches_no_neighbour(void **state)
@@ -618,12 +678,16 @@ int main(void)
         compiler_test(cxx_jobs_keep_their_names_apart),
         compiler_test(each_job_gets_its_own_diagnostics),
         gcc_test(a_job_that_fails_alone_fails_in_company),
+        compiler_test(a_warning_that_is_an_error_is_never_lost),
+        compiler_test(no_job_runs_code_when_a_neighbour_is_loaded),
+        gcc_test(a_job_that_the_loader_may_refuse_has_no_neighbour),
         gcc_test(warnings_about_the_file_itself_are_kept),
         gcc_test(a_header_may_name_the_main_file),
         compiler_test(a_pasted_name_may_be_that_of_the_main_file),
         compiler_test(a_flag_may_name_the_main_file),
         compiler_test(a_call_that_inlining_could_fold_is_built_alone),
         gcc_test(arithmetic_that_inlining_could_fuse_is_built_alone),
+        gcc_test(the_prelude_may_loosen_its_own_arithmetic),
         compiler_test(a_pragma_in_a_headers_macro_reaches_no_neighbour),
         compiler_test(each_job_gets_the_headers_warnings_in_its_own_name),
         gcc_test(common_warnings_go_to_their_jobs_and_spoil_no_batch),

@@ -121,9 +121,27 @@ static void every_name_of_a_cxx_body_is_found_or_it_is_refused(void **state)
         { "static Timer timer(1);", "refused" },
         { "namespace std { int x; }", "refused" },
         { "static int n(start());", "refused" },
+        { "struct s { static constexpr int n = 7; s() { seed(n); } } one;", "refused" },
+        { "struct s { using word = int; s() { seed(7); } } one;", "refused" },
+        { "static union { int a; float b; };", "refused" },
+        { "constexpr array<int, 1 << 2> table{};\nconstexpr int half = n >> shift;", "refused" },
+        { "struct s { int size() { return sizeof __func__; } };\nint size;", "refused" },
+        { "enum { A };\nstatic_assert(A == 0);\nint f() { return sizeof __func__; };", "A f" },
+        { "int f() { return *current(); }", "refused" },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
         assert_names(PB__KERNEL_SPEC__LANGUAGE__CXX, cases[i][0], cases[i][1]);
+}
+
+/* The readers ask at each level where its bracket closes. */
+static void deep_brackets_are_refused(void **state)
+{
+    (void)state;
+    for (size_t depth = 10; depth <= 100000; depth *= 100) {
+        g_autofree char *open = g_strnfill(depth, '('), *close = g_strnfill(depth, ')');
+        g_autofree char *text = g_strconcat("int n = ", open, "1", close, ";", NULL);
+        assert_names(PB__KERNEL_SPEC__LANGUAGE__C, text, depth == 10 ? "n" : "refused");
+    }
 }
 
 static void only_a_plain_layout_is_sure_to_draw_no_warning(void **state)
@@ -199,6 +217,7 @@ int main(void)
         cmocka_unit_test(the_prelude_ends_at_its_last_include),
         cmocka_unit_test(every_name_of_a_c_body_is_found_or_it_is_refused),
         cmocka_unit_test(every_name_of_a_cxx_body_is_found_or_it_is_refused),
+        cmocka_unit_test(deep_brackets_are_refused),
         cmocka_unit_test(only_a_plain_layout_is_sure_to_draw_no_warning),
         cmocka_unit_test(each_pragma_is_undone_by_its_own_pop),
         cmocka_unit_test(a_vocabulary_has_every_word_of_code),
