@@ -199,6 +199,15 @@ static Pb__Outcome *expand_with_probes(struct build *build)
     return outcome;
 }
 
+/* Besides declarations, a prelude leaves pragmas, macros and reserved registers behind. gcc does
+ * not restore all of those. */
+static bool survives_precompiling(const char *expanded)
+{
+    static const char named_register[] = "\\bregister\\b[^;{}]{1,256}asm";
+    return pragmas_end_within(expanded) && !strstr(expanded, LOST_MACRO) &&
+           !g_regex_match_simple(named_register, expanded, G_REGEX_RAW, 0);
+}
+
 /* Each step shares the witness, so the last one's entry has the evidence of all. That entry gets
  * the directory as its attachment if all went well. */
 static Pb__Outcome *precompile(struct build build, const char *directory)
@@ -206,8 +215,7 @@ static Pb__Outcome *precompile(struct build build, const char *directory)
     AUTO_MESSAGE Pb__Outcome *expanded = expand_with_probes(&build);
     const char *text =
         is_promising(expanded) ? (char *)expanded->entry->product->module.data : NULL;
-    if (!text || build.text_size < HEAVY_TEXT_SIZE || !pragmas_end_within(text) ||
-        strstr(text, LOST_MACRO))
+    if (!text || build.text_size < HEAVY_TEXT_SIZE || !survives_precompiling(text))
         return TAKE(expanded);
     save_vocabulary(text, !spec_is_c(build.spec), directory);
 

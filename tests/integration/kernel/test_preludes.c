@@ -162,6 +162,18 @@ static void a_macro_that_the_prelude_undefines_stays_undefined(void **state)
     }
 }
 
+static void a_prelude_that_reserves_a_register_is_not_precompiled(void **state)
+{
+#ifndef __x86_64__
+    skip();
+#endif
+    struct sandbox *box = *state;
+    write_header(box, "register long total asm(\"r15\");");
+    for (int i = 1; i <= 2; i++)
+        assert_miss(box, kernel_number(box, i, "sizeof total"), 8 + i);
+    assert_int_equal(count_runs_with(box, "src/k2.c"), 1);
+}
+
 static void a_macro_may_look_for_a_header_beside_the_source(void **state)
 {
     struct sandbox *box = *state;
@@ -263,6 +275,7 @@ int main(void)
         gcc_test(a_pragma_that_outlasts_the_prelude_is_kept),
         compiler_test(a_body_may_pop_a_macro_that_the_prelude_pushed),
         gcc_test(a_macro_that_the_prelude_undefines_stays_undefined),
+        gcc_test(a_prelude_that_reserves_a_register_is_not_precompiled),
         compiler_test(a_macro_may_look_for_a_header_beside_the_source),
         compiler_test(the_processors_intrinsics_are_precompiled),
         compiler_test(warnings_about_the_file_itself_are_kept),
