@@ -11,6 +11,8 @@ static const char **borrow_strings(PyObject *tuple)
 {
     Py_ssize_t count = PyTuple_Size(tuple);
     AUTO_FREE const char **strings = calloc(count + 1, sizeof *strings);
+    if (!strings)
+        return (const char **)PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < count; i++) {
         if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "y", &strings[i]))
             return NULL;
