@@ -71,11 +71,15 @@ static void another_assembler_on_the_path_is_a_miss(void **state)
 {
     struct sandbox *box = *state;
     compiled_kernel kernel = { .source = RETURNS_V, .flags = WORDS("-DV=4321") };
-    g_autofree char *real = g_find_program_in_path("as");
+    const char *name =
+        g_strchomp(sandbox_run(box, compiler_for(COMPILED_C), "-print-prog-name=as", NULL)->out);
+    if (strchr(name, '/'))
+        skip(); /* this gcc was built to run one assembler */
+    g_autofree char *real = g_find_program_in_path(name);
     assert_miss(box, kernel, 4321);
     put_first_on_path(box, "tools", getenv("PATH"));
     for (int value = 1; value <= 2; value++) {
-        sandbox_script(box, "tools/as",
+        sandbox_script(box, sandbox_printf(box, "tools/%s", name),
                        sandbox_printf(box, "sed s/4321/%d/ | %s \"$@\"", value, real));
         assert_miss(box, kernel, value);
     }
