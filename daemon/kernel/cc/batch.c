@@ -228,10 +228,11 @@ static void serve_members(const struct batch *batch, const Pb__Entry *shared, co
             continue;
         }
         Pb__Entry *entry = exports ? entry_for(member, shared, exports) : NULL;
-        if (entry)
-            header_warnings_restore(batch->warnings, member->unit, &member->warnings,
-                                    entry->product);
-        *member->outcome = entry ? outcome_of_entry(entry) : NULL;
+        if (!entry)
+            continue;
+        isolation_set_apart(member, symbols, entry->product);
+        header_warnings_restore(batch->warnings, member->unit, &member->warnings, entry->product);
+        *member->outcome = outcome_of_entry(entry);
     }
 }
 

@@ -80,3 +80,21 @@ bool isolation_holds(GArray *members, ProtobufCBinaryData module, const GArray *
     return keeps_state_apart(members, symbols) && has_only_usual_initializers(module, symbols) &&
            call_graph_loads_no_job(calls, MARK_PREFIX) && module_is_easy_to_load(module);
 }
+
+void isolation_set_apart(const struct member *member, const GArray *symbols, Pb__Product *product)
+{
+    bool has_state = false;
+    for (size_t i = 0; i < symbols->len; i++) {
+        const struct module_symbol *symbol = &g_array_index(symbols, struct module_symbol, i);
+        has_state |= symbol->is_state && strstr(symbol->name, member->mark);
+    }
+    if (!has_state)
+        return;
+
+    /* The loader ignores what follows the last section. */
+    ProtobufCBinaryData *module = &product->module;
+    size_t length = strlen(member->mark);
+    module->data = g_realloc(module->data, module->len + length);
+    memcpy(module->data + module->len, member->mark, length);
+    module->len += length;
+}

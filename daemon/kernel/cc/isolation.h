@@ -18,3 +18,8 @@ bool isolation_link_names(const struct member *member, const char *printed);
  * load for one job's sake. The members that name such a variable are then suspected. */
 bool isolation_holds(GArray *members, ProtobufCBinaryData module, const GArray *symbols,
                      const struct call_graph *calls);
+
+/* A process loads equal modules once, so a job's variables would outlive its module's release
+ * while a neighbour's is loaded. This makes the module of a job with variables unlike the others.
+ */
+void isolation_set_apart(const struct member *member, const GArray *symbols, Pb__Product *product);

@@ -560,6 +560,26 @@ static void jobs_do_not_share_the_preludes_variables(void **state)
     run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
 }
 
+static void a_jobs_variables_start_anew_while_a_neighbour_stays_loaded(void **state)
+{
+    struct sandbox *box = *state;
+    const char *const *entries = WORDS("value");
+    compiled_job *jobs[2];
+    hold_the_pool(box);
+    for (int i = 0; i < 2; i++) {
+        const char *source =
+            sandbox_printf(box, "static int calls = %d;\nint value(void) { return ++calls; }", i);
+        jobs[i] = kernel_submit(box, (compiled_kernel){ .source = source, .entries = entries });
+    }
+    release_the_pool(box, 2);
+    assert_true(was_batched(kernel_finish(jobs[0])));
+    compiled_module *neighbour = compiled_load(kernel_finish(jobs[1]), NULL);
+    assert_non_null(neighbour);
+    assert_int_equal(kernel_value(jobs[0]), 1);
+    assert_int_equal(kernel_value(jobs[0]), 1);
+    compiled_module_free(neighbour);
+}
+
 static void jobs_do_not_share_the_counter(void **state)
 {
     static const struct sample samples[] = {
@@ -698,6 +718,7 @@ int main(void)
         gcc_test(a_neighbour_hides_no_warning),
         gcc_test(jobs_do_not_share_the_preludes_variables),
         gcc_test(jobs_do_not_share_the_counter),
+        gcc_test(a_jobs_variables_start_anew_while_a_neighbour_stays_loaded),
         gcc_test(an_unresolved_symbol_stops_no_neighbour_from_loading),
         compiler_test(a_librarys_function_may_be_declared_const),
         compiler_test(the_graph_compilers_code_is_admitted),
