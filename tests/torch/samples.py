@@ -17,8 +17,9 @@ import op_table
 import torch
 from cases import Case, twin_of
 from runner import DTYPES
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 MAX_ELEMENTS = 1000
 REFUSALS = (RuntimeError, IndexError, TypeError, ValueError)
@@ -244,3 +245,22 @@ def runs(case):
     except REFUSALS:
         return False
     return True
+
+
+def raises(function, *args, **kwargs):
+    try:
+        function(*args, **kwargs)
+    except Exception:
+        return True
+    return False
+
+
+def can_be_traced(function, args, kwargs):
+    """Otherwise Dynamo raises the error, or leaves the call to eager, before any backend runs."""
+
+    def trace():
+        with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+            fake_args, fake_kwargs = tree_map_only(torch.Tensor, mode.from_tensor, (args, kwargs))
+            function(*fake_args, **fake_kwargs)
+
+    return not raises(trace)

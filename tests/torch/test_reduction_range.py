@@ -64,7 +64,7 @@ def opinfo_cases(sweep, dtype):
 def errors(values, truths):
     """Each relative to the largest element, since the absolute tolerance would hide underflow."""
     for value, truth in zip(values, truths, strict=True):
-        if truth.numel() and (size := truth.abs().max()).isfinite():
+        if truth.is_floating_point() and truth.numel() and (size := truth.abs().max()).isfinite():
             yield (value.double() - truth).abs().max() / (size if size > 0 else 1)
 
 

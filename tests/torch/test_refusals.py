@@ -5,30 +5,9 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from samples import REFUSALS
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._pytree import tree_map_only
+from samples import REFUSALS, can_be_traced, raises
 
 pytestmark = [pytest.mark.usefixtures("fresh_backend"), pytest.mark.filterwarnings("ignore")]
-
-
-def raises(function, *args, **kwargs):
-    try:
-        function(*args, **kwargs)
-    except Exception:
-        return True
-    return False
-
-
-def can_be_traced(function, args, kwargs):
-    """Otherwise Dynamo raises the error, or leaves the call to eager, before any backend runs."""
-
-    def trace():
-        with FakeTensorMode(allow_non_fake_inputs=True) as mode:
-            fake_args, fake_kwargs = tree_map_only(torch.Tensor, mode.from_tensor, (args, kwargs))
-            function(*fake_args, **fake_kwargs)
-
-    return not raises(trace)
 
 
 def is_accepted(function, args, kwargs):

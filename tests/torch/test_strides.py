@@ -50,7 +50,7 @@ def variants(sweep):
             case = sample.changed(
                 **tree_map_only(torch.Tensor, lambda x: relaid(x, rng), arguments)
             )
-            if torch.Tag.dynamic_output_shape not in case.op.tags and samples.runs(case):
+            if samples.runs(case) and samples.can_be_traced(case.op, (), case.arguments):
                 yield case
 
 
@@ -71,7 +71,9 @@ def test_opinfo_samples_through_the_backend(sweep):
         torch.compiler.reset()
         ours = compile_strictly(call_all, dynamic=False)(calls)
         for case, *both in zip(batch, ours, call_all(calls), strict=True):
-            actual, expected = map(layouts, both)
+            # Its norms, which only its backward op reads, repeat the gaps of an operand in eager.
+            count = 1 if case.op == torch.ops.aten._weight_norm_interface.default else None
+            actual, expected = (layouts(each)[:count] for each in both)
             faults += [f"{case.name}: {actual}, not {expected}"] * (actual != expected)
     assert not faults, "\n".join(faults)
 
@@ -100,3 +102,13 @@ def test_ops_that_have_no_row_or_are_replaced_while_tracing():
 
     inputs = torch.randint(4, (3, 5)), torch.randn(2, 4, 3), torch.randn(2, 4, 5, 6)
     check(function, *inputs, run=torch.compile(function, backend="compiled"))
+
+
+def test_a_tensor_that_is_changed_in_place_keeps_its_strides():
+    def function(x, index):
+        filled, summed = x * 2, x * 3
+        filled.masked_fill_(x > 0, 1.0)
+        summed.t()[1:].t().cumprod_(0)
+        return filled, summed, torch.zeros_like(x).scatter_add_(0, index, x), (x + 1).tril_()
+
+    check(function, torch.randn(6, 4).t().requires_grad_(), torch.randint(4, (4, 6)))

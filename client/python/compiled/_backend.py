@@ -101,7 +101,7 @@ def _trace(
     options: _options.Options,
 ) -> Any:
     _refuse_what_tracing_loses(module)
-    _strides.keep_contiguous(module)
+    _strides.correct_graph(module)
     function = _autograd.name_of_function()
     products = _torch.avoids_blas(), _torch.products_are_rounded()
     key = _trace_key.TraceKey(

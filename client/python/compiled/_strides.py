@@ -36,6 +36,8 @@ _OPS = {
     "_prelu_kernel",
     "_weight_norm_interface",
     "channel_shuffle",
+    "dequantize_per_channel",
+    "dequantize_per_tensor",
     "floor_divide",
     "index_fill",
     "log_sigmoid_forward",
@@ -43,6 +45,8 @@ _OPS = {
     "native_batch_norm_backward",
     "native_dropout_backward",
     "nll_loss2d_forward",
+    "quantize_per_channel",
+    "quantize_per_tensor",
 }
 
 # These do not take such operands, but their results are always contiguous.
@@ -55,10 +59,17 @@ _CONTIGUOUS = {
     torch.ops.aten.normal.Tensor_Tensor,
 }
 
+# Methods whose pure forms give contiguous results.
+_UPDATES = {
+    *("addbmm_", "addmm_", "addr_", "baddbmm_", "cumprod_", "cumsum_", "renorm_", "tril_", "triu_"),
+    *("index_add_", "index_copy_", "index_reduce_", "masked_fill_", "masked_scatter_"),
+    *("scatter_", "scatter_add_", "scatter_reduce_"),
+}
+
 
 @functools.cache
 def _can_ask(op: Any) -> bool:
-    if not _torch.is_op(op) or op.namespace != "aten":
+    if not _torch.is_op(op) or op.namespace not in ("aten", "quantized_decomposed"):
         return False
     is_random = torch.Tag.nondeterministic_seeded in op.tags
     if is_random or any(result.alias_info for result in op._schema.returns):
@@ -184,13 +195,39 @@ def _loses_contiguity(node: Node) -> bool:
     return node.meta["example_value"].ndim == 3 and "area" not in _leaves([node.args, node.kwargs])
 
 
-def keep_contiguous(module: GraphModule) -> None:
-    """Changes Dynamo's graph, for the calls that `dispatch` never sees whole."""
-    for node in filter(_loses_contiguity, _torch.nodes_of(module)):
-        users = list(node.users)
-        with node.graph.inserting_after(node):
-            copy = node.graph.call_method("contiguous", (node,))
-        copy.meta = dict(node.meta)
-        for user in users:
-            user.replace_input_with(node, copy)
-        node.graph.owning_module.recompile()
+def _forgets_strides(node: Node) -> bool:
+    """Whether it changes a tensor that is not contiguous, by an op whose pure form, which tracing
+    puts in its place, gives one that is. An input keeps its strides anyway."""
+    value = node.meta.get("example_value")
+    if node.op != "call_method" or node.target not in _UPDATES:
+        return False
+    if not isinstance(value, torch.Tensor) or not _is_plain(value):
+        return False
+    inputs = (each.meta.get("example_value") for each in node.graph.find_nodes(op="placeholder"))
+    is_input = _torch.storage_of(value) in map(_torch.storage_of, inputs)
+    return not is_input and not _has_order(value, range(value.ndim))
+
+
+def _follow_with(node: Node, method: str, *before: Node) -> None:
+    """Its users get the result of the method, whose last argument it is."""
+    users = list(node.users)
+    with node.graph.inserting_after(node):
+        call = node.graph.call_method(method, (*before, node))
+    call.meta = dict(node.meta)
+    for user in users:
+        user.replace_input_with(node, call)
+    node.graph.owning_module.recompile()
+
+
+def correct_graph(module: GraphModule) -> None:
+    """Changes Dynamo's graph, for the calls that `dispatch` never sees as they are."""
+    for node in _torch.nodes_of(module):
+        if _loses_contiguity(node):
+            _follow_with(node, "contiguous")
+        elif _forgets_strides(node):
+            changed = node.args[0]
+            with node.graph.inserting_before(node):
+                copy = node.graph.call_method("clone", (changed,))
+            copy.meta = dict(node.meta)
+            node.update_arg(0, copy)
+            _follow_with(node, "copy_", changed)
