@@ -15,7 +15,8 @@ static _Noreturn void give_up(void)
     _exit(EXIT_FAILURE);
 }
 
-static void on_glib_message(const char *domain, GLogLevelFlags level, const char *message, void *data)
+static void on_glib_message(const char *domain, GLogLevelFlags level, const char *message,
+                            void *data)
 {
     if ((level & G_LOG_LEVEL_ERROR) && errno == ENOMEM)
         give_up();
