@@ -5,8 +5,8 @@ probes cached and its header precompiled. The seven standard models are four-lay
 ViT, ResNet-18 and MobileNetV3 in inference, and Llama and ResNet-18 in training, in `f32` with
 random weights. A first call is one run in a new process, and a warm start one with every cache
 filled. In the steady state the two processes take turns. On AMD processors with AVX-512 our
-products go to oneDNN, and Inductor's to MKL, which leaves AVX-512 unused; one row turns that off.
-`MODELS='vit lstm'` picks models.
+products run in the package's own kernel, and Inductor's in MKL, which leaves AVX-512 unused; one
+row turns that off. `MODELS='vit lstm'` picks models.
 """
 
 import contextlib
