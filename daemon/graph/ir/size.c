@@ -349,7 +349,7 @@ static const struct size *floordiv_by_positive(const struct size *a, const struc
     }
 
     /* (x // c + k) // b is (x + k * c) // (c * b). */
-    const struct size *inner = terms.terms[0].monomial;
+    const struct size *inner = terms.count > 0 ? terms.terms[0].monomial : NULL;
     bool alone = terms.count == 1 || (terms.count == 2 && !terms.terms[1].monomial);
     if (alone && inner && terms.terms[0].coefficient == 1 && inner->kind == SIZE_FLOORDIV) {
         const struct size *c = inner->operands[1];
