@@ -23,6 +23,7 @@ struct compiled_pool {
     pthread_mutex_t lock;
     bool closed;
     size_t used, spare;        /* in bytes */
+    size_t spare_limit;        /* a block that would exceed it is freed */
     size_t peak, earlier_peak; /* of `used`, in this period and in the one before */
     unsigned runs;             /* may wrap */
     struct storage *free[CLASS_COUNT];
@@ -76,8 +77,10 @@ static void unlock_or_destroy(compiled_pool *pool)
 compiled_pool *compiled_pool_new(void)
 {
     compiled_pool *pool = calloc(1, sizeof *pool);
-    if (pool)
+    if (pool) {
         pthread_mutex_init(&pool->lock, NULL);
+        pool->spare_limit = SIZE_MAX;
+    }
     return pool;
 }
 
@@ -91,9 +94,10 @@ void compiled_pool_free(compiled_pool *pool)
     unlock_or_destroy(pool);
 }
 
-void pool_trim(compiled_pool *pool, size_t spare)
+void pool_limit_spare(compiled_pool *pool, size_t spare)
 {
     pthread_mutex_lock(&pool->lock);
+    pool->spare_limit = spare;
     trim(pool, spare);
     pthread_mutex_unlock(&pool->lock);
 }
@@ -173,7 +177,7 @@ static void return_block(struct storage *block)
     size_t size = class_size(block->size_class);
     pthread_mutex_lock(&pool->lock);
     pool->used -= size;
-    if (pool->closed) {
+    if (pool->closed || pool->spare + size > pool->spare_limit) {
         free(block);
     } else {
         block->last_run = pool->runs;

@@ -36,8 +36,9 @@ struct storage {
 
 struct storage *storage_allocate(compiled_pool *pool, size_t size, struct error *err);
 
-/* Frees blocks that are not in use, until they take no more than `spare` bytes. */
-void pool_trim(compiled_pool *pool, size_t spare);
+/* From now on, blocks that are not in use take no more than `spare` bytes. It starts as SIZE_MAX.
+ */
+void pool_limit_spare(compiled_pool *pool, size_t spare);
 
 /* After each run, since runs are how the pool tells what is recent. */
 void pool_count_run(compiled_pool *pool);

@@ -6,6 +6,7 @@ decides whether code can be reused, and an evicted artifact costs a compile but 
 
 import contextlib
 import functools
+import gc
 import hashlib
 import operator
 import os
@@ -27,6 +28,7 @@ _LESS_PRECISION = "the precision of matrix products was lowered after convolutio
 def _aten() -> "_native.Aten":
     aten = _native.open_aten(*_torch.shim_arguments())
     os.register_at_fork(after_in_child=lambda: _native.note_fork(aten))
+    gc.callbacks.append(functools.partial(_native.note_collection, aten))
     return aten
 
 

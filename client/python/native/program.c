@@ -6,9 +6,13 @@
 #define PROGRAM_NAME "compiled_program"
 
 /* Memory is worth keeping for the next call of the same sizes. While they vary, as a server's do,
- * the pool keeps no more than this between calls. */
+ * or when there may be no next call, the pool keeps no more than this between calls. */
 enum {
-    SPARE_WHILE_SIZES_VARY = 32 << 20
+    SMALL_SPARE = 32 << 20
+};
+
+enum {
+    OLDEST_GENERATION = 2 /* of Python's garbage collector */
 };
 
 struct program {
@@ -168,10 +172,11 @@ static uint64_t digest_sizes(const struct program *program, const compiled_value
     return digest;
 }
 
+/* The limit outlasts the call, since saved tensors are released after it. */
 static void trim_if_sizes_vary(struct program *program, uint64_t digest)
 {
     if (program->last_sizes && program->last_sizes != digest)
-        pool_trim(program->aten->pool, SPARE_WHILE_SIZES_VARY);
+        pool_limit_spare(program->aten->pool, SMALL_SPARE);
     program->last_sizes = digest;
 }
 
@@ -204,12 +209,28 @@ static PyObject *run_program(PyObject *module, PyObject *const *arguments, Py_ss
     if (!take_inputs(run.program, objects, values, own_error(&error)))
         return native_raise(&error);
     uint64_t sizes = digest_sizes(run.program, values);
+    pool_limit_spare(run.program->aten->pool, SIZE_MAX);
     bool ran = run_unlocked(&run, values, &error);
     trim_if_sizes_vary(run.program, sizes);
     if (!ran)
         return raise_failure(&run, &error);
     bool done = append_outputs(run.program, values + signature->input_count, objects);
     return done ? Py_NewRef(Py_None) : NULL;
+}
+
+/* For gc.callbacks. Dynamo keeps a graph after its model has gone, so a full collection is the only
+ * sign of that. A forked child may have inherited the pool's lock while a thread held it. */
+static PyObject *note_collection(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    struct aten *aten;
+    PyObject *phase, *facts;
+    if (!PyArg_ParseTuple(arguments, "O&OO!", native_to_aten, &aten, &phase, &PyDict_Type, &facts))
+        return NULL;
+    PyObject *generation = PyDict_GetItemString(facts, "generation");
+    if (aten->pool && !aten->forked && generation && PyLong_AsLong(generation) == OLDEST_GENERATION)
+        pool_limit_spare(aten->pool, SMALL_SPARE);
+    Py_RETURN_NONE;
 }
 
 static void clear_program(struct program *program)
@@ -321,6 +342,7 @@ static PyObject *augment(PyObject *module, PyObject *arguments)
 PyMethodDef native_program_functions[] = {
     { "load_program", load_program, METH_VARARGS, NULL },
     { "run", (PyCFunction)(void (*)(void))run_program, METH_FASTCALL, NULL },
+    { "note_collection", note_collection, METH_VARARGS, NULL },
     { "steps", list_steps, METH_O, NULL },
     { "augment", augment, METH_VARARGS, NULL },
     { 0 },
