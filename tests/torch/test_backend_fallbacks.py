@@ -204,6 +204,28 @@ def test_deterministic_mode_fills_empty_tensors():
         torch.use_deterministic_algorithms(False)
 
 
+def test_a_setting_that_dynamo_does_not_guard_changes():
+    def attend(x):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x)
+
+    run, x = leniently(attend), torch.randn(2, 3, 2, 8).transpose(1, 2)
+    check(attend, x, run=run)
+    assert not compiled.fallbacks()
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        check(attend, x, run=run)
+    assert has_reason("choice of kernels")
+
+
+def test_an_op_gets_another_kernel_after_tracing():
+    run, x = leniently(lambda x: x.sinh()), torch.randn(3)
+    run(x)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("sinh", torch.cos, "CPU")
+        assert torch.equal(run(x), x.cos())
+    torch.testing.assert_close(run(x), x.sinh())
+    assert list(compiled.fallbacks().values()) == [1]
+
+
 def test_a_convolution_ignores_the_precision_of_products(request):
     def function(x, weight):
         return torch.conv2d(x, weight)

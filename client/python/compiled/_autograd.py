@@ -90,13 +90,18 @@ def facts_of_inputs(module: Any) -> list[object]:
     return [places, shapes.settings, shapes.var_to_range, shapes.replacements]
 
 
+def is_transformed() -> bool:
+    """Whether ops now pass through a transform such as `vmap`."""
+    return torch._C._functorch.peek_interpreter_stack() is not None
+
+
 def is_intercepted() -> bool:
-    """Whether ops now pass through a transform such as `vmap`, or a mode of the program's."""
+    """Whether ops now pass through a transform, or a mode of the program's."""
     from torch.utils._device import DeviceContext
 
     modes = torch.overrides._get_current_function_mode_stack()
     return (
-        torch._C._functorch.peek_interpreter_stack() is not None
+        is_transformed()
         or torch._C._len_torch_dispatch_stack() > 0
         or any(type(mode) is not DeviceContext for mode in modes)
     )
@@ -127,6 +132,8 @@ def _patches(cache_tag: str | None) -> Iterator[Any]:
     from torch._subclasses.fake_tensor import FakeTensorMode
 
     yield config.patch(bundled_autograd_cache=True, force_non_lazy_backward_lowering=True)
+    if config.backward_pass_autocast == "same_as_forward":
+        yield config.patch(backward_pass_autocast="off")  # programs leave autocast before backward
     if not cache_tag:
         yield config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False)
     yield _keeping_unused_draws(True)
@@ -191,6 +198,47 @@ def donate_no_buffers() -> None:
     """Or `retain_graph` is refused, in case the backward graph writes over what was saved."""
     if donated := torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs:
         donated.clear()
+
+
+def next_sequence_number() -> int:
+    """That of the next node of autograd's that this thread makes."""
+    return int(torch.autograd._get_sequence_nr())
+
+
+def compiled_node(outputs: Sequence[Any], first: int) -> Any:
+    """The node that runs these outputs' backward graph, or None. Those numbered before `first`
+    belong to inputs."""
+    for output in outputs:
+        for tensor in (output, getattr(output, "_base", None)):
+            node: Any = getattr(tensor, "grad_fn", None)
+            if type(node).__name__ == "CompiledFunctionBackward" and node._sequence_nr() >= first:
+                return node
+    return None
+
+
+def mirrors_graph(node: Any, inputs: int) -> bool:
+    """Whether its inputs and outputs are just those of Dynamo's graph."""
+    function = node._forward_cls
+    return len(node.needs_input_grad) == inputs and not (
+        function.maybe_subclass_metadata
+        or function.metadata.num_intermediate_bases
+        or function.metadata.num_mutated_inp_runtime_indices
+    )
+
+
+def replace_backward(node: Any, replacement: Callable[..., Any]) -> None:
+    """`replacement` gets the node, its gradients, and a function that does what it replaces."""
+    node.replacement = replacement
+    function = node._forward_cls
+    if hasattr(function, "own_backward"):
+        return
+
+    def backward(node: Any, *given: Any) -> Any:
+        run = functools.partial(node._forward_cls.own_backward, node, *given)
+        gradients = given[0] if isinstance(given[0], list) else given
+        return node.replacement(node, gradients, run) if hasattr(node, "replacement") else run()
+
+    function.own_backward, function.backward = function.backward, torch.compiler.disable(backward)
 
 
 def _result_of_draw(node: Any) -> Any:

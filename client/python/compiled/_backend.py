@@ -15,6 +15,7 @@ from compiled import (
     _fallbacks,
     _layouts,
     _options,
+    _replay,
     _rewrites,
     _strides,
     _torch,
@@ -25,6 +26,7 @@ from compiled._errors import FallbackError
 _OTHER_OVERLAP = "inputs that the graph changes do not overlap as they did when it was traced"
 _UNTRACEABLE_OVERLAP = "inputs that the graph changes overlap, but are no views of one tensor"
 _FORWARD_MODE = "forward-mode differentiation is on"
+_OTHER_SETTINGS = "the choice of kernels, or the filling of new memory, has changed since tracing"
 
 
 def _leaves_cpu(module: GraphModule) -> bool:
@@ -146,6 +148,10 @@ def backend(
     except _document.UnsupportedError as error:
         _fallbacks.report(str(error), strict=chosen.strict)
         return module.forward  # type: ignore[no-any-return]
+    if torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in inputs):
+        traced = _replay.Replayable(module, traced, strict=chosen.strict)
+    read_settings = _torch.unguarded_settings(module)
+    settings = read_settings()
 
     def fall_back(reason: str, arguments: Sequence[object]) -> Any:
         _fallbacks.report(reason, strict=chosen.strict)
@@ -156,6 +162,8 @@ def backend(
             return fall_back(_OTHER_OVERLAP, arguments)
         if _torch.is_forward_mode_on():
             return fall_back(_FORWARD_MODE, arguments)
+        if read_settings() != settings:
+            return fall_back(_OTHER_SETTINGS, arguments)
         try:
             return traced(*arguments)
         except _fallbacks.UnsuitableInputsError:

@@ -3,6 +3,7 @@
 import functools
 import re
 import sysconfig
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -178,6 +179,23 @@ def fills_new_memory() -> bool:
     return bool(fills and torch.are_deterministic_algorithms_enabled())
 
 
+@functools.lru_cache(maxsize=1)
+def _replaced_among(_kernels: int) -> set[str]:
+    """Looks again only when the number of the program's kernels changes, since every call asks."""
+    return replaced_ops()
+
+
+def unguarded_settings(module: Any) -> Callable[[], object]:
+    """Reads those that decide what Dynamo's graph does, but do not make Dynamo trace again."""
+    names = " ".join(str(node.target) for node in nodes_of(module) if node.op.startswith("call"))
+    readers: list[Callable[[], object]] = [lambda: _replaced_among(len(torch.library._impls))]
+    if "attention" in names:
+        readers += torch._C._get_flash_sdp_enabled, torch._C._get_math_sdp_enabled
+    if "empty" in names or "resize" in names:
+        readers.append(fills_new_memory)
+    return (lambda: [read() for read in readers]) if readers[1:] else readers[0]
+
+
 @functools.cache
 def float8_saturates() -> bool:
     """Older versions give NaN for a number that is too large for `float8_e4m3fn`."""
@@ -241,6 +259,11 @@ def any_overlap(tensors: list[torch.Tensor]) -> bool:
 def may_have_changed(traced: object) -> bool:
     """Of a fake input that Dynamo has traced. Making one can count as a change too."""
     return isinstance(traced, torch.Tensor) and (traced.is_inference() or traced._version > 0)
+
+
+def versions_of(tensors: list[torch.Tensor]) -> list[int]:
+    """Each change to a tensor raises its version. A tensor from inference mode has none."""
+    return [0 if each.is_inference() else each._version for each in tensors]
 
 
 def fused_attention() -> tuple[Any, Any]:

@@ -34,7 +34,7 @@ _ENUMERATIONS = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 _INPUTS = (torch.Tensor, torch.nn.Parameter, torch.SymInt, int)
 
 
-def _is_pytorchs(function: Any) -> bool:
+def is_pytorchs(function: Any) -> bool:
     """A decorator can copy a function's name and module, but not the file of its code."""
     if isinstance(function, types.FunctionType):
         layers = function, inspect.unwrap(function)
@@ -77,7 +77,7 @@ def _accepts_node(node: Node, module: GraphModule, lifted: set[str]) -> bool:
     if not all(type(each) in (Node, *_LITERALS, *_ENUMERATIONS) for each in leaves):
         return False
     if node.op == "call_function":
-        return _is_pytorchs(node.target)
+        return is_pytorchs(node.target)
     if node.op == "call_method":
         return isinstance(node.args[0], Node) and hasattr(torch.Tensor, node.target)
     if node.op == "get_attr":
@@ -124,7 +124,7 @@ class TraceKey:
         self._known = self._lost_guards()
         self.tag = None
         functions = _public_functions()
-        if _accepts(module, inputs) and all(map(_is_pytorchs, functions.values())) and _identity():
+        if _accepts(module, inputs) and all(map(is_pytorchs, functions.values())) and _identity():
             nodes = _torch.nodes_of(module)
             labels = [(_document.annotations_of(node, []), node.stack_trace) for node in nodes]
             names = {name: _signature(each) for name, each in functions.items()}
