@@ -26,7 +26,10 @@ long process_number(pid_t pid, const char *file, const char *field)
 bool process_is_alive(pid_t pid)
 {
     g_autofree char *state = text_after(pid, "status", "State:");
-    return state && state[0] != 'Z' && state[0] != 'X';
+
+    /* The first thread is a zombie while the others still hold the process's files. */
+    return (state && state[0] != 'Z' && state[0] != 'X') ||
+           process_number(pid, "status", "Threads:") > 1;
 }
 
 int process_count_descriptors(pid_t pid)
