@@ -97,6 +97,7 @@ def test_ops_that_have_no_row_or_are_replaced_while_tracing():
             F.one_hot(labels.t(), 4),
             torch.normal(signal.mT, 1.0),
             F.channel_shuffle(channels_last, 3),
+            torch.ops.aten.upsample_nearest1d(signal.mT, [7]),
             *(F.interpolate(signal.mT, 7, mode=each) for each in ("nearest", "linear", "area")),
         )
 
