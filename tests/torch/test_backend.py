@@ -381,7 +381,7 @@ def test_the_gradients_of_a_pointwise_convolution_have_eagers_strides(last):
 
     operands = [torch.randn(2, 5, 3, 3), torch.randn(2, 4, 3, 3), torch.randn(5, 4, 1, 1)]
     operands[last] = operands[last].to(memory_format=torch.channels_last)
-    check(function, *operands)
+    check(function, *operands, rtol=0, atol=0)
 
 
 def test_a_convolution_with_symbolic_stride_and_padding():

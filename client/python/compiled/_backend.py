@@ -8,8 +8,8 @@ from torch.fx import GraphModule
 
 from compiled import (
     _aliasing,
+    _attention,
     _autograd,
-    _decompositions,
     _document,
     _dropin,
     _fallbacks,
@@ -110,7 +110,7 @@ def _trace(
         module, inputs, function, repr(options), products, sorted(sharing.overlaps)
     )
     compiler = _Compiler(function, key, options)
-    decompositions = {} if options.only else _decompositions.table()
+    decompositions = _attention.DECOMPOSITIONS if _torch.avoids_blas() and not options.only else {}
     try:
         return _autograd.compile_with_autograd(
             module, inputs, compiler.compile, compiler.partition, decompositions, key.tag

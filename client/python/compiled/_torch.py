@@ -214,14 +214,6 @@ def is_forward_mode_on() -> bool:
     return bool(torch.autograd.forward_ad._current_level >= 0)
 
 
-def suggested_layout(*tensors: Any) -> Any:
-    """That of the results of a convolution with these operands."""
-    from torch._prims_common import suggest_memory_format
-
-    is_last = any(suggest_memory_format(each) == torch.channels_last for each in tensors)
-    return torch.channels_last if is_last else torch.contiguous_format
-
-
 def shim_arguments() -> tuple[object, bytes, object, int]:
     """For `_native.open_aten`."""
     sample = torch.empty(0, device="cpu")
