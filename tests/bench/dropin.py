@@ -178,7 +178,7 @@ def compare_clients(root):
     source = "int kernel() { return 1; }"
     kernels = [kernel_client.kernel_of("g++", "k.cpp", [], source)]
     library.build(kernels)
-    arguments = _client.shared(), "k.cpp", "k.cpp", source, b"g++", (), None
+    arguments = _client.shared(), "k.cpp", "k.cpp", source, b"g++", (), None, False
     in_turns(
         "Hit",
         lambda: _client.wait(_native.submit_cxx(*arguments)),
