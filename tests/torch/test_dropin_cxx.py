@@ -106,7 +106,8 @@ def test_inductors_own_kernels_are_admitted_to_batches():
     count = 4 * len(os.sched_getaffinity(0)) + 8
     kernels, modules = fresh_process.run(with_threads, 2, compile_varied_kernels, count)
     assert kernels >= count
-    assert 0 < modules <= count // 3
+    # Each fourth has a variance, whose table of weights is filled at load, and so is built alone.
+    assert 0 < modules <= count // 4 + count // 3
 
 
 def misuse_kernels():

@@ -181,6 +181,29 @@ static bool is_guard_at_file_scope(const char *name)
     return g_str_has_prefix(name, "_ZGV") && !g_str_has_prefix(name, "_ZGVZ");
 }
 
+static bool has_guard(const struct call_graph *graph, const char *name)
+{
+    if (!g_str_has_prefix(name, "_Z"))
+        return false;
+    g_autofree char *guard = g_strconcat("_ZGV", name + strlen("_Z"), NULL);
+    return is_guard_at_file_scope(guard) && g_hash_table_contains(graph->nodes, guard);
+}
+
+bool call_graph_uses_guarded_variable(const struct call_graph *graph, const char *mark)
+{
+    GHashTableIter nodes;
+    void *name, *node;
+    for (g_hash_table_iter_init(&nodes, graph->nodes);
+         g_hash_table_iter_next(&nodes, &name, &node);) {
+        g_autoptr(GPtrArray) callees = strstr(name, mark) ? callees_of(node) : NULL;
+        for (size_t i = 0; callees && i < callees->len; i++) {
+            if (has_guard(graph, ((const struct node *)callees->pdata[i])->name))
+                return true;
+        }
+    }
+    return false;
+}
+
 bool call_graph_loads_no_job(const struct call_graph *graph, const char *own)
 {
     GHashTableIter nodes;

@@ -33,3 +33,6 @@ bool call_graph_keeps_rounding(const struct call_graph *graph, const char *mark,
 /* Whether what runs at load would run with any one job: it reaches no name that holds `own`, and
  * initialises no inline variable or template, which a job may have brought in. */
 bool call_graph_loads_no_job(const struct call_graph *graph, const char *own);
+
+/* Whether the functions whose names hold `mark` use such a variable. */
+bool call_graph_uses_guarded_variable(const struct call_graph *graph, const char *mark);

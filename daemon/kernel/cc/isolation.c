@@ -74,11 +74,21 @@ static bool has_only_usual_initializers(ProtobufCBinaryData module, const GArray
     return module_count_initializers(module) <= expected;
 }
 
+static bool runs_no_job_at_load(GArray *members, const struct call_graph *calls)
+{
+    if (call_graph_loads_no_job(calls, MARK_PREFIX))
+        return true;
+    FOR_EACH_MEMBER (member, members) {
+        member->suspected |= call_graph_uses_guarded_variable(calls, member->mark);
+    }
+    return false;
+}
+
 bool isolation_holds(GArray *members, ProtobufCBinaryData module, const GArray *symbols,
                      const struct call_graph *calls)
 {
-    return keeps_state_apart(members, symbols) && has_only_usual_initializers(module, symbols) &&
-           call_graph_loads_no_job(calls, MARK_PREFIX) && module_is_easy_to_load(module);
+    return runs_no_job_at_load(members, calls) && keeps_state_apart(members, symbols) &&
+           has_only_usual_initializers(module, symbols) && module_is_easy_to_load(module);
 }
 
 void isolation_set_apart(const struct member *member, const GArray *symbols, Pb__Product *product)
