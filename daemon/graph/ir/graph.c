@@ -155,6 +155,7 @@ struct node *graph_copy_node(struct graph *graph, const struct node *node, struc
     for (size_t i = 0; i < copy->arg_count; i++)
         copy->args[i] = arg_map(graph, copy->args[i], map);
     copy->alias_of = node->alias_of ? map[node->alias_of->index] : NULL;
+    copy->frozen = node->frozen;
     copy->alias_offset = node->alias_offset;
     copy->aliases = node->aliases;
     copy->steering = node->steering;

@@ -111,6 +111,9 @@ struct node {
     struct node *alias_of;
     int64_t alias_offset;
 
+    /* An input that is the same in every call of the program. */
+    bool frozen;
+
     /* Set by graph_infer_types(): the result shares memory with the first argument. */
     bool aliases;
 

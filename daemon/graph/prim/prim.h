@@ -89,6 +89,8 @@ struct prim {
     uint32_t region;
     const struct origin *origins;
     uint32_t maker; /* the latest node to have asked for it */
+    bool invariant; /* a value that is the same in every call, and so are its sizes */
+    bool frozen;    /* invariant, and made from a frozen input: it is computed once */
 
     enum dtype dtype;
     size_t rank;

@@ -117,6 +117,31 @@ static void *copy_pointers(struct arena *arena, const void *pointers, size_t cou
     return count ? arena_copy(arena, pointers, count * sizeof(void *)) : NULL;
 }
 
+static bool is_fixed(const struct size *size)
+{
+    return !size || size_is_constant(size);
+}
+
+static bool has_fixed_sizes(const struct prim *prim)
+{
+    for (size_t d = 0; d < prim->rank; d++)
+        if (!is_fixed(prim->shape[d]) || !is_fixed(prim->layout.strides[d]))
+            return false;
+    return is_fixed(prim->size) && is_fixed(prim->step) && is_fixed(prim->layout.offset);
+}
+
+static void assign_frozen(const struct program *program, struct prim *prim)
+{
+    prim->frozen = prim->kind == PRIM_INPUT && program->origin->frozen;
+    bool comes_from_call = prim->kind == PRIM_INPUT ? !prim->frozen : prim->kind == PRIM_NUMBER;
+    prim->invariant = !comes_from_call && !prim_is_effect(prim) && has_fixed_sizes(prim);
+    for (size_t i = 0; i < prim->operand_count; i++) {
+        prim->invariant &= prim->operands[i]->invariant;
+        prim->frozen |= prim->operands[i]->frozen;
+    }
+    prim->frozen &= prim->invariant;
+}
+
 struct prim *program_append(struct program *program, const struct prim *draft)
 {
     struct arena *arena = program->graph->arena;
@@ -129,6 +154,7 @@ struct prim *program_append(struct program *program, const struct prim *draft)
     prim->operands = copy_pointers(arena, draft->operands, draft->operand_count);
     add_origin(program, prim, program->origin->index);
     layout_assign(program, prim);
+    assign_frozen(program, prim);
     g_ptr_array_add(program->prims, prim);
     return prim;
 }
