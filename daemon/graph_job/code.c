@@ -56,11 +56,13 @@ static Pb__Job *build_stage(const char *label, Pb__KernelSpec spec, const struct
     return stage_new(kernel_job.name, label, &spec);
 }
 
-static Pb__Job *unit_stage(const char *label, const char *text, unsigned unit,
+/* A routine's file is not named after its place in the plan, so that all graphs share its stage. */
+static Pb__Job *unit_stage(const char *label, const char *text, unsigned unit, bool is_routine,
                            const struct target *target, enum build build)
 {
     g_autofree char *own_label = g_strdup_printf("%s (unit %u)", label, unit);
-    g_autofree char *path = g_strdup_printf(UNIT_NAME_FORMAT, UNLABELLED_HASH, unit);
+    g_autofree char *path = is_routine ? g_strdup("routine.c")
+                                       : g_strdup_printf(UNIT_NAME_FORMAT, UNLABELLED_HASH, unit);
     Pb__KernelSpec spec = PB__KERNEL_SPEC__INIT;
     MESSAGE_SET(&spec, source, ((ProtobufCBinaryData){ strlen(text), (uint8_t *)text }));
     spec.path = path;
@@ -75,7 +77,8 @@ bool graph_key_toolchain(const Pb__Job *job, const char *target_name, struct key
         return false;
     key_add_list(key, "CPU features", (char *const *)target->cpu_features,
                  g_strv_length((char **)target->cpu_features));
-    AUTO_MESSAGE Pb__Job *empty = unit_stage("", "", 0, target, BUILD_COMPILES | BUILD_LINKS);
+    AUTO_MESSAGE Pb__Job *empty =
+        unit_stage("", "", 0, false, target, BUILD_COMPILES | BUILD_LINKS);
     Pb__Job in_context = *empty;
     in_context.context = job->context;
     return kernel_job.key(&in_context, key, err);
@@ -142,8 +145,13 @@ static Pb__Outcome *generate(const Pb__Task *task, const char *form, const struc
     Pb__Needs *needs = message_new(&pb__needs__descriptor);
     MESSAGE_SET(needs, state, message_pack(&artifact));
     enum build build = plan->n_units == 1 ? BUILD_COMPILES | BUILD_LINKS : BUILD_COMPILES;
+    unsigned first_routine = 0;
+    for (size_t i = 0; i < plan->n_kernels; i++)
+        first_routine = MAX(first_routine, plan->kernels[i]->unit + 1);
     for (unsigned i = 0; i < plan->n_units; i++)
-        MESSAGE_APPEND(needs, stages, unit_stage(label_of(task), plan->units[i], i, target, build));
+        MESSAGE_APPEND(
+            needs, stages,
+            unit_stage(label_of(task), plan->units[i], i, i >= first_routine, target, build));
     return outcome_of_needs(needs);
 }
 

@@ -8,5 +8,9 @@
 
 #include "daemon/graph/cpu/target.h"
 
-/* Appends a definition of each helper that `code` names, and of those that these need. */
-void append_helpers(GString *unit, const char *code, const struct target *target);
+/* A target's `write_preamble` and `write_routine`. Each defines the helpers that are named, and
+ * those that these need. */
+void write_helpers(const struct backend *backend, GString *unit, const char *code,
+                   GPtrArray *routines);
+void write_routine(const struct backend *backend, GString *unit, const char *name,
+                   GPtrArray *routines);

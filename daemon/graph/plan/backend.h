@@ -33,6 +33,12 @@ struct backend {
     const struct kernel_code *(*write_kernel)(const struct backend *backend,
                                               const struct body *body);
 
-    /* Appends what must come before these functions in a translation unit. */
-    void (*write_preamble)(const struct backend *backend, GString *unit, const char *functions);
+    /* Appends what must come before these functions in a translation unit. Adds the names of the
+     * routines that they call to `routines`, unless it has them. */
+    void (*write_preamble)(const struct backend *backend, GString *unit, const char *functions,
+                           GPtrArray *routines);
+
+    /* The same for the whole unit of a routine. It is the same in every graph, so is built once. */
+    void (*write_routine)(const struct backend *backend, GString *unit, const char *name,
+                          GPtrArray *routines);
 };

@@ -214,7 +214,7 @@ static void place_function(const struct function *function, uint32_t unit, size_
 }
 
 static char *write_unit(struct function *const *functions, size_t count, uint32_t number,
-                        const struct backend *backend)
+                        const struct backend *backend, GPtrArray *routines)
 {
     g_autoptr(GString) code = g_string_new(NULL);
     for (size_t i = 0; i < count; i++)
@@ -224,7 +224,7 @@ static char *write_unit(struct function *const *functions, size_t count, uint32_
                                functions[i]->symbol, functions[i]->text);
 
     GString *unit = g_string_new(NULL);
-    backend->write_preamble(backend, unit, code->str);
+    backend->write_preamble(backend, unit, code->str, routines);
     size_t lines = count_lines(unit->str);
     for (size_t i = 0; i < count; i++) {
         place_function(functions[i], number, lines);
@@ -239,16 +239,24 @@ void function_set_finish(struct function_set *set, const struct backend *backend
     struct arena *arena = set->planner->arena;
     struct function *const *functions = (struct function *const *)set->functions->pdata;
     size_t unit_count = CLAMP(set->line_count / LINES_IN_A_UNIT, 1, MAX_UNITS);
-    plan->units = ARENA_NEW(arena, char *, unit_count);
+    GPtrArray *units = arena_list(arena);
+    g_autoptr(GPtrArray) routines = g_ptr_array_new_with_free_func(g_free);
 
     size_t first = 0;
     size_t lines = 0;
     for (size_t i = 0; i < set->functions->len; i++) {
         lines += functions[i]->line_count;
-        if (lines * unit_count < set->line_count * (plan->n_units + 1))
+        if (lines * unit_count < set->line_count * (units->len + 1))
             continue;
-        char *unit = write_unit(functions + first, i + 1 - first, plan->n_units, backend);
-        plan->units[plan->n_units++] = arena_own(arena, unit, g_free);
+        char *unit = write_unit(functions + first, i + 1 - first, units->len, backend, routines);
+        g_ptr_array_add(units, arena_own(arena, unit, g_free));
         first = i + 1;
     }
+    for (size_t i = 0; i < routines->len; i++) {
+        GString *unit = g_string_new(NULL);
+        backend->write_routine(backend, unit, routines->pdata[i], routines);
+        g_ptr_array_add(units, arena_own(arena, g_string_free(unit, false), g_free));
+    }
+    plan->n_units = units->len;
+    plan->units = (char **)units->pdata;
 }

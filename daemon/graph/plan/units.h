@@ -13,5 +13,6 @@ struct function_set *function_set_new(struct planner *planner);
 uint32_t function_set_add(struct function_set *set, const struct body *body,
                           const struct kernel_code *code, const GArray *origins, uint32_t region);
 
-/* Writes the units, and completes the kernels with their places in them. */
+/* Writes the units, with those of the routines last, and completes the kernels with their places in
+ * them. */
 void function_set_finish(struct function_set *set, const struct backend *backend, Pb__Plan *plan);
