@@ -53,10 +53,10 @@ def trace(function, inputs, dynamic=False):
 class Ours:
     """Whole calls of compiled_run."""
 
-    def __init__(self, graph, inputs, directory: Path):
+    def __init__(self, graph, inputs, directory: Path, *options):
         text, artifact = directory / "graph.txt", directory / "artifact"
         text.write_text(graph.print_readable(print_output=False, include_stride=True))
-        ctl("submit", text, "-o", artifact)
+        ctl("submit", text, "-o", artifact, *options)
         self.program = ctypes.c_void_p(client.compiled_program_open(bytes(artifact), None))
         self.inputs, self.given = inputs, describe(inputs)
 

@@ -119,12 +119,18 @@ def record(
     return _keep(Row(case, via, peer, *medians, unit, spread, target, at_most, detail))
 
 
-def record_mean(case: str, rows: Sequence[Row], *, target: float | None = None) -> Row:
-    """The geometric mean of rows with one peer. Its spread runs from the worst row to the best."""
+def record_mean(
+    case: str, rows: Sequence[Row], *, peer: str | None = None, target: float | None = None
+) -> Row:
+    """The geometric mean of rows. Its spread runs from the worst row to the best.
+
+    `peer` names the peers together, if they differ.
+    """
     ratios = [row.theirs / row.ours for row in rows]
     mean = dataclasses.replace(
         rows[0],
         case=case,
+        peer=peer or rows[0].peer,
         ours=geometric_mean(row.ours for row in rows),
         theirs=geometric_mean(row.theirs for row in rows),
         spread=(min(ratios), max(ratios)),

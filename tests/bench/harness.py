@@ -1,4 +1,4 @@
-"""What the benchmarks share: a private daemon and timing."""
+"""What the benchmarks share: a private daemon, a check of results, and timing."""
 
 import contextlib
 import os
@@ -41,6 +41,13 @@ def private_daemon(**settings: object) -> Iterator[Path]:
             subprocess.run([BUILD / "bin/compilectl", "shutdown"], check=False, capture_output=True)
             os.environ.clear()
             os.environ.update(outer)
+
+
+def check_close(what: str, actual, expected, tolerance: float) -> None:
+    """The arrays may differ by a share of the largest expected element."""
+    assert actual.shape == expected.shape, f"{what} has the shape {actual.shape}"
+    error = abs(actual - expected).max() / abs(expected).max()
+    assert error <= tolerance, f"{what} is off by {error:.2g}"
 
 
 def seconds(action: Callable[[], object]) -> float:

@@ -1,5 +1,6 @@
 /* A shared object for contenders.py, which runs a compiled graph on tensors of its own process. */
 #include <compiled_run.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,10 +31,13 @@ bool run_repeatedly(const compiled_program *program, const struct memory *given,
                                        .shape = given[i].shape,
                                        .strides = given[i].strides };
     }
+    compiled_error error;
     while (repeats-- > 0) {
         if (!compiled_run(program, NULL, inputs, signature->input_count, outputs,
-                          signature->output_count, NULL))
+                          signature->output_count, &error)) {
+            fprintf(stderr, "%s\n", error.message);
             return false;
+        }
         for (size_t i = 0; i < signature->output_count; i++) {
             const DLTensor *output = &outputs[i].tensor;
             if (results)
