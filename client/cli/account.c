@@ -58,6 +58,8 @@ json_t *account_step(const struct artifact *artifact, size_t step)
     json_t *account = json_pack("{s:I, s:s, s:s, s:I}", "step", (json_int_t)described->line, "kind",
                                 kinds[described->kind], "name", described->name, "region",
                                 (json_int_t)described->region);
+    if (described->once)
+        json_object_set_new(account, "once", json_true());
     if (kernel) {
         json_object_set_new(
             account, "file",

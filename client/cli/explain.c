@@ -181,8 +181,9 @@ static void print_answer(const json_t *result)
     for (size_t i = 0; i < json_array_size(steps); i++) {
         const json_t *step = json_array_get(steps, i);
         g_autofree char *name = printable(cli_string(step, "name"));
-        printf("\nstep %.0f, in region %.0f: %s %s\n", cli_number(step, "step"),
-               cli_number(step, "region"), cli_string(step, "kind"), name);
+        printf("\nstep %.0f, in region %.0f%s: %s %s\n", cli_number(step, "step"),
+               cli_number(step, "region"), json_object_get(step, "once") ? ", run once" : "",
+               cli_string(step, "kind"), name);
         if (json_object_get(step, "file"))
             printf("%s:%.0f-%.0f\n", cli_string(step, "file"), cli_number(step, "first_line"),
                    cli_number(step, "last_line"));
@@ -255,7 +256,8 @@ static void print_overview(const struct artifact *artifact)
         g_autoptr(GString) names = g_string_new(NULL);
         for (size_t k = 0; k < step->node_count; k++)
             g_string_append_printf(names, "%s%s", k > 0 ? " " : "", step->nodes[k]->name);
-        table_row(table, "%zu\t%zu\t%s\t%s", step->line, step->region, step->name, names->str);
+        table_row(table, "%zu\t%zu\t%s%s\t%s", step->line, step->region, step->name,
+                  step->once ? " (once)" : "", names->str);
     }
     table_print(table);
 }

@@ -9,6 +9,7 @@ const struct cli_option graph_options[] = {
     { "annotate-gradient-sums", 0, NULL, "annotate sums of gradients as their producer is" },
     { "split-on", 0, "KEY", "also keep fusion within this annotation's values" },
     { "only", 0, "KEY[=VALUE]", "compile the nodes so annotated; leave the rest to the host" },
+    { "freeze", 0, "PATTERN", "take these inputs, such as 'p_*', to be the same in every run" },
     { 0 },
 };
 
@@ -43,6 +44,8 @@ bool cli_graph_spec(const struct cli *cli, const char *text, size_t size, Pb__Gr
     spec->n_split_on = g_strv_length(spec->split_on);
     spec->only = (char **)cli_values(cli, "only");
     spec->n_only = g_strv_length(spec->only);
+    spec->freeze = (char **)cli_values(cli, "freeze");
+    spec->n_freeze = g_strv_length(spec->freeze);
     spec->target = (char *)cli_value(cli, "target");
     return cli_count(cli, "graph", &spec->graph, err) && cli_index(cli, "rank", &spec->rank, err);
 }

@@ -10,11 +10,13 @@
 
 struct cost {
     double calls, microseconds, bytes;
+    bool recurs; /* after the first run */
 };
 
 struct profile {
     const struct artifact *artifact;
     struct timespec began;
+    bool is_warm;
     struct cost steps[];
 };
 
@@ -31,6 +33,8 @@ static void after_step(void *context, const compiled_step *step, uint64_t bytes)
     clock_gettime(CLOCK_MONOTONIC, &now);
     struct profile *profile = context;
     struct cost *cost = &profile->steps[step->line - 1];
+    if (profile->is_warm && !cost->recurs)
+        *cost = (struct cost){ .recurs = true };
     cost->calls++;
     cost->bytes += bytes;
     cost->microseconds +=
@@ -46,6 +50,11 @@ struct profile *profile_attach(const struct artifact *artifact, compiled_host *h
     host->before = before_step;
     host->after = after_step;
     return profile;
+}
+
+void profile_end_first_run(struct profile *profile)
+{
+    profile->is_warm = true;
 }
 
 void profile_release(struct profile **profile)
@@ -115,12 +124,15 @@ static json_t *summarise(const struct profile *profile, unsigned runs)
     const struct artifact *artifact = profile->artifact;
     AUTO_JSON json_t *kernels = json_object();
     AUTO_JSON json_t *annotations = json_object();
+    AUTO_JSON json_t *once = json_object();
     json_t *steps = json_array();
     double total = 0;
     for (size_t i = 0; i < artifact->plan->n_steps; i++) {
         const compiled_step *step = &artifact->steps[i];
         struct cost cost = profile->steps[i];
-        if (cost.calls == 0)
+        if (cost.calls > 0 && !cost.recurs)
+            charge(once, step->name, cost, 1);
+        if (!cost.recurs)
             continue;
         total += cost.microseconds / runs;
         charge(kernels, step->name, cost, 1.0 / runs);
@@ -130,8 +142,9 @@ static json_t *summarise(const struct profile *profile, unsigned runs)
                                         step->filename, "line", (json_int_t)step->line, "time_us",
                                         cost.microseconds / runs, "bytes", cost.bytes / runs));
     }
-    return json_pack("{s:i, s:f, s:o, s:o, s:o}", "runs", runs, "time_us", total, "kernels",
-                     sorted_rows(kernels), "annotations", sorted_rows(annotations), "steps", steps);
+    return json_pack("{s:i, s:f, s:o, s:o, s:o, s:o}", "runs", runs, "time_us", total, "kernels",
+                     sorted_rows(kernels), "annotations", sorted_rows(annotations), "steps", steps,
+                     "once", sorted_rows(once));
 }
 
 static void print_rows(const char *heading, const json_t *rows, double total)
@@ -150,6 +163,17 @@ static void print_rows(const char *heading, const json_t *rows, double total)
     table_print(table);
 }
 
+static void print_once(const json_t *rows)
+{
+    double total = 0;
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        total += cli_number(json_array_get(rows, i), "time_us");
+    if (json_array_size(rows) == 0)
+        return;
+    print_rows("KERNEL THAT RUNS ONCE", rows, total);
+    putchar('\n');
+}
+
 void profile_print(const struct profile *profile, unsigned runs, bool json)
 {
     AUTO_JSON json_t *summary = summarise(profile, runs);
@@ -158,6 +182,7 @@ void profile_print(const struct profile *profile, unsigned runs, bool json)
         return;
     }
     double total = cli_number(summary, "time_us");
+    print_once(json_object_get(summary, "once"));
     print_rows("KERNEL", json_object_get(summary, "kernels"), total);
     putchar('\n');
     print_rows("ANNOTATION", json_object_get(summary, "annotations"), total);

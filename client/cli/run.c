@@ -153,7 +153,8 @@ static bool run_graph(struct cli *cli, struct error *err)
     session.inputs = g_new0(compiled_value, signature->input_count);
     session.outputs = g_new0(compiled_value, signature->output_count);
 
-    /* The first run, which loads libraries and faults in memory, is never the one profiled. */
+    AUTO_PROFILE struct profile *profile =
+        cli_flag(cli, "profile") ? profile_attach(session.program->artifact, &session.host) : NULL;
     if (!read_inputs(&session, cli_values(cli, "inputs"), err) || !run_once(&session, err) ||
         !write_values(cli_value(cli, "outputs"), signature->outputs, session.outputs,
                       signature->output_count, false, err) ||
@@ -161,9 +162,8 @@ static bool run_graph(struct cli *cli, struct error *err)
                       signature->input_count, true, err))
         return false;
 
-    AUTO_PROFILE struct profile *profile = NULL;
-    if (cli_flag(cli, "profile")) {
-        profile = profile_attach(session.program->artifact, &session.host);
+    if (profile) {
+        profile_end_first_run(profile);
         repeats = MAX(repeats, 1);
     }
     for (unsigned i = 0; i < repeats; i++) {

@@ -88,6 +88,10 @@ COMPILED_API compiled_arg compiled_graph_typed(compiled_graph *graph, compiled_a
 COMPILED_API void compiled_graph_alias(compiled_graph *graph, compiled_arg input,
                                        compiled_arg earlier, int64_t offset);
 
+/* States that a tensor input is the same in every run, as a weight is, so that what depends only on
+ * such inputs runs once. Returns `input`. */
+COMPILED_API compiled_arg compiled_graph_frozen(compiled_graph *graph, compiled_arg input);
+
 /* Annotation scopes. Until a scope is left, its annotations add to and override those of the scopes
  * around it, and each new node gets them all. `annotations` is a JSON object. The second function
  * gives one key a literal, or a list of literals, as its value. */

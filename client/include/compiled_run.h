@@ -1,8 +1,8 @@
 /* libcompiled's runtime: load a compiled graph, run it on DLPack tensors, and trace its steps back
  * to the source that they came from.
  *
- * A program never changes once it is loaded, so any number of threads may run it at once. Errors
- * are reported as in compiled.h. Loading an artifact runs its code: load only what you trust. */
+ * Any number of threads may run a program at once. Errors are reported as in compiled.h. Loading an
+ * artifact runs its code: load only what you trust. */
 #ifndef COMPILED_RUN_H
 #define COMPILED_RUN_H
 
@@ -29,6 +29,11 @@ COMPILED_API compiled_program *compiled_program_open(const char *path, compiled_
  * `program`. Its ports are named after the graph's inputs, nodes and output positions. */
 COMPILED_API compiled_program *compiled_program_region(const compiled_program *program,
                                                        size_t region, compiled_error *error);
+
+/* The same graph or region, for other frozen inputs: it shares the code, but keeps results of its
+ * own. The caller owns it, and may keep it after `program`. */
+COMPILED_API compiled_program *compiled_program_copy(const compiled_program *program,
+                                                     compiled_error *error);
 
 /* `program` may be NULL. Outputs stay valid. */
 COMPILED_API void compiled_program_free(compiled_program *program);
@@ -100,7 +105,9 @@ typedef struct compiled_port {
     const int64_t *shape;   /* COMPILED_UNKNOWN where it is symbolic */
     const int64_t *strides; /* likewise */
     bool written;           /* an input that a run changes */
-    int alias_of;           /* the first input whose memory it shares, if any other; or -1 */
+    bool frozen;            /* an input from which the first run computes results that it keeps */
+    bool only_once; /* a frozen input that later runs do not read: it may be COMPILED_NONE */
+    int alias_of;   /* the first input whose memory it shares, if any other; or -1 */
 } compiled_port;
 
 typedef struct compiled_node {
@@ -121,6 +128,7 @@ typedef struct compiled_step {
     compiled_step_kind kind;
     const char *name; /* the kernel's symbol, or the host op's target */
     bool is_fallback; /* a host op that is neither listed as one nor left out by `only` */
+    bool once;        /* it depends only on frozen inputs, so only the first run does it */
     size_t region;
     const compiled_node *const *nodes;
     size_t node_count;
@@ -212,7 +220,7 @@ typedef struct compiled_host {
 /* Runs a program. `host` may be NULL. Inputs are borrowed, and a number may come as a 0-d tensor.
  * On success the caller owns the outputs, and passes each to compiled_value_release; one that views
  * an input lasts no longer than that input. On failure all outputs are COMPILED_NONE, and written
- * inputs may have changed. */
+ * inputs may have changed. A frozen input must be the same tensor, unchanged, in every run. */
 COMPILED_API bool compiled_run(const compiled_program *program, const compiled_host *host,
                                const compiled_value *inputs, size_t input_count,
                                compiled_value *outputs, size_t output_count, compiled_error *error);

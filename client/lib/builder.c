@@ -314,6 +314,14 @@ void compiled_graph_alias(compiled_graph *graph, compiled_arg input, compiled_ar
     check(graph, json_object_update(node_of(graph, input), alias) == 0, bad_text);
 }
 
+compiled_arg compiled_graph_frozen(compiled_graph *graph, compiled_arg input)
+{
+    if (!has_failed(graph))
+        check(graph, json_object_set_new(node_of(graph, input), "frozen", json_true()) == 0,
+              bad_text);
+    return input;
+}
+
 /* Nodes share the object of their scope, so it is never changed. */
 static void enter(compiled_graph *graph, json_t *added)
 {

@@ -88,6 +88,7 @@ static bool index_steps(struct artifact *artifact)
         compiled_step *described = &artifact->steps[i];
         *described = describe_step(plan, step);
         described->region = step->region;
+        described->once = step->once;
         described->nodes = next;
         described->node_count = step->n_origins;
         described->filename = artifact->steps_name;

@@ -1,6 +1,5 @@
 /* Runs a program's steps in order. */
-#include "client/run/frame.h"
-
+#include "client/run/once.h"
 #include "shared/memory.h"
 
 static bool blame_step(const struct frame *frame, const Pb__Step *step, size_t origin,
@@ -128,15 +127,23 @@ static bool run_observed(struct frame *frame, size_t index, struct error *err)
     return done;
 }
 
+bool frame_run_step(struct frame *frame, size_t step, struct error *err)
+{
+    const compiled_program *program = frame->program;
+    if (!run_observed(frame, step, err))
+        return false;
+    for (uint32_t buffer = program->first_to_die[step - program->first_step]; buffer != NO_INDEX;
+         buffer = program->uses[buffer].next_to_die)
+        frame_drop(frame, buffer);
+    return true;
+}
+
 static bool run_steps(struct frame *frame, struct error *err)
 {
     const compiled_program *program = frame->program;
-    for (size_t i = program->first_step; i < program->end_step; i++) {
-        if (!run_observed(frame, i, err))
+    for (size_t i = program->once_count; i < program->end_step - program->first_step; i++) {
+        if (!frame_run_step(frame, program->order[i], err))
             return false;
-        for (uint32_t buffer = program->first_to_die[i - program->first_step]; buffer != NO_INDEX;
-             buffer = program->uses[buffer].next_to_die)
-            frame_drop(frame, buffer);
     }
     return true;
 }
@@ -187,8 +194,9 @@ bool compiled_run(const compiled_program *program, const compiled_host *host,
     struct frame frame;
     if (!frame_open(&frame, program, host ? host : &no_host, err))
         return false;
-    bool done = frame_take_inputs(&frame, inputs, err) && run_steps(&frame, err) &&
-                frame_return_inputs(&frame, inputs, err) && give_outputs(&frame, outputs, err);
+    bool done = frame_take_inputs(&frame, inputs, err) && once_provide(&frame, inputs, err) &&
+                run_steps(&frame, err) && frame_return_inputs(&frame, inputs, err) &&
+                give_outputs(&frame, outputs, err);
     frame_close(&frame);
     return done;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/run/element.h"
+#include "client/run/once.h"
 #include "shared/memory.h"
 
 /* One allocation, which `slots` heads. A graph without symbols shares the artifact's scalars. */
@@ -28,6 +29,7 @@ bool frame_open(struct frame *frame, const compiled_program *program, const comp
         .scalars = *constants,
         .slots = slots,
         .arguments = (int64_t *)(slots + plan->n_buffers),
+        .has_kept = once_is_done(program),
     };
     if (scalar_count > 0) {
         frame->scalars.values = memcpy(frame->arguments + program->most_arguments,
@@ -131,7 +133,7 @@ bool frame_allocate(struct frame *frame, uint32_t buffer, struct error *err)
         return error_set(err, ERR_INPUT, "the artifact is damaged at buffer %u", buffer);
     slot->size = placement.end;
 
-    bool seen = host_sees(frame, use);
+    bool seen = !use->kept && host_sees(frame, use);
     if (planned->has_constant && !seen && use->last_write == NO_INDEX) {
         slot->base = (char *)planned->constant.data;
         return slot->present = true;
@@ -139,7 +141,9 @@ bool frame_allocate(struct frame *frame, uint32_t buffer, struct error *err)
     if (seen && frame->host->allocate && !ask_host(frame, buffer, &placement, err))
         return false;
     if (!slot->present) {
-        if (!(slot->storage = storage_allocate(frame->pool, slot->size, err)))
+        slot->storage = use->kept ? storage_allocate_lasting(slot->size, err)
+                                  : storage_allocate(frame->pool, slot->size, err);
+        if (!slot->storage)
             return false;
         slot->base = slot->storage->data;
     }

@@ -25,6 +25,7 @@ struct frame {
     struct slot *slots;        /* by buffer */
     int64_t *arguments;        /* room for any kernel call's */
     const compiled_step *step; /* that is running, or null */
+    bool has_kept;             /* an earlier run has done the steps that run once */
 };
 
 bool frame_open(struct frame *frame, const compiled_program *program, const compiled_host *host,
@@ -81,6 +82,9 @@ bool host_failed(struct error *err, const char *function);
 /* In inputs.c: before the first step, and after the last. */
 bool frame_take_inputs(struct frame *frame, const compiled_value *inputs, struct error *err);
 bool frame_return_inputs(struct frame *frame, const compiled_value *inputs, struct error *err);
+
+/* In execute.c. Afterwards it drops the buffers that no later step uses. */
+bool frame_run_step(struct frame *frame, size_t step, struct error *err);
 
 /* In host.c. */
 bool frame_call_host(struct frame *frame, size_t step, struct error *err);

@@ -201,7 +201,9 @@ static bool take_tensor(struct host_call *hc, size_t result, struct error *err)
     bool lasts = aliased ? !written_later(hc, search.buffer) && !written_later(hc, tensor->buffer)
                          : value->release != NULL;
     struct slot *slot = &frame->slots[tensor->buffer];
-    if (slot->present || !lasts || planned.offset != 0 ||
+    const struct buffer_use *uses = frame->program->uses;
+    bool involves_kept = uses[tensor->buffer].kept || (aliased && uses[search.buffer].kept);
+    if (slot->present || !lasts || involves_kept || planned.offset != 0 ||
         !layout_same_strides(&given, &planned.layout))
         return copy_result(hc, result, &given, err);
 

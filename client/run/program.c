@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/run/layout.h"
+#include "client/run/once.h"
 #include "shared/io.h"
 #include "shared/memory.h"
 #include "shared/paths.h"
@@ -107,7 +108,7 @@ static void schedule_deaths(compiled_program *program)
         program->first_to_die[i] = NO_INDEX;
     for (size_t i = 0; i < program->plan->n_buffers; i++) {
         struct buffer_use *use = &program->uses[i];
-        if (use->last_use != NO_INDEX && use->input < 0 && use->output < 0) {
+        if (use->last_use != NO_INDEX && use->input < 0 && use->output < 0 && !use->kept) {
             uint32_t *first = &program->first_to_die[use->last_use - program->first_step];
             use->next_to_die = *first;
             *first = i;
@@ -148,6 +149,8 @@ static compiled_port *describe_ports(const compiled_program *program, const stru
         out->shape = describe_dimensions(constants, tensor->sizes, tensor->n_sizes, next);
         out->strides = describe_dimensions(constants, tensor->strides, tensor->n_sizes, next);
         out->written = inputs && use->last_write != NO_INDEX;
+        out->frozen = inputs && use->used_once;
+        out->only_once = out->frozen && !use->used_always;
         out->alias_of = inputs && use->input == (int)i ? -1 : use->input;
     }
     return described;
@@ -183,6 +186,8 @@ static bool finish(compiled_program *program)
     if (!program->uses || !program->first_to_die)
         return false;
     find_uses(program);
+    if (!once_plan(program))
+        return false;
     schedule_deaths(program);
     return describe(program);
 }
@@ -279,6 +284,29 @@ compiled_program *compiled_program_region(const compiled_program *program, size_
     return NULL;
 }
 
+static bool copy_ports(struct ports *to, const struct ports *from)
+{
+    for (const struct port *port = from->items; port < from->items + from->count; port++) {
+        if (!ports_add(to, port->kind, port->index, strdup(port->name)))
+            return false;
+    }
+    return true;
+}
+
+compiled_program *compiled_program_copy(const compiled_program *program, compiled_error *error)
+{
+    AUTO_RUNNABLE compiled_program *copy = start(program->code);
+    if (copy) {
+        copy->first_step = program->first_step;
+        copy->end_step = program->end_step;
+    }
+    if (copy && copy_ports(&copy->inputs, &program->inputs) &&
+        copy_ports(&copy->outputs, &program->outputs) && finish(copy))
+        return TAKE(copy);
+    error_no_memory(own_error(error));
+    return NULL;
+}
+
 static void free_ports(struct ports *ports)
 {
     for (size_t i = 0; i < ports->count; i++)
@@ -297,6 +325,8 @@ void compiled_program_free(compiled_program *program)
     free(program->dimensions);
     free(program->uses);
     free(program->first_to_die);
+    free(program->order);
+    once_free(program->once);
     code_unref(program->code);
     free(program);
 }

@@ -1,5 +1,5 @@
 /* A run of a plan's steps, the whole graph or one region, with what can be decided before any call:
- * its ports, and when each buffer dies. It never changes once it is made. */
+ * its ports, and when each buffer dies. Only `once` changes after it is made. */
 #pragma once
 
 #include "client/run/code.h"
@@ -25,6 +25,8 @@ struct buffer_use {
     uint32_t next_to_die; /* the next buffer with the same last use */
     bool seen_by_callback;
     bool seen_by_product;
+    bool used_once, used_always; /* by a step that runs once, and by one of every run */
+    bool kept;                   /* from the steps that run once, for the program's life */
 };
 
 struct compiled_program {
@@ -38,6 +40,10 @@ struct compiled_program {
     uint32_t *first_to_die;  /* by step, from first_step */
     size_t most_arguments;   /* of any kernel call: its tensors and scalars */
     bool writes_inputs;
+
+    uint32_t *order; /* of the steps: the `once_count` that run once, and then the rest */
+    size_t once_count;
+    struct once *once; /* null if there are none */
 
     compiled_signature signature;
     int64_t *dimensions;

@@ -1,6 +1,7 @@
 #include "client/run/storage.h"
 
 #include <pthread.h>
+#include <search.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -13,6 +14,7 @@ enum {
     SMALLEST_SHIFT = 8,
     LARGEST_SHIFT = 47,
     HUGE_PAGE = 2 << 20,
+    MAPPED_SIZE = 256 << 10,
     RUNS_PER_PERIOD = 32,
     CLASS_COUNT = (LARGEST_SHIFT - SMALLEST_SHIFT) * CLASSES_PER_DOUBLING + 1,
 };
@@ -27,6 +29,7 @@ struct compiled_pool {
     size_t peak, earlier_peak; /* of `used`, in this period and in the one before */
     unsigned runs;             /* may wrap */
     struct storage *free[CLASS_COUNT];
+    void *shared; /* a search tree of struct lasting, by contents */
 };
 
 static size_t class_size(unsigned size_class)
@@ -66,7 +69,7 @@ static void trim(compiled_pool *pool, size_t spare)
 
 static void unlock_or_destroy(compiled_pool *pool)
 {
-    bool finished = pool->closed && pool->used == 0;
+    bool finished = pool->closed && pool->used == 0 && !pool->shared;
     pthread_mutex_unlock(&pool->lock);
     if (finished) {
         pthread_mutex_destroy(&pool->lock);
@@ -218,6 +221,88 @@ bool storage_adopt(struct storage **storage, compiled_value *value, struct stora
         .parent = storage_ref(parent),
     };
     return true;
+}
+
+/* The handle of lasting storage. */
+struct lasting {
+    char *data;
+    size_t size;
+    compiled_pool *pool; /* that lists it, if it is shared */
+    size_t users;        /* under that pool's lock */
+};
+
+static int compare_contents(const void *left, const void *right)
+{
+    const struct lasting *a = left, *b = right;
+    if (a->size != b->size)
+        return a->size < b->size ? -1 : 1;
+    return a == b ? 0 : memcmp(a->data, b->data, a->size);
+}
+
+static void release_lasting(void *handle)
+{
+    struct lasting *lasting = handle;
+    compiled_pool *pool = lasting->pool;
+    if (pool) {
+        pthread_mutex_lock(&pool->lock);
+        bool is_last = --lasting->users == 0;
+        if (is_last)
+            tdelete(lasting, &pool->shared, compare_contents);
+        unlock_or_destroy(pool);
+        if (!is_last)
+            return;
+    }
+    if (lasting->size >= MAPPED_SIZE)
+        munmap(lasting->data, lasting->size);
+    else
+        free(lasting->data);
+    free(lasting);
+}
+
+/* A mapping goes back to the system when it is freed, which the middle of the heap does not. */
+static char *allocate_zeros(size_t size)
+{
+    if (size < MAPPED_SIZE) {
+        char *data = aligned_alloc(STORAGE_ALIGNMENT, roundup(size + 1, STORAGE_ALIGNMENT));
+        return data ? memset(data, 0, size) : NULL;
+    }
+    char *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED)
+        return NULL;
+    madvise(data, size, MADV_HUGEPAGE);
+    return data;
+}
+
+struct storage *storage_allocate_lasting(size_t size, struct error *err)
+{
+    AUTO_FREE struct lasting *lasting = calloc(1, sizeof *lasting);
+    if (!lasting || !(lasting->data = allocate_zeros(size))) {
+        error_set(err, ERR_LIMIT, "cannot allocate %s", format_size(size).text);
+        return NULL;
+    }
+    lasting->size = size;
+    char *data = lasting->data;
+    compiled_value value = { .handle = TAKE(lasting), .release = release_lasting };
+    struct storage *storage;
+    if (!storage_adopt(&storage, &value, NULL, err))
+        return NULL;
+    storage->data = data;
+    return storage;
+}
+
+void storage_share(struct storage *storage, compiled_pool *pool)
+{
+    struct lasting *own = storage->handle;
+    pthread_mutex_lock(&pool->lock);
+    struct lasting **found = tsearch(own, &pool->shared, compare_contents);
+    struct lasting *shared = found ? *found : own;
+    if (found && shared->users++ == 0)
+        shared->pool = pool;
+    pthread_mutex_unlock(&pool->lock);
+    if (shared != own)
+        release_lasting(own);
+    storage->handle = shared;
+    storage->data = shared->data;
 }
 
 struct storage *storage_ref(struct storage *storage)

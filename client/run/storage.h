@@ -36,6 +36,14 @@ struct storage {
 
 struct storage *storage_allocate(compiled_pool *pool, size_t size, struct error *err);
 
+/* Zeroed memory of no pool, for a value that is kept for long. */
+struct storage *storage_allocate_lasting(size_t size, struct error *err);
+
+/* For such memory, once it is written for good and while it has one reference. If the same bytes
+ * have been shared through this pool and are still in use, `data` moves to those. That is how the
+ * graphs of one model come to hold one copy of its packed weights. */
+void storage_share(struct storage *storage, compiled_pool *pool);
+
 /* From now on, blocks that are not in use take no more than `spare` bytes. It starts as SIZE_MAX.
  */
 void pool_limit_spare(compiled_pool *pool, size_t spare);

@@ -149,6 +149,7 @@ static void rename_node(struct renamer *renamer, const struct node *node)
     copy->arg_count = node->arg_count;
     copy->alias_of = node->alias_of ? form->nodes[node->alias_of->index] : NULL;
     copy->alias_offset = node->alias_offset;
+    copy->frozen = node->frozen;
 }
 
 /* Within a sum or a product, the order of two new symbols would depend on their names. */

@@ -3,6 +3,7 @@
 #include "daemon/graph/fusion/schedule.h"
 #include "daemon/graph/ir/verify.h"
 #include "daemon/graph/passes/differentiate.h"
+#include "daemon/graph/passes/freeze.h"
 #include "daemon/graph/passes/functionalize.h"
 #include "daemon/graph/passes/lower.h"
 #include "daemon/graph/passes/types.h"
@@ -36,7 +37,8 @@ struct graph *graph_prepare(const Pb__GraphSpec *spec, enum graph_purpose purpos
     struct steering steering = { spec->n_split_on, spec->split_on, spec->n_only, spec->only };
     bool transformed = purpose == GRAPH_TO_COMPILE || spec->functionalize || spec->joint;
     AUTO_GRAPH struct graph *graph = graph_read(spec, &steering, err);
-    bool done = graph && graph_verify(graph, err) &&
+    bool done = graph && graph_freeze(graph, spec->freeze, spec->n_freeze, err) &&
+                graph_verify(graph, err) &&
                 (transformed ? transform(&graph, spec, err) : graph_check_types(graph, err)) &&
                 graph_assign_regions(graph, &steering, err);
     return done ? g_steal_pointer(&graph) : NULL;
@@ -45,7 +47,8 @@ struct graph *graph_prepare(const Pb__GraphSpec *spec, enum graph_purpose purpos
 Pb__Plan *program_compile(const struct program *program, const struct backend *backend,
                           struct error *err)
 {
-    if (!size_pool_check(program->graph->sizes, err) || !program_verify(program, err))
+    if (!size_pool_check(program->graph->sizes, err) || !program_verify(program, err) ||
+        !program_check_frozen(program, err))
         return NULL;
     struct fact *facts = find_anchors(program);
     const GPtrArray *steps = schedule(program, facts);

@@ -34,6 +34,7 @@ static bool graph_key(const Pb__Job *job, struct key *key, struct error *err)
     key_add_string(key, "options", options);
     key_add_list(key, "split-on", spec->split_on, spec->n_split_on);
     key_add_list(key, "only", spec->only, spec->n_only);
+    key_add_list(key, "freeze", spec->freeze, spec->n_freeze);
 
     /* Covers any option that the lines above do not spell out. */
     Pb__GraphSpec rest = *spec;

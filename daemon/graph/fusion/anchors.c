@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "daemon/graph/fusion/once.h"
 #include "daemon/graph/fusion/overwrites.h"
 #include "daemon/graph/prim/layout.h"
 
@@ -103,8 +104,7 @@ static bool is_cast(const struct prim *prim)
     return prim->kind == PRIM_CAST || prim->kind == PRIM_SOFT_CAST;
 }
 
-/* Rather than one of these, it is its operand that is kept. */
-static bool is_transparent(const struct prim *prim)
+bool is_transparent(const struct prim *prim)
 {
     return prim_is_view(prim) || (is_cast(prim) && dtype_def(prim->dtype)->size >
                                                        dtype_def(prim->operands[0]->dtype)->size);
@@ -231,7 +231,8 @@ static void place_store(struct analysis *analysis, const struct prim *store)
     const struct prim *twin = twin_of(analysis, store);
     struct fact *fact = &analysis->facts[store->id];
     fact->anchor = !twin || twin->kind == PRIM_INPUT || twin->kind == PRIM_STORE ||
-                   prim_is_leaf(twin) || analysis->usage[twin->id].claimed;
+                   prim_is_leaf(twin) || analysis->usage[twin->id].claimed ||
+                   analysis->facts[twin->id].once != fact->once;
     if (fact->anchor)
         return;
     fact->adopted = twin;
@@ -328,14 +329,18 @@ struct fact *find_anchors(const struct program *program)
                                  overwrites_new(program, facts) };
     for (size_t id = 0; id < count; id++)
         usage[id].reuse = INFINITY;
+    find_once(program, facts);
     count_uses(&analysis);
     for (size_t id = 0; id < count; id++)
         share_memory(&analysis, analysis.prims[id]);
     for (size_t id = 0; id < count; id++)
         if (analysis.facts[id].live && analysis.prims[id]->kind == PRIM_STORE)
             place_store(&analysis, analysis.prims[id]);
-    for (size_t id = 0; id < count; id++)
-        if (analysis.facts[id].live && !prim_is_effect(analysis.prims[id]))
+    for (size_t id = 0; id < count; id++) {
+        if (facts[id].live)
+            keep_frozen_operands(program, facts, analysis.prims[id]);
+        if (facts[id].live && !prim_is_effect(analysis.prims[id]))
             choose(&analysis, analysis.prims[id]);
+    }
     return analysis.facts;
 }

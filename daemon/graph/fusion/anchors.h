@@ -10,6 +10,7 @@
 /* What is known of one prim. */
 struct fact {
     bool live;
+    bool once; /* computed before the first call, and not again */
     bool anchor;
     bool piecewise;   /* a concatenation whose operands are stored one by one */
     bool in_place;    /* an update of its base's memory, or the write-back that this makes idle */
@@ -25,6 +26,9 @@ struct fact *find_anchors(const struct program *program);
 /* Whether a kernel that uses the value reads it, rather than computes it. A constant is stored only
  * for the host. */
 bool is_read(const struct fact *facts, const struct prim *prim);
+
+/* A view or a widening cast. Rather than one of these, it is its operand that is kept. */
+bool is_transparent(const struct prim *prim);
 
 /* The input, host result or anchor in whose memory a value with a layout lies. */
 const struct prim *base_in_memory(const struct fact *facts, const struct prim *prim);

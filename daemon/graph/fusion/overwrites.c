@@ -70,8 +70,8 @@ static bool may_overwrite(const struct overwrites *overwrites, const struct prim
                           const struct prim *base)
 {
     const struct memory *memory = memory_of(overwrites, base);
-    if (memory->shared || memory->read || takes_from_base(update, base) ||
-        !layout_has_strides(update, base->layout.strides))
+    if (overwrites->facts[base->id].once || memory->shared || memory->read ||
+        takes_from_base(update, base) || !layout_has_strides(update, base->layout.strides))
         return false;
     if (base->kind != PRIM_INPUT)
         return updated_base(base) && base->region == update->region;

@@ -33,6 +33,7 @@ struct scheduler {
     size_t epoch;
 
     /* Of the task that is being placed. */
+    bool once;
     GPtrArray *reads;
     size_t weight;
     size_t visit;
@@ -109,6 +110,7 @@ static struct step *new_step(struct scheduler *scheduler, uint32_t region)
 {
     struct step *step = ARENA_NEW(scheduler->arena, struct step, 1);
     step->region = region;
+    step->once = scheduler->once;
     step->time = ++scheduler->clock;
     step->epoch = scheduler->epoch;
     step->inputs = arena_list(scheduler->arena);
@@ -160,7 +162,8 @@ static bool try_append(struct scheduler *scheduler, struct step *kernel, const s
 
 static bool is_open(const struct scheduler *scheduler, const struct step *step, uint32_t region)
 {
-    return step && !step->closed && step->epoch == scheduler->epoch && step->region == region;
+    return step && !step->closed && step->epoch == scheduler->epoch && step->region == region &&
+           step->once == scheduler->once;
 }
 
 static bool could_run_in(const struct scheduler *scheduler, const struct step *kernel)
@@ -360,6 +363,7 @@ static void place_prim(struct scheduler *scheduler, const struct prim *prim)
     placement->placed = true;
     if (scheduler->facts[prim->id].adopted)
         place_prim(scheduler, scheduler->facts[prim->id].adopted);
+    scheduler->once = scheduler->facts[prim->id].once;
     if (prim->kind == PRIM_RESULT)
         placement->writer = writer_of(scheduler, prim->operands[0]);
     else if (prim->kind == PRIM_REQUIRE)
@@ -402,8 +406,8 @@ static void place_write_back(struct scheduler *scheduler, const struct prim *wri
     struct placement *input =
         &scheduler->placements[first_alias(write_back->operands[0]->layout.base)->id];
     struct step *kernel = writer_of(scheduler, base_in_memory(scheduler->facts, value));
-    if (!kernel || kernel->closed || kernel->region != write_back->region || input->writer ||
-        (input->reader && input->reader->time > kernel->time) ||
+    if (!kernel || kernel->closed || kernel->once || kernel->region != write_back->region ||
+        input->writer || (input->reader && input->reader->time > kernel->time) ||
         !try_append(scheduler, kernel, &task, 1, 0))
         kernel = start_kernel(scheduler, &task);
     add_dependencies(scheduler, kernel);
@@ -451,6 +455,7 @@ GPtrArray *schedule(const struct program *program, struct fact *facts)
         if (!follows_its_value(prims[id]))
             place_prim(&scheduler, prims[id]);
 
+    scheduler.once = false;
     find_last_readers(&scheduler);
     for (size_t id = 0; id < count; id++)
         if (prims[id]->kind == PRIM_WRITE_BACK && !facts[id].in_place)

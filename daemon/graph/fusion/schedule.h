@@ -17,6 +17,7 @@ struct step {
     GArray *tasks;
     struct space space;
     uint32_t region;
+    bool once; /* it runs before the first call, and not again */
 
     /* Private. */
     size_t time;

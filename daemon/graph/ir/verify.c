@@ -107,6 +107,9 @@ static bool verify_input(const struct node *node, struct error *err)
     if (other && !(node_is_input(other) && other->index < node->index && is_tensor(node) &&
                    is_tensor(other) && other->type->dtype == node->type->dtype))
         return node_error(node, err, "an input may alias only an earlier one of its element type");
+    if (other && other->frozen != node->frozen)
+        return node_error(node, err, "it aliases %s, so both or neither must be frozen",
+                          other->name);
     return true;
 }
 
@@ -160,6 +163,8 @@ static bool verify_node(struct verifier *verifier, const struct node *node, bool
     if (!verify_name(node, err) || !verify_args(verifier, node) ||
         !verify_type(verifier, node->type))
         return false;
+    if (node->frozen && !(node_is_input(node) && is_tensor(node)))
+        return node_error(node, err, "only an input that is a tensor can be frozen");
     if (node_is_input(node))
         return verify_input(node, err);
     if (node->alias_of)

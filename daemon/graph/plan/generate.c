@@ -106,6 +106,7 @@ Pb__Plan *generate_plan(const struct program *program, const struct fact *facts,
 
     for (size_t i = 0; i < steps->len; i++) {
         const struct step *step = steps->pdata[i];
+        generator.planner->once = step->once;
         if (step->effect)
             plan_effect(generator.planner, step->effect);
         else if (!generate_kernel(&generator, step, err))

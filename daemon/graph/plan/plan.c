@@ -117,6 +117,7 @@ static uint32_t new_buffer(struct planner *planner, const struct prim *value)
     buffer->tensor = planner->tensors->len;
     buffer->has_node = value->origins != NULL;
     buffer->node = value->origins ? value->origins->node : 0;
+    buffer->has_frozen = buffer->frozen = value->kind == PRIM_INPUT && value->frozen;
     return append(planner->buffers, buffer);
 }
 
@@ -167,6 +168,7 @@ Pb__Step *plan_step(struct planner *planner, uint32_t region, const GArray *orig
     planner->region = MAX(planner->region, region);
     step->has_region = true;
     step->region = planner->region;
+    step->has_once = step->once = planner->once;
     if (origins && origins->len > 0) {
         step->n_origins = origins->len;
         step->origins = arena_copy(planner->arena, origins->data, origins->len * sizeof(uint32_t));
@@ -371,6 +373,7 @@ Pb__Plan *plan_finish(struct planner *planner)
     const GArray *inputs = planner->program->inputs;
     const GArray *outputs = planner->program->outputs;
     Pb__Plan *plan = PLAN_NEW(planner, Plan, plan);
+    planner->once = false;
     plan->n_inputs = inputs->len;
     plan->inputs = plan_ports(planner, (const struct port *)inputs->data, inputs->len);
     for (size_t i = 0; i < inputs->len; i++) {

@@ -13,6 +13,7 @@ struct planner {
     /* Each maps a size or a prim to its index + 1. */
     GHashTable *scalar_indices, *tensor_indices;
     uint32_t region;
+    bool once; /* of the steps that are added next */
 };
 
 struct planner *planner_new(const struct program *program, const struct fact *facts);

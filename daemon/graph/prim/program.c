@@ -130,11 +130,30 @@ static bool has_fixed_sizes(const struct prim *prim)
     return is_fixed(prim->size) && is_fixed(prim->step) && is_fixed(prim->layout.offset);
 }
 
+static bool are_fixed(const struct port *ports, size_t count)
+{
+    for (const struct port *port = ports; port < ports + count; port++) {
+        bool may_hold_size = port->kind == PORT_LITERAL &&
+                             (port->literal.kind == ARG_SIZE || port->literal.kind == ARG_LIST);
+        if (port->kind == PORT_REAL || may_hold_size || !is_fixed(port->size) ||
+            !are_fixed(port->items, port->count))
+            return false;
+    }
+    return true;
+}
+
+/* Whether it gives the same whenever its operands are the same. */
+static bool is_function(const struct prim *prim)
+{
+    if (prim->kind == PRIM_HOST)
+        return prim->call->pure && are_fixed(prim->call->arguments, prim->call->argument_count);
+    return !prim_is_effect(prim) && prim->kind != PRIM_INPUT && prim->kind != PRIM_NUMBER;
+}
+
 static void assign_frozen(const struct program *program, struct prim *prim)
 {
     prim->frozen = prim->kind == PRIM_INPUT && program->origin->frozen;
-    bool comes_from_call = prim->kind == PRIM_INPUT ? !prim->frozen : prim->kind == PRIM_NUMBER;
-    prim->invariant = !comes_from_call && !prim_is_effect(prim) && has_fixed_sizes(prim);
+    prim->invariant = (prim->frozen || is_function(prim)) && has_fixed_sizes(prim);
     for (size_t i = 0; i < prim->operand_count; i++) {
         prim->invariant &= prim->operands[i]->invariant;
         prim->frozen |= prim->operands[i]->frozen;

@@ -26,6 +26,7 @@ enum member {
     MEMBER_TYPE,
     MEMBER_ALIAS_OF,
     MEMBER_ALIAS_OFFSET,
+    MEMBER_FROZEN,
     MEMBER_ANNOTATIONS,
     MEMBER_STACK_TRACE,
     MEMBER_STACK_TRACE_OF,
@@ -48,6 +49,7 @@ static const struct {
     [MEMBER_TYPE] = { "type", JSON_STRING },
     [MEMBER_ALIAS_OF] = { "alias_of", JSON_STRING },
     [MEMBER_ALIAS_OFFSET] = { "alias_offset", JSON_INTEGER },
+    [MEMBER_FROZEN] = { "frozen", JSON_TRUE },
     [MEMBER_ANNOTATIONS] = { "annotations", JSON_OBJECT },
     [MEMBER_STACK_TRACE] = { "stack_trace", JSON_STRING },
     [MEMBER_STACK_TRACE_OF] = { "stack_trace_of", JSON_STRING },
@@ -296,6 +298,7 @@ static bool read_node(struct reader *reader, json_t *object)
     struct node *node = graph_add(graph, kind, name, target, args, count, type, &meta);
     node->alias_of = alias_of;
     node->alias_offset = json_integer_value(values[MEMBER_ALIAS_OFFSET]);
+    node->frozen = values[MEMBER_FROZEN] != NULL;
     return graph_check_count(graph, err);
 }
 

@@ -175,6 +175,20 @@ static bool read_alias(struct frame *frame, const struct expr *call)
     return true;
 }
 
+/* assume_frozen(input, ...) */
+static bool read_frozen(struct frame *frame, const struct expr *call)
+{
+    for (size_t i = 0; i < call->count; i++) {
+        struct arg input;
+        if (!frame_read_arg(frame, call->items[i], &input))
+            return false;
+        if (input.kind != ARG_NODE)
+            return frame_error(frame, call->items[i]->start, "expected an input");
+        input.node->frozen = true;
+    }
+    return true;
+}
+
 /* Which only graph_print() writes too. It holds for the whole graph. */
 static bool read_default_dtype(struct frame *frame, const struct expr *call)
 {
@@ -226,6 +240,8 @@ static bool read_assignment(struct frame *frame, struct prologue *prologue, cons
         return read_unpacking(frame, prologue, left, at);
     if (expr_is(left, EXPR_CALL, "assume_alias"))
         return bind_inputs(frame, prologue) && read_alias(frame, left);
+    if (expr_is(left, EXPR_CALL, "assume_frozen"))
+        return bind_inputs(frame, prologue) && read_frozen(frame, left);
     if (expr_is(left, EXPR_CALL, "torch.set_default_dtype"))
         return read_default_dtype(frame, left);
 

@@ -70,6 +70,7 @@ static json_t *node_to_json(const struct graph *graph, const struct node *node)
         { "type", node->type ? json_string(type_text(graph, node->type)) : NULL },
         { "alias_of", node->alias_of ? json_string(node->alias_of->name) : NULL },
         { "alias_offset", node->alias_of ? json_integer(node->alias_offset) : NULL },
+        { "frozen", node->frozen ? json_true() : NULL },
         { "annotations", meta->annotations ? json_incref(meta->annotations) : json_object() },
         { "seq_nr", meta->seq_nr == NO_SEQ_NR ? json_null() : json_integer(meta->seq_nr) },
         { "backward", meta->backward ? json_true() : NULL },

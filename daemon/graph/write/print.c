@@ -179,6 +179,8 @@ char *graph_print_with(const struct graph *graph, bool sort_keys)
         if (node->alias_of)
             g_string_append_printf(out, INDENT "assume_alias(%s, %s, %" PRId64 ")\n", node->name,
                                    node->alias_of->name, node->alias_offset);
+        if (node->frozen)
+            g_string_append_printf(out, INDENT "assume_frozen(%s)\n", node->name);
     }
     return g_string_free(out, false);
 }

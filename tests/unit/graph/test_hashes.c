@@ -145,6 +145,30 @@ static void the_canonical_form_maps_back_to_the_graph(void **state)
     assert_string_equal(err.message, "line 8, column 9: node flat: trouble");
 }
 
+static void frozen_inputs_are_read_printed_and_hashed(void **state)
+{
+    struct sandbox *box = *state;
+    const char *frozen = GRAPH("x: \"f32[3]\", w: \"f32[3]\", b: \"f32[3]\"",
+                               LINE("assume_frozen(w, b)") ATEN("mul", "addcmul.default(b, x, w)")
+                                   LINE("return (mul,)"));
+    const char *plain = sandbox_replace(box, frozen, "assume_frozen(w, b)", "");
+    const char *hash = HASHES(box, frozen).graph;
+    assert_string_not_equal(HASHES(box, plain).graph, hash);
+    assert_string_equal(HASHES(box, sandbox_printed(box, PREPARED(box, frozen))).graph, hash);
+    assert_string_equal(HASHES(box, sandbox_document(box, PREPARED(box, frozen))).graph, hash);
+    assert_string_equal(HASHES(box, plain, .n_freeze = 2, .freeze = (char *[]){ "w*", "b" }).graph,
+                        hash);
+
+    assert_contains(REFUSAL(box, plain, .n_freeze = 1, .freeze = (char *[]){ "p_*" }),
+                    "no tensor input is named p_*");
+    assert_contains(
+        REFUSAL(box, sandbox_replace(box, frozen, "return", "assume_frozen(mul)\n        return")),
+        "only an input that is a tensor can be frozen");
+    assert_contains(REFUSAL(box, sandbox_replace(box, frozen, "assume_frozen(w, b)",
+                                                 "assume_frozen(w); assume_alias(b, w, 0)")),
+                    "both or neither must be frozen");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -153,6 +177,7 @@ int main(void)
         cmocka_unit_test(what_decides_the_code_changes_the_graph_hash),
         cmocka_unit_test(assumptions_count_only_where_they_differ_from_the_default),
         cmocka_unit_test(steering_makes_regions),
+        cmocka_unit_test(frozen_inputs_are_read_printed_and_hashed),
         cmocka_unit_test(a_region_that_bare_nodes_split_is_reported),
         cmocka_unit_test(the_canonical_form_maps_back_to_the_graph),
     };

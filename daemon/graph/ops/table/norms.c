@@ -166,11 +166,14 @@ const struct op_def norm_ops[] = {
                   "soften(view(sum(g, [0, 3]), [C]), kept.dtype) if output_mask[2] else None]",
       .varying_types = true },
 
-    /* Eager sums in f64 unless the input is contiguous or channels last. */
+    /* Unless the input is contiguous or channels last, eager takes more care: it sums in f64, and
+     * does not fold the mean into the bias. */
+    { "helper::is_plain_batch(Tensor input)",
+      .formula = "input.ndim > 3 and sym_is_contiguous(movedim(input, 1, -1)) or "
+                 "sym_is_contiguous(input)" },
     { "helper::batch_moments(Tensor input, int[] dims)",
-      .formula = "last = input.ndim > 3 and sym_is_contiguous(movedim(input, 1, -1));"
-                 "x = widen(input); wide = moments(cast(x, float64), dims);"
-                 "moments(x, dims) if last or sym_is_contiguous(input) "
+      .formula = "x = widen(input); wide = moments(cast(x, float64), dims);"
+                 "moments(x, dims) if is_plain_batch(input) "
                  "else [cast(wide[0], x.dtype), wide[1]]" },
 
     /* Out of training the saved statistics are empty, as on eager's CPU. */
@@ -187,7 +190,9 @@ const struct op_def norm_ops[] = {
       "rstd = cast(rsqrt(m[1] + eps), x.dtype);"
       "kept = given(weight, given(bias, given(running_mean, input)));"
       "require_parameters(input, [weight, bias, running_mean, running_var], kept.dtype);"
-      "y = affine(x - m[0], affine(rstd, along(weight, x, 1), None), along(bias, x, 1));"
+      "gain = affine(rstd, along(weight, x, 1), None); shift = along(bias, x, 1);"
+      "y = affine(x - m[0], gain, shift) if training or not is_plain_batch(input) "
+      "else x * gain + affine(-m[0], gain, shift);"
       "saved = [soften(view(m[0], [-1]), kept.dtype), soften(view(rstd, [-1]), kept.dtype)] "
       "if training else [new_zeros(kept, [0]), new_zeros(kept, [0])];"
       "updated = [blend(running_mean, m[0], momentum, n), "
