@@ -11,8 +11,10 @@
 #include "daemon/kernel/cc/rounding.h"
 #include "daemon/kernel/cc/toolchain.h"
 #include "daemon/kernel/cc/vocabulary.h"
+#include "daemon/kernel/cc/weight.h"
 #include "daemon/kernel/common/words.h"
 #include "proto/message.h"
+#include "shared/clock.h"
 #include "shared/io.h"
 #include "shared/log.h"
 
@@ -275,9 +277,31 @@ static void withdraw_those_with_hidden_warnings(struct batch *batch)
         message_free(TAKE(*member->outcome));
 }
 
+/* Those that may hide warnings are costly to batch. The second reading is nearly all fixed cost, so
+ * the rest of the build's time was spent on the tokens. */
+static void withdraw_and_weigh(struct batch *batch, uint64_t build_us)
+{
+    uint64_t tokens = 0;
+    g_autoptr(GString) warnings = g_string_new(NULL);
+    FOR_EACH_MEMBER (member, batch->members) {
+        tokens += member->unit->source->tokens->len;
+        g_autofree char *own =
+            member->warnings.may_hide_others ? own_warnings_among(&member->warnings, "") : NULL;
+        g_string_append(warnings, own ? own : "");
+    }
+    if (warnings->len == 0)
+        return;
+    uint64_t began_us = clock_now_us();
+    withdraw_those_with_hidden_warnings(batch);
+    uint64_t reading_us = MIN(clock_now_us() - began_us, build_us * 3 / 4);
+    weight_note_second_reading(batch->model, warnings->str,
+                               (uint32_t)(tokens * reading_us / (build_us - reading_us + 1)));
+}
+
 /* False if the batch is spoiled; the members to blame, if any are known, are then suspected. */
 static bool attempt(struct batch *batch)
 {
+    uint64_t began_us = clock_now_us();
     g_autofree char *text = text_of(batch);
     AUTO_MESSAGE Pb__Outcome *outcome = compile(batch, text);
     if (!deal_out_diagnostics(batch, outcome) || outcome->entry->uncached_reason)
@@ -290,7 +314,7 @@ static bool attempt(struct batch *batch)
         return false;
     }
     serve_members(batch, outcome->entry, symbols, calls);
-    withdraw_those_with_hidden_warnings(batch);
+    withdraw_and_weigh(batch, clock_now_us() - began_us);
     return true;
 }
 

@@ -5,6 +5,7 @@
 #include "daemon/kernel/cc/linker.h"
 #include "daemon/kernel/cc/module.h"
 #include "daemon/kernel/cc/prelude.h"
+#include "daemon/kernel/cc/weight.h"
 #include "daemon/kernel/common/words.h"
 #include "proto/message.h"
 
@@ -92,7 +93,7 @@ static Pb__Outcome *another_round(const struct unit *unit, bool precompiled, boo
     if (batched) {
         struct digest tag = batch_tag(unit);
         MESSAGE_SET(needs, batch_tag, bytes_copy(&tag, sizeof tag));
-        MESSAGE_SET(needs, batch_weight, unit->source->tokens->len);
+        MESSAGE_SET(needs, batch_weight, weight_of(unit));
     }
     return outcome_of_needs(needs);
 }
