@@ -259,6 +259,11 @@ bool supervisor_run(const struct options *options, const struct budget *budget,
         return false;
 
     memo_locate(options->cache_dir);
+    if (!memo_is_shared())
+        log_warning("%s/" MEMO_FILE_NAME
+                    " is another program's or cannot be written, so builds are "
+                    "slower; move it away, or choose another --cache-dir",
+                    options->cache_dir);
     bool started = start_remote(&supervisor, err);
     start_pool(&supervisor);
     started = started && start_server(&supervisor, err);

@@ -4,6 +4,7 @@
 #include <glib.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "shared/scope.h"
@@ -19,6 +20,7 @@ static const char header[MEMO_HEADER_SIZE] = "The digests that compiled remember
 /* Process-wide, like the log: evidence is checked from every thread and every worker. */
 static char *memo_path;
 static int memo_fd = -1;
+static bool is_shared;
 
 void memo_locate(const char *cache_directory)
 {
@@ -38,8 +40,11 @@ static bool claim(int fd)
 static void memo_open(void)
 {
     memo_fd = open(memo_path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (!claim(memo_fd))
-        release_fd(&memo_fd);
+    is_shared = claim(memo_fd);
+    if (is_shared)
+        return;
+    release_fd(&memo_fd);
+    memo_fd = memfd_create("memo", MFD_CLOEXEC);
 }
 
 static int memo_descriptor(void)
@@ -48,6 +53,12 @@ static int memo_descriptor(void)
     if (memo_path)
         pthread_once(&opened, memo_open);
     return memo_fd;
+}
+
+bool memo_is_shared(void)
+{
+    memo_descriptor();
+    return is_shared;
 }
 
 static off_t slot_offset(enum memo_class class, const struct digest *key)

@@ -6,7 +6,7 @@
 
 #include "shared/digest.h"
 
-/* Another program's file of this name is left alone, and then nothing is remembered. */
+/* Another program's file of this name is left alone, and each process then keeps its own memo. */
 #define MEMO_FILE_NAME "compiled.memo"
 
 /* Facts compete for room only within their class. */
@@ -23,6 +23,9 @@ enum memo_class {
 /* Until a process calls this it remembers nothing. The first call counts, and precedes any use
  * from another thread. */
 void memo_locate(const char *cache_directory);
+
+/* False if the file is another program's, or cannot be used. */
+bool memo_is_shared(void);
 
 bool memo_find(enum memo_class class, const struct digest *key, struct digest *value);
 void memo_store(enum memo_class class, const struct digest *key, const struct digest *value);

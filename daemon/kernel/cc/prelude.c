@@ -199,13 +199,20 @@ static Pb__Outcome *expand_with_probes(struct build *build)
     return outcome;
 }
 
+/* Each `register` must be followed by mere words up to the end of a declarator or of a quotation.
+ * The name of a register would need a bracket before that. */
+static bool reserves_no_register(const char *expanded)
+{
+    return !g_regex_match_simple("\\bregister\\b(?![\\w\\s*&:./-]*+[=;,)\"])", expanded,
+                                 G_REGEX_RAW, 0);
+}
+
 /* Besides declarations, a prelude leaves pragmas, macros and reserved registers behind. gcc does
  * not restore all of those. */
 static bool survives_precompiling(const char *expanded)
 {
-    static const char named_register[] = "\\bregister\\b[^;{}]{1,256}asm";
     return pragmas_end_within(expanded) && !strstr(expanded, LOST_MACRO) &&
-           !g_regex_match_simple(named_register, expanded, G_REGEX_RAW, 0);
+           reserves_no_register(expanded);
 }
 
 /* Each step shares the witness, so the last one's entry has the evidence of all. That entry gets

@@ -1,4 +1,5 @@
 /* A heavy prelude that jobs share is precompiled once, and changes nothing but the time taken. */
+#include "daemon/cache/memo.h"
 #include "tests/support/kernels.h"
 
 /* A header is heavy by its size, and a comment is the quickest way to have one. */
@@ -168,10 +169,31 @@ static void a_prelude_that_reserves_a_register_is_not_precompiled(void **state)
     skip();
 #endif
     struct sandbox *box = *state;
-    write_header(box, "register long total asm(\"r15\");");
-    for (int i = 1; i <= 2; i++)
-        assert_miss(box, kernel_number(box, i, "sizeof total"), 8 + i);
-    assert_int_equal(count_runs_with(box, "src/k2.c"), 1);
+    const char *const *headers = WORDS("register long total asm(\"r15\");",
+                                       "register struct { int n; } *total asm(\"r15\");");
+    for (int i = 0; headers[i]; i++) {
+        assert_exits(sandbox_ctl(box, "cache", "clear", NULL), 0);
+        write_header(box, headers[i]);
+        for (int j = 1; j <= 2; j++)
+            assert_miss(box, kernel_number(box, j, "sizeof total"), 8 + j);
+        assert_int_equal(count_runs_with(box, "src/k2.c"), i + 1);
+    }
+}
+
+static void another_programs_memo_is_reported_and_stops_no_prelude(void **state)
+{
+    struct sandbox *box = *state;
+    sandbox_stop(box);
+    sandbox_write(box, "cache/" MEMO_FILE_NAME, "precious");
+    sandbox_start(box, "--workers", "1", NULL);
+    write_header(box, "static inline int base(register int n) { return n; }");
+    assert_miss(box, kernel_number(box, 1, "base(10)"), 11);
+    assert_precompiled(box, kernel_number(box, 2, "base(10)"), 12);
+    assert_contains(sandbox_read(box, "daemon.log"), MEMO_FILE_NAME " is another program's");
+    assert_string_equal(sandbox_read(box, "cache/" MEMO_FILE_NAME), "precious");
+
+    /* The next test would inherit it. */
+    assert_int_equal(unlink("cache/" MEMO_FILE_NAME), 0);
 }
 
 static void a_macro_may_look_for_a_header_beside_the_source(void **state)
@@ -276,6 +298,7 @@ int main(void)
         compiler_test(a_body_may_pop_a_macro_that_the_prelude_pushed),
         gcc_test(a_macro_that_the_prelude_undefines_stays_undefined),
         gcc_test(a_prelude_that_reserves_a_register_is_not_precompiled),
+        gcc_test(another_programs_memo_is_reported_and_stops_no_prelude),
         compiler_test(a_macro_may_look_for_a_header_beside_the_source),
         compiler_test(the_processors_intrinsics_are_precompiled),
         compiler_test(warnings_about_the_file_itself_are_kept),
