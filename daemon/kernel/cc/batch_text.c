@@ -31,18 +31,23 @@ static void append_marked_body(GString *text, const struct member *member)
     append_for_each(text, POP_MACRO, names);
 }
 
-/* Gives __func__ its own text and type again. The compiler folds the comparisons. */
+/* Gives __func__ its own text again in the body's functions and lambdas. The compiler folds the
+ * comparisons. Anywhere else it might hold the mark, so it calls a function that nothing defines.
+ */
 static void append_function_names(GString *text, const struct member *member)
 {
     const GPtrArray *functions = member->unit->outline->functions;
-    g_string_append_printf(text, "#define %s_name (", member->mark);
+    g_string_append_printf(text, "const char *%1$s_unknown(void);\n#define %1$s_name (",
+                           member->mark);
     for (size_t i = 0; i < functions->len; i++)
         g_string_append_printf(text, "!__builtin_strcmp(__func__, \"%1$s%2$s\") ? \"%2$s\" : ",
                                member->mark, (char *)functions->pdata[i]);
-    g_string_append_printf(text,
-                           "__func__)\n#define %1$s__func__ "
-                           "(*(const char(*)[__builtin_strlen(%1$s_name) + 1])%1$s_name)\n",
-                           member->mark);
+    g_string_append_printf(
+        text,
+        "!__builtin_strcmp(__func__, \"operator()\") ? __func__ : %1$s_unknown())\n"
+        "#define %1$s__func__ "
+        "(*(const char(*)[__builtin_strlen(%1$s_name) + 1])%1$s_name)\n",
+        member->mark);
 }
 
 /* Each job has its own declaration of a library's function, under the library's symbol. */
@@ -66,11 +71,13 @@ static void append_callee_probes(GString *text, const struct member *member)
                                member->mark);
 }
 
-/* Only the compiler knows whether its target has x87's excess precision, or fused multiply-add,
- * which gcc then forms across statements by default. */
+/* Only the compiler knows whether it keeps to IEEE 754 under a wrapper's flags, and whether its
+ * target has x87's excess precision, or fused multiply-add, which gcc then forms across statements
+ * by default. */
 static void append_rounding_probe(GString *text, const struct unit *unit)
 {
-    g_string_append(text, "#if defined __FAST_MATH__ || defined __ASSOCIATIVE_MATH__ || "
+    g_string_append(text, "#if !(defined __clang__ || (defined __GCC_IEC_559 && __GCC_IEC_559)) || "
+                          "defined __FAST_MATH__ || __FINITE_MATH_ONLY__ || "
                           "__FLT_EVAL_METHOD__ < 0 || __FLT_EVAL_METHOD__ == 2");
     if (!unit->flags.names_contraction)
         g_string_append(text, " || (defined __FP_FAST_FMAF && !defined __clang__)");

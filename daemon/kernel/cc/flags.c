@@ -17,24 +17,36 @@ static bool takes_next(const char *flag)
                      "-Xpreprocessor", "-mllvm", "-MF", "-MT", "-MQ", "-include", "-imacros");
 }
 
+/* The name in -fNAME, -fno-NAME or -fNAME=VALUE, allocated. Empty for any other flag. */
+static char *feature_of(const char *flag)
+{
+    if (!g_str_has_prefix(flag, "-f"))
+        return g_strdup("");
+    const char *name = flag + strlen(g_str_has_prefix(flag, "-fno-") ? "-fno-" : "-f");
+    return g_strndup(name, strcspn(name, "="));
+}
+
+static bool bears_on_arithmetic(const char *flag)
+{
+    g_autofree char *name = feature_of(flag);
+    return IS_ONE_OF(name, "signed-zeros", "math-errno", "finite-math-only",
+                     "unsafe-math-optimizations", "fp-contract", "excess-precision") ||
+           g_str_has_suffix(name, "-math") || IS_ONE_OF(flag, "-Ofast", "-mfused-madd");
+}
+
 /* Each -f flag here acts on one function or expression at a time, and on no name or file. */
 static bool is_local_feature(const char *flag)
 {
-    if (!g_str_has_prefix(flag, "-f"))
-        return false;
-    g_autofree char *name =
-        g_strdup(flag + strlen(g_str_has_prefix(flag, "-fno-") ? "-fno-" : "-f"));
-    name[strcspn(name, "=")] = '\0';
+    g_autofree char *name = feature_of(flag);
     return IS_ONE_OF(name, "PIC", "pic", "plt", "semantic-interposition", "visibility",
                      "visibility-inlines-hidden", "openmp", "openmp-simd", "exceptions", "rtti",
                      "wrapv", "strict-aliasing", "strict-overflow", "signed-char", "unsigned-char",
                      "omit-frame-pointer", "stack-clash-protection", "cf-protection",
                      "asynchronous-unwind-tables", "function-sections", "data-sections",
-                     "signed-zeros", "math-errno", "finite-math-only", "unsafe-math-optimizations",
-                     "fp-contract", "excess-precision", "unroll-loops", "inline", "builtin",
-                     "debug-prefix-map", "diagnostics-color", "color-diagnostics") ||
-           g_str_has_prefix(name, "stack-protector") ||
-           ENDS_WITH_ONE_OF(name, "-math", "vectorize") || g_str_equal(flag, "-fmessage-length=0");
+                     "unroll-loops", "inline", "builtin", "debug-prefix-map", "diagnostics-color",
+                     "color-diagnostics") ||
+           g_str_has_prefix(name, "stack-protector") || g_str_has_suffix(name, "vectorize") ||
+           g_str_equal(flag, "-fmessage-length=0") || bears_on_arithmetic(flag);
 }
 
 /* The others pass options on, or warn of the translation unit as a whole. */
@@ -71,20 +83,35 @@ static enum flag_class class_of(const char *flag)
     return is_for_compiling(flag) ? FLAG_COMPILING : FLAG_OPAQUE;
 }
 
-static bool rounds_freely(const Pb__KernelSpec *spec)
+/* Under these, an expression has one value whatever the compiler knows of its operands. */
+static bool keeps_arithmetic(const char *flag)
 {
-    bool reorders = false, fuses = false;
-    for (size_t i = 0; i < spec->n_flags; i++) {
-        const char *flag = spec->flags[i];
-        if (IS_ONE_OF(flag, "-Ofast", "-ffast-math", "-funsafe-math-optimizations",
-                      "-fassociative-math", "-freciprocal-math"))
-            reorders = true;
-        else if (IS_ONE_OF(flag, "-fno-fast-math", "-fno-unsafe-math-optimizations"))
-            reorders = false;
-        else if (g_str_has_prefix(flag, "-ffp-contract="))
-            fuses = g_str_has_prefix(flag, "-ffp-contract=fast");
+    return IS_ONE_OF(flag, "-fmath-errno", "-fno-math-errno", "-ftrapping-math",
+                     "-fno-trapping-math", "-frounding-math", "-fno-rounding-math",
+                     "-fsigned-zeros", "-fno-finite-math-only", "-fno-unsafe-math-optimizations",
+                     "-fno-associative-math", "-fno-reciprocal-math", "-fno-fast-math",
+                     "-ffp-contract=off", "-ffp-contract=on", "-fexcess-precision=standard",
+                     "-fexcess-precision=fast");
+}
+
+/* With both gcc and clang. */
+static bool undoes(const char *later, const char *flag)
+{
+    if (IS_ONE_OF(flag, "-funsafe-math-optimizations", "-fassociative-math", "-freciprocal-math",
+                  "-fno-signed-zeros"))
+        return IS_ONE_OF(later, "-fno-unsafe-math-optimizations", "-fno-fast-math");
+    if (g_str_equal(flag, "-ffinite-math-only"))
+        return IS_ONE_OF(later, "-fno-finite-math-only", "-fno-fast-math");
+    return g_str_equal(flag, "-ffp-contract=fast") && g_str_equal(later, "-ffp-contract=off");
+}
+
+static bool is_undone(const Pb__KernelSpec *spec, size_t index)
+{
+    for (size_t later = index + 1; later < spec->n_flags; later++) {
+        if (undoes(spec->flags[later], spec->flags[index]))
+            return true;
     }
-    return reorders || fuses;
+    return false;
 }
 
 struct flag_summary flags_summarize(const Pb__KernelSpec *spec)
@@ -101,6 +128,8 @@ struct flag_summary flags_summarize(const Pb__KernelSpec *spec)
         summary.warns |= class == FLAG_COMPILING && g_str_has_prefix(flag, "-W");
         silenced |= strcmp(flag, "-w") == 0;
         summary.names_contraction |= g_str_has_prefix(flag, "-ffp-contract=");
+        summary.rounds_freely |=
+            bears_on_arithmetic(flag) && !keeps_arithmetic(flag) && !is_undone(spec, i);
         summary.names_library |= g_str_has_prefix(flag, "-l") && strcmp(flag, "-lm") != 0;
         summary.steers_linker |= STARTS_WITH_ONE_OF(flag, "-Wl,", "-fuse-ld=");
         summary.allows_prelude &= class != FLAG_OPAQUE;
@@ -112,7 +141,6 @@ struct flag_summary flags_summarize(const Pb__KernelSpec *spec)
     }
     summary.warns &= !silenced;
     summary.allows_batch &= summary.links;
-    summary.rounds_freely = rounds_freely(spec);
     return summary;
 }
 

@@ -14,7 +14,7 @@ struct flag_summary {
     bool may_name_input; /* a word is no option, nor the value of a known one */
     bool warns;          /* about more than the compiler does by default */
     bool names_contraction;
-    bool rounds_freely; /* may reorder arithmetic, or fuse it across statements */
+    bool rounds_freely; /* unless each flag on arithmetic is known to keep its values */
     bool names_library;
     bool steers_linker;
     bool allows_prelude;

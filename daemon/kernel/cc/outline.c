@@ -313,11 +313,6 @@ bool outline_declares(const struct outline *outline, const struct token *token)
     return has_name(outline->names, token);
 }
 
-bool outline_declares_function(const struct outline *outline, const struct token *token)
-{
-    return has_name(outline->functions, token);
-}
-
 bool outline_imports(const struct outline *outline, const char *name)
 {
     return g_ptr_array_find_with_equal_func(outline->imports, name, g_str_equal, NULL);

@@ -30,5 +30,4 @@ typedef struct outline Outline;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Outline, outline_free)
 
 bool outline_declares(const struct outline *outline, const struct token *token);
-bool outline_declares_function(const struct outline *outline, const struct token *token);
 bool outline_imports(const struct outline *outline, const char *name);

@@ -3,8 +3,7 @@
 #include "daemon/kernel/common/words.h"
 #include "shared/scope.h"
 
-#define QUALIFIERS \
-    "__(restrict|inline|signed|const|volatile|typeof|alignof|extension|func)(__)?|__null"
+#define QUALIFIERS "__(restrict|inline|signed|const|volatile|typeof|alignof|extension)(__)?|__null"
 #define TYPES                                                                                   \
     "__u?int128(_t)?|_Bool|_Float\\d+|__[fb][pf]16|__m(64|128|256|512)\\w*|__mmask\\d+|__v\\d+" \
     "\\w+"
@@ -46,10 +45,26 @@ static bool is_one_instruction(const struct token *token)
            g_regex_match_simple(INSTRUCTION, text, G_REGEX_RAW, 0);
 }
 
+/* A batch restores the text of __func__, but not with a size that every compiler takes for a
+ * constant. So it must be indexed, or be a whole argument. */
+static bool is_used_as_text(const struct token *word, const struct token *first)
+{
+    if (token_is(word + 1, "["))
+        return true;
+    if (word < first + 2 || !token_is_any(word - 1, WORDS("(", ",")) ||
+        !token_is_any(word + 1, WORDS(")", ",")))
+        return false;
+    const struct token *callee = word - 2;
+    return token_is(word - 1, ",") || token_is(word + 1, ",") ||
+           (callee->kind == TOKEN_WORD && !is_reserved(callee) && !token_is_keyword(callee));
+}
+
 static bool is_local_word(const struct token *word, const struct token *first)
 {
     if (token_is(word, "extern"))
         return token_is(word + 1, "\"C\"");
+    if (token_is(word, "__func__"))
+        return is_used_as_text(word, first);
     if (token_is_any(word, WORDS("asm", "__asm__")))
         return is_one_instruction(word + 1);
     if (token_is(word,
@@ -91,19 +106,6 @@ static const struct token *first_attribute(const struct token *token)
     return token_is(token, "[") && token_is(token + 1, "[") ? token + 2 : NULL;
 }
 
-/* A batch restores __func__ in the outline's functions. A constructor, or a member function with a
- * variable's name, would show its mark. */
-static bool keeps_function_names(const GArray *tokens, const struct outline *outline)
-{
-    bool asks = false, has_other_function = false;
-    FOR_EACH_TOKEN (token, tokens) {
-        asks |= token_is(token, "__func__");
-        has_other_function |= token_is(token + 1, "(") && outline_declares(outline, token) &&
-                              !outline_declares_function(outline, token);
-    }
-    return !asks || !has_other_function;
-}
-
 bool subset_accepts(const GArray *tokens, const struct outline *outline, struct usage *usage)
 {
     g_autoptr(GHashTable) attributes = g_hash_table_new(NULL, NULL);
@@ -133,7 +135,7 @@ bool subset_accepts(const GArray *tokens, const struct outline *outline, struct 
     }
 
     /* Any other `const` attribute could be on a local declaration of the prelude's function. */
-    return const_attributes == outline->imports->len && keeps_function_names(tokens, outline);
+    return const_attributes == outline->imports->len;
 }
 
 static bool is_guard(const struct token *token)

@@ -45,8 +45,7 @@ static void cxx_jobs_keep_their_names_apart(void **state)
         { BATCHED,
           "constexpr int n = 3;\nusing index_t = long;\n"
           "extern \"C\" int value() { using namespace lib; return (index_t)n + pick(0); }" },
-        { BATCHED,
-          "extern \"C\" int value() { return [] { return sizeof NAME; }() + sizeof NAME; }" },
+        { BATCHED, "extern \"C\" int value() { return [] { return NAME[9]; }() + NAME[4]; }" },
         { ALONE, "using namespace lib;\nextern \"C\" int value() { return pick(0); }" },
         { ALONE, "struct tile { int n; tile() { n = sizeof NAME; } };\n"
                  "extern \"C\" int value() { return tile().n; }" },
@@ -68,6 +67,44 @@ static void cxx_jobs_keep_their_names_apart(void **state)
         "namespace lib { inline int pick(int) { return 5; } }\n",
         WORDS("-O2", "-std=c++17"),
     };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+#define LENGTH_OF "static inline int length_of(const char *s) { return __builtin_strlen(s); }\n"
+
+static void no_c_job_sees_a_mark_in_its_functions_name(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, "int value(void) { return sizeof __func__; }" },
+        { ALONE, "int value(void) { enum { n = sizeof(__func__) }; return n; }" },
+        { ALONE, "int value(void) { char a[2][sizeof __func__]; int i = 0; "
+                 "return sizeof a[i++] * 10 + i; }" },
+        { ALONE,
+          "int value(void) { return _Generic(&__func__, const char (*)[8]: 1, default: 2); }" },
+        { BATCHED, "int value(void) { return length_of(__func__); }" },
+        { BATCHED, "static int helper(void) { return length_of(__func__); }\n"
+                   "int value(void) { return helper(); }" },
+    };
+    struct trial trial = { COMPILED_C, LENGTH_OF, WORDS("-O2", "-w") };
+    run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
+}
+
+static void no_cxx_job_sees_a_mark_in_its_functions_name(void **state)
+{
+    static const struct sample samples[] = {
+        { ALONE, "extern \"C\" int value() { return sizeof __func__; }" },
+        { BATCHED, "template <class T> int size(T) { return length_of(__func__); }\n"
+                   "extern \"C\" int value() { return size(1); }" },
+        { BATCHED, "template <class T> int last(T n) { return __func__[n]; }\n"
+                   "extern \"C\" int value() { return last(3); }" },
+        { ALONE, "int n;\nstruct tile { static int(n)() { return length_of(__func__); } };\n"
+                 "extern \"C\" int value() { return (tile::n)(); }" },
+        { ALONE, "int seen;\nstruct tile { ~tile() { seen = length_of(__func__); } };\n"
+                 "extern \"C\" int value() { { tile t; } return seen; }" },
+        { BATCHED, "extern \"C\" int value() { return length_of(__func__); }" },
+        { BATCHED, "extern \"C\" int value() { return [] { return length_of(__func__); }(); }" },
+    };
+    struct trial trial = { COMPILED_CXX, LENGTH_OF, WORDS("-O2", "-w") };
     run_trial(*state, trial, samples, G_N_ELEMENTS(samples));
 }
 
@@ -220,6 +257,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         compiler_test(c_jobs_keep_their_names_apart),
         compiler_test(cxx_jobs_keep_their_names_apart),
+        compiler_test(no_c_job_sees_a_mark_in_its_functions_name),
+        compiler_test(no_cxx_job_sees_a_mark_in_its_functions_name),
         compiler_test(no_macro_sees_a_changed_name),
         gcc_test(a_local_declaration_reaches_no_neighbour),
         gcc_test(a_name_that_the_compiler_or_a_library_knows_is_not_changed),

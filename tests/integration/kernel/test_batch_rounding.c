@@ -78,6 +78,28 @@ static void arithmetic_that_inlining_could_fuse_is_built_alone(void **state)
     assert_company(*state, header, WORDS("-O2", "-freciprocal-math", "-ffp-contract=off"), ALONE);
 }
 
+static void only_flags_that_keep_arithmetic_allow_inlining_to_differ(void **state)
+{
+    const char *header = LARGE_HELPER("square", "x * x");
+    assert_company(*state, header, WORDS("-O2", "-ffp-contract=off", "-fno-signed-zeros"), ALONE);
+    assert_company(
+        *state, header,
+        WORDS("-O2", "-ffp-contract=off", "-ffinite-math-only", "-fno-unsafe-math-optimizations"),
+        ALONE);
+    assert_company(*state, header,
+                   WORDS("-O2", "-funsafe-math-optimizations", "-ffinite-math-only",
+                         "-fno-signed-zeros", "-fno-finite-math-only",
+                         "-fno-unsafe-math-optimizations", "-ffp-contract=off"),
+                   BATCHED);
+}
+
+static void a_wrapper_may_loosen_arithmetic(void **state)
+{
+    setenv("CC", sandbox_script(*state, "loose", "exec gcc \"$@\" -freciprocal-math"), true);
+    assert_company(*state, LARGE_HELPER("square", "x * x"), WORDS("-O2", "-ffp-contract=off"),
+                   ALONE);
+}
+
 static void the_prelude_may_loosen_its_own_arithmetic(void **state)
 {
     const char *const *flags = WORDS("-O2", "-fopenmp-simd", "-ffp-contract=off");
@@ -103,6 +125,8 @@ int main(void)
         compiler_test(a_call_that_inlining_could_fold_is_built_alone),
         gcc_test(a_call_through_a_pointer_could_be_folded_too),
         gcc_test(arithmetic_that_inlining_could_fuse_is_built_alone),
+        compiler_test(only_flags_that_keep_arithmetic_allow_inlining_to_differ),
+        gcc_test(a_wrapper_may_loosen_arithmetic),
         gcc_test(the_prelude_may_loosen_its_own_arithmetic),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -125,8 +125,8 @@ static void every_name_of_a_cxx_body_is_found_or_it_is_refused(void **state)
         { "struct s { using word = int; s() { seed(7); } } one;", "refused" },
         { "static union { int a; float b; };", "refused" },
         { "constexpr array<int, 1 << 2> table{};\nconstexpr int half = n >> shift;", "refused" },
-        { "struct s { int size() { return sizeof __func__; } };\nint size;", "refused" },
-        { "enum { A };\nstatic_assert(A == 0);\nint f() { return sizeof __func__; };", "A f" },
+        { "int f() { return sizeof(__func__); }", "refused" },
+        { "enum { A };\nstatic_assert(A == 0);\nint f() { return __func__[0]; };", "A f" },
         { "int f() { return *current(); }", "refused" },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
