@@ -104,7 +104,7 @@ static void seek_onednn(struct blas *blas)
     void *library = cpu_has("avx512vl") ? open_onednn() : NULL;
     if (library) {
         blas->onednn_f32 = dlsym(library, "dnnl_sgemm");
-        blas->onednn_bf16 = cpu_has("avx512bf16") ? dlsym(library, "dnnl_gemm_bf16bf16f32") : NULL;
+        blas->onednn_bf16 = cpu_has("avx512_bf16") ? dlsym(library, "dnnl_gemm_bf16bf16f32") : NULL;
     }
     blas->sought_onednn = true;
 }

@@ -58,5 +58,6 @@ Pb__Plan *program_compile(const struct program *program, const struct backend *b
 Pb__Plan *graph_compile(const struct graph *graph, const struct backend *backend, struct error *err)
 {
     AUTO_PROGRAM struct program *program = program_new(graph);
+    program->arithmetic = backend->arithmetic;
     return graph_lower(graph, program, err) ? program_compile(program, backend, err) : NULL;
 }

@@ -24,6 +24,9 @@ static const unsigned char functions_text[] = {
 static const unsigned char tiles_text[] = {
 #include "daemon/graph/cpu/embedded/tiles.in.inc"
 };
+static const unsigned char products_text[] = {
+#include "daemon/graph/cpu/embedded/products.in.inc"
+};
 
 struct template
 {
@@ -58,8 +61,11 @@ static void clear_template(gpointer data)
 
 static GArray *read_templates(void)
 {
-    static const unsigned char *const files[] = { types_text,   memory_text,    arithmetic_text,
-                                                  special_text, functions_text, tiles_text };
+    /* The functions come last, since they end with templates that take any name. */
+    static const unsigned char *const files[] = {
+        types_text, memory_text,   arithmetic_text, special_text,
+        tiles_text, products_text, functions_text,
+    };
     GArray *templates = g_array_new(false, false, sizeof(struct template));
     g_array_set_clear_func(templates, clear_template);
     for (size_t i = 0; i < COUNT_OF(files); i++) {
@@ -123,11 +129,9 @@ static bool holds(const struct library *library, const struct helper *helper, co
         return helper->lanes > 1;
     if (strcmp(condition, "register") == 0)
         return helper_bytes(helper) >= 16;
-    if (strcmp(condition, "avx") == 0)
-        return g_str_has_prefix(target->name, "avx");
     if (condition[0] == 'x')
         return helper->lanes == strtoul(condition + 1, NULL, 10);
-    return strcmp(condition, target->name) == 0;
+    return g_str_has_prefix(target->name, condition);
 }
 
 static const struct template *find_template(const struct library *library,

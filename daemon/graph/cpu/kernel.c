@@ -1,5 +1,6 @@
 /* The loops of a kernel. Each expression is written in the outermost loop that can compute it. */
 #include "daemon/graph/cpu/loops/choices.h"
+#include "daemon/graph/cpu/product.h"
 #include "daemon/graph/cpu/writer.h"
 #include "daemon/graph/fusion/index.h"
 
@@ -19,7 +20,7 @@ static bool is_ready(const struct nest *nest, const struct expr *expr, struct pl
 {
     const struct role *role = &nest->roles[expr->id];
     if (expr->kind == EXPR_REDUCE || (expr->axes & nest->axes & ~place.open) ||
-        (expr_is_statement(expr) && !place.in_item))
+        ((expr_is_statement(expr) || nest->roles[expr->id].needs_block) && !place.in_item))
         return false;
     if (expr->axes & nest->reduced)
         return place.pass != NO_PASS && (role->passes >> place.pass & 1);
@@ -31,7 +32,7 @@ static const char *stem(const struct expr *expr)
     static const char *const stems[] = {
         [EXPR_QUOTIENT] = "quotient", [EXPR_REMAINDER] = "remainder", [EXPR_INDEX] = "index",
         [EXPR_NEGATIVE] = "before",   [EXPR_LOAD] = "load",           [EXPR_CONVERT] = "convert",
-        [EXPR_NARROW] = "narrow",     [EXPR_BITCAST] = "bits",
+        [EXPR_NARROW] = "narrow",     [EXPR_BITCAST] = "bits",        [EXPR_PRODUCT] = "product",
     };
     return expr->kind == EXPR_SCALAR ? scalar_def(expr->op)->name : stems[expr->kind];
 }
@@ -99,6 +100,7 @@ static void write_expr(struct writer *writer, const struct expr *expr, int pass)
     case EXPR_INDIRECT:
     case EXPR_CONSTANT:
     case EXPR_NUMBER:
+    case EXPR_ADDRESS:
         break;
     case EXPR_SCAN:
         accumulate(writer, expr);
@@ -347,9 +349,11 @@ static void write_statements(struct writer *writer)
 {
     struct place outside = { .pass = NO_PASS };
     write_ready(writer, outside, NULL);
-    open_item_loop(writer);
+    if (!writer->nest->grid)
+        open_item_loop(writer);
 
-    struct place place = { .open = write_item(writer), .pass = NO_PASS, .in_item = true };
+    axis_set open = writer->nest->grid ? open_product_loops(writer) : write_item(writer);
+    struct place place = { .open = open, .pass = NO_PASS, .in_item = true };
     write_tiles(writer, EXPR_LOAD);
     write_ready(writer, place, &outside);
     write_loops(writer, 0, place);

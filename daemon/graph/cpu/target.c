@@ -27,16 +27,25 @@ static const struct kernel_code *write_loops(const struct backend *backend, cons
 #define WRITERS \
     .write_kernel = write_loops, .write_preamble = write_helpers, .write_routine = write_routine
 
+/* What goes beyond these flags is written in assembly. */
+#define AVX512_TARGET(...)                                                                     \
+    .vector_bytes = 64,                                                                        \
+    .compile_flags =                                                                           \
+        LIST(COMMON_FLAGS, AVX2_FLAGS, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"), \
+    .link_flags = link_flags,                                                                  \
+    .cpu_features =                                                                            \
+        LIST(AVX2_FEATURES, "avx512f", "avx512vl", "avx512bw", "avx512dq", __VA_ARGS__),       \
+    .sleef_suffixes = { "avx2128", "avx2", "avx512f" }
+
 /* The best first. */
 static const struct target targets[] = {
-    { .backend = { WRITERS },
-      .name = "avx512",
-      .vector_bytes = 64,
-      .compile_flags =
-          LIST(COMMON_FLAGS, AVX2_FLAGS, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"),
-      .link_flags = link_flags,
-      .cpu_features = LIST(AVX2_FEATURES, "avx512f", "avx512vl", "avx512bw", "avx512dq"),
-      .sleef_suffixes = { "avx2128", "avx2", "avx512f" } },
+    { .backend = { WRITERS, .arithmetic = { .bf16_pairs = true, .matrix_unit = true } },
+      .name = "avx512_amx",
+      AVX512_TARGET("avx512_bf16", "amx_bf16") },
+    { .backend = { WRITERS, .arithmetic = { .bf16_pairs = true } },
+      .name = "avx512_bf16",
+      AVX512_TARGET("avx512_bf16") },
+    { .backend = { WRITERS }, .name = "avx512", AVX512_TARGET(NULL) },
     { .backend = { WRITERS },
       .name = "avx2",
       .vector_bytes = 32,
@@ -76,7 +85,9 @@ const struct target *target_find(const char *name, struct error *err)
         if (native ? target_runs_here(target) : strcmp(name, target->name) == 0)
             return target;
     }
-    error_set(err, ERR_USAGE, "unknown target \"%s\": use native, avx512, avx2, sse2 or neon",
-              native ? "native" : name);
+    error_set(
+        err, ERR_USAGE,
+        "unknown target \"%s\": use native, avx512_amx, avx512_bf16, avx512, avx2, sse2 or neon",
+        native ? "native" : name);
     return NULL;
 }

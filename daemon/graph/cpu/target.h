@@ -16,6 +16,6 @@ struct target {
     const char *sleef_suffixes[3]; /* of its functions for vectors of 16, 32 and 64 bytes */
 };
 
-/* "avx512", "avx2", "sse2" or "neon". Null and "native" give the best that this CPU runs. */
+/* By a name such as "avx2". Null and "native" give the best that this CPU runs. */
 const struct target *target_find(const char *name, struct error *err);
 bool target_runs_here(const struct target *target);

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "daemon/graph/cpu/product.h"
 #include "daemon/graph/cpu/writer.h"
 #include "daemon/graph/fusion/index.h"
 
@@ -256,6 +257,8 @@ const char *value_code(struct writer *writer, const struct expr *expr)
         return negative_code(writer, expr->index, vector);
     case EXPR_LOAD:
         return load_code(writer, expr, vector);
+    case EXPR_PRODUCT:
+        return product_code(writer, expr);
     case EXPR_CONVERT:
         return call(writer, "to", expr->type, vector,
                     operand_code(writer, expr->operands[0], vector));

@@ -143,7 +143,7 @@ static void count_use(struct analysis *analysis, const struct prim *user,
         return;
     if (user->kind == PRIM_NUMBER)
         return;
-    if (user->kind == PRIM_HOST || user->kind == PRIM_ITEM) {
+    if (user->kind == PRIM_HOST || user->kind == PRIM_ITEM || user->kind == PRIM_CONTRACT) {
         require_memory(analysis, operand);
         return;
     }

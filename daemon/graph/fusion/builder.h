@@ -29,6 +29,16 @@ void evaluate_indices(struct builder *builder, const struct prim *prim,
                       const struct index *const *point, struct expr *guard,
                       const struct index **target);
 
+/* The task among those done that computes the value, or null. */
+const struct task *task_that_writes(const struct builder *builder, const struct prim *prim);
+
+/* An element of a contraction, in its own task. */
+struct expr *build_product(struct builder *builder, const struct prim *prim,
+                           const struct index *const *point);
+
+/* Whether the body can be done a block of its contractions at a time; true if it has none. */
+bool fits_blocks(const struct body *body);
+
 /* Fails the kernel wherever `failed` is true. */
 void add_check(struct builder *builder, const struct prim *prim, struct expr *failed,
                const char *message);

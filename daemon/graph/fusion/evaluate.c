@@ -80,7 +80,7 @@ static struct expr *load(struct builder *builder, const struct prim *prim,
                                             .index = index_address(body, prim, point) });
 }
 
-static const struct task *task_that_writes(const struct builder *builder, const struct prim *prim)
+const struct task *task_that_writes(const struct builder *builder, const struct prim *prim)
 {
     for (size_t i = 0; i < builder->done; i++)
         if (builder->tasks[i].prim == prim)

@@ -24,6 +24,10 @@ struct space {
     const struct size *extents[MAX_AXES];
     axis_set reduced; /* the axes of a row: what the kernel's reductions or its scan run along */
     axis_set serial;  /* where the order matters, as updates may collide */
+
+    /* The first of the kernel's contractions, whose blocks it visits, and their columns' axis. */
+    const struct prim *contraction;
+    axis_set columns;
 };
 
 /* offset + the sum of factor * atom. Terms are in the order of their atoms' ids. */
@@ -48,12 +52,14 @@ enum expr_kind {
     EXPR_INDEX,    /* the value of `index` */
     EXPR_NEGATIVE, /* index < 0 */
     EXPR_LOAD,     /* prim[index]; zero where the operand, if there is one, is false */
+    EXPR_ADDRESS,  /* of prim[index] */
     EXPR_SCALAR,
     EXPR_CONVERT,
     EXPR_NARROW,  /* rounded or wrapped to `fits` */
     EXPR_BITCAST, /* from `element` to `fits` */
     EXPR_REDUCE,  /* `op` over the row */
     EXPR_SCAN,
+    EXPR_PRODUCT, /* an element of the contraction `prim` of two addresses, in row `index` */
 
     /* Statements. */
     EXPR_STORE,   /* prim[index] = operand */
@@ -131,7 +137,7 @@ static inline bool expr_is_statement(const struct expr *expr)
 
 static inline bool expr_accesses_memory(const struct expr *expr)
 {
-    return expr->prim && expr->index;
+    return expr->prim && expr->index && expr->kind != EXPR_PRODUCT;
 }
 
 const struct size *space_extent(const struct space *space, struct size_pool *sizes, axis_set axes);

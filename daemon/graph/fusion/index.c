@@ -156,7 +156,9 @@ static void request_split(struct body *body, const struct index *rest, const str
         struct space *finer = &body->refined;
         *finer = (struct space){ .count = space->count + 1,
                                  .reduced = with_axis_doubled(space->reduced, axis),
-                                 .serial = with_axis_doubled(space->serial, axis) };
+                                 .serial = with_axis_doubled(space->serial, axis),
+                                 .contraction = space->contraction,
+                                 .columns = with_axis_doubled(space->columns, axis) };
         for (size_t a = 0; a < space->count; a++)
             finer->extents[a + (a > axis)] = space->extents[a];
         finer->extents[axis] = outer;

@@ -9,6 +9,7 @@ enum {
     MAX_TASKS = 24,
     MAX_WEIGHT = 400,
     MAX_CANDIDATES = 6,
+    CONTRACTION_WEIGHT = 80,
 };
 
 enum {
@@ -16,8 +17,9 @@ enum {
 };
 
 struct placement {
-    struct step *writer; /* the last, if there are several */
-    struct step *reader; /* the latest to be placed that reads most of it */
+    struct step *writer;     /* the last, if there are several */
+    struct step *reader;     /* the latest to be placed that reads most of it */
+    struct step *multiplier; /* the latest to have it as a contraction's left operand */
     size_t visit;
     bool placed;
     const struct prim *first_store, *next_store; /* stores that follow their value at once */
@@ -90,6 +92,12 @@ static void begin_task(struct scheduler *scheduler)
     scheduler->visit++;
 }
 
+static void collect_memory_operands(struct scheduler *scheduler, const struct prim *prim)
+{
+    for (size_t i = 0; i < prim->operand_count; i++)
+        add_read(scheduler, base_in_memory(scheduler->facts, prim->operands[i]));
+}
+
 static void survey_task(struct scheduler *scheduler, const struct task *task)
 {
     begin_task(scheduler);
@@ -99,6 +107,9 @@ static void survey_task(struct scheduler *scheduler, const struct task *task)
     }
     if (task->kind == TASK_SCATTER) {
         collect_operands(scheduler, task->prim, 1);
+    } else if (task_contracts(task)) {
+        collect_memory_operands(scheduler, task->prim);
+        scheduler->weight = CONTRACTION_WEIGHT;
     } else if (task->kind == TASK_VALUE) {
         collect_operands(scheduler, task->prim, 0);
     } else {
@@ -280,6 +291,19 @@ static struct step *start_kernel(struct scheduler *scheduler, const struct task 
     return kernel;
 }
 
+/* Contractions of one left operand share a kernel, and so do those of their users that need both.
+ */
+static struct step *place_contraction(struct scheduler *scheduler, const struct task *task)
+{
+    struct step **latest = &scheduler->placements[task->prim->operands[0]->id].multiplier;
+    struct candidates candidates = { 0 };
+    add_candidate(scheduler, &candidates, 0, resolve(*latest), task->prim->region);
+    if (candidates.count > 0 &&
+        try_append(scheduler, candidates.kernels[0], task, 1, scheduler->weight))
+        return candidates.kernels[0];
+    return *latest = start_kernel(scheduler, task);
+}
+
 static bool runs_alone(const struct task *task)
 {
     return task->kind == TASK_SCATTER || task->kind == TASK_PATCH || task->kind == TASK_REQUIRE ||
@@ -291,12 +315,14 @@ static void place_task(struct scheduler *scheduler, const struct task *task)
     if (size_is(prim_numel(scheduler->program, task->domain), 0))
         return;
     survey_task(scheduler, task);
-    struct step *kernel = runs_alone(task) ? NULL : join_kernel(scheduler, task);
+    struct step *kernel = runs_alone(task)       ? NULL
+                          : task_contracts(task) ? place_contraction(scheduler, task)
+                                                 : join_kernel(scheduler, task);
     if (!kernel)
         kernel = start_kernel(scheduler, task);
     kernel->closed = runs_alone(task);
     add_dependencies(scheduler, kernel);
-    for (size_t i = 0; i < scheduler->reads->len && !kernel->closed; i++)
+    for (size_t i = 0; i < scheduler->reads->len && !kernel->closed && !task_contracts(task); i++)
         if (is_major(scheduler, read_at(scheduler, i), task))
             scheduler->placements[read_at(scheduler, i)->id].reader = kernel;
 
@@ -344,8 +370,7 @@ static void place_effect(struct scheduler *scheduler, const struct prim *effect)
     scheduler->placements[effect->id].writer = step;
 
     begin_task(scheduler);
-    for (size_t i = 0; i < effect->operand_count; i++)
-        add_read(scheduler, base_in_memory(scheduler->facts, effect->operands[i]));
+    collect_memory_operands(scheduler, effect);
     add_dependencies(scheduler, step);
     scheduler->epoch += effect->kind != PRIM_HOST || host_binds_symbols(effect->call);
 }

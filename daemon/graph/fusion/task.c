@@ -2,13 +2,20 @@
 
 #include "daemon/graph/fusion/builder.h"
 #include "daemon/graph/fusion/index.h"
+#include "daemon/graph/prim/contract.h"
 
 struct space task_space(const struct task *task)
 {
     struct space space = { 0 };
-    for (size_t d = 0; d < task->domain->rank; d++)
-        if (!size_is(task->domain->shape[d], 1))
-            space.extents[space.count++] = task->domain->shape[d];
+    if (task_contracts(task))
+        space.contraction = task->prim;
+    for (size_t d = 0; d < task->domain->rank; d++) {
+        if (size_is(task->domain->shape[d], 1))
+            continue;
+        if (space.contraction && d == task->prim->contraction->column_dim)
+            space.columns = 1U << space.count;
+        space.extents[space.count++] = task->domain->shape[d];
+    }
     return space;
 }
 
@@ -104,7 +111,8 @@ static struct expr *build_value(struct builder *builder, const struct prim *prim
         build_partial(builder, prim, point);
         return NULL;
     }
-    struct expr *value = prim->kind == PRIM_REDUCE || prim->kind == PRIM_SCAN
+    struct expr *value = prim->kind == PRIM_CONTRACT ? build_product(builder, prim, point)
+                         : prim_def(prim->kind)->visits_operand
                              ? build_reduction(builder, prim, point)
                              : evaluate_anew(builder, prim, point, NULL);
     if (builder->facts[prim->id].stored) {
@@ -229,7 +237,7 @@ struct body *body_build(const struct program *program, const struct fact *facts,
         };
         for (; builder.done < count && !body->stale && !builder.misfit; builder.done++)
             builder.values[builder.done] = build_task(&builder, &tasks[builder.done]);
-        if (!body->stale && !builder.misfit)
+        if (!body->stale && !builder.misfit && fits_blocks(body))
             return body;
 
         bool again = body->stale;

@@ -23,6 +23,11 @@ static inline bool task_is_forwarded(const struct task *task)
     return task->kind == TASK_VALUE && task->prim->kind != PRIM_PARTIAL;
 }
 
+static inline bool task_contracts(const struct task *task)
+{
+    return task->kind == TASK_VALUE && task->prim->kind == PRIM_CONTRACT;
+}
+
 struct space task_space(const struct task *task);
 
 /*

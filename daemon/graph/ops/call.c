@@ -177,12 +177,9 @@ struct value *call_arg(struct lowering *lw, const struct op_call *call, const ch
 static struct value *run_definition(struct lowering *lw, const struct op_call *call)
 {
     const struct op *op = call->op;
-    struct value *result = value_none(lw);
     if (op->def->lower)
-        result = op->def->lower(lw, call);
-    else if (op->formula)
-        result = formula_run(lw, op->formula, call);
-    return op->def->host && is_none(result) ? host_run_row(lw, call) : result;
+        return op->def->lower(lw, call);
+    return op->formula ? formula_run(lw, op->formula, call) : value_none(lw);
 }
 
 static bool is_named(const struct op_parameter *parameter, const char *const *names)
@@ -364,7 +361,9 @@ struct value *call_run(struct lowering *lw, const struct op_call *call)
         result = run_definition(lw, call);
         bool is_python =
             !g_str_has_prefix(op->target, "aten.") && !g_str_has_prefix(op->target, "prims.");
-        if (!op->view && !is_python && !op->def->host)
+        if (op->def->host && is_none(result))
+            result = host_run_row(lw, call);
+        else if (!op->view && !is_python)
             result = with_own_storage(lw, call, result, true);
     }
     lw->depth--;

@@ -18,6 +18,7 @@ struct op_call {
     const struct argument *arguments; /* as they were given */
     size_t argument_count;
     struct value **values; /* by parameter, with defaults filled in */
+    bool is_typed_node;    /* the call is a node whose type is stated, not a step of a formula */
 
     /* While an elementwise op runs: the type and shape that its operands are brought to. */
     enum dtype dtype;

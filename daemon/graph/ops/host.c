@@ -105,6 +105,8 @@ struct value *host_run_row(struct lowering *lw, const struct op_call *call)
     const struct op *op = call->op;
     if (!op->types)
         decline(lw, "the types of its results cannot be inferred");
+    if (call->is_typed_node && !op->def->any_layout)
+        decline(lw, "its stated type says more than the row");
 
     const struct type *type = type_of(lw, formula_run(lw, op->types, call));
     const struct port *ports =

@@ -57,7 +57,6 @@ struct lowering {
     struct graph *graph; /* whose arena takes what outlives the lowering */
     struct program *program;
     struct value **values;   /* by the index of a node */
-    bool *feeds_kernel;      /* likewise: a user, seen through views, is generated */
     GHashTable *symbols;     /* the unbacked ones so far, and what each stands for */
     GHashTable *checked;     /* conditions, and in which region each was last checked */
     const struct node *node; /* being lowered */

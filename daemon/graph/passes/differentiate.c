@@ -154,7 +154,7 @@ static struct value *remember(struct joint *joint, const struct op_call *call,
 static bool is_expanded(struct joint *joint, const struct op_call *call)
 {
     const struct op *op = call->op;
-    return !joint->meta.backward && !op->gradient && !op->def->host &&
+    return !joint->meta.backward && !op->gradient &&
            (op->formula || op->def->lower == lower_operator) &&
            op->def->promotion != PROMOTE_TEST && is_differentiated(joint, call);
 }

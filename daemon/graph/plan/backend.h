@@ -28,6 +28,8 @@ struct kernel_code {
 };
 
 struct backend {
+    struct arithmetic arithmetic;
+
     /* The code lives in the body's arena. Its text names no buffer, symbolic size or node, so
      * kernels that do the same thing in different parts of a graph share a function. */
     const struct kernel_code *(*write_kernel)(const struct backend *backend,

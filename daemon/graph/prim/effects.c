@@ -105,6 +105,16 @@ struct prim *prim_store(struct program *program, struct prim *value,
     return store;
 }
 
+struct prim *prim_copy(struct program *program, struct prim *value,
+                       const struct size *const *strides)
+{
+    const struct size *contiguous[GRAPH_MAX_RANK];
+    contiguous_strides(value->shape, value->rank, contiguous);
+    struct prim draft = draft_like(PRIM_STORE, value, &value, 1);
+    draft.layout.strides = strides ? strides : contiguous;
+    return program_intern(program, &draft);
+}
+
 static void collect_values(const struct port *ports, size_t count, GPtrArray *values)
 {
     for (const struct port *port = ports; port < ports + count; port++)

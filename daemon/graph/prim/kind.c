@@ -29,6 +29,7 @@ static const struct prim_def prim_defs[PRIM_KIND_COUNT] = {
     [PRIM_REDUCE] = { "reduce", .class = CLASS_COMBINING, .visits_operand = true },
     [PRIM_PARTIAL] = { "partial", .class = CLASS_COMBINING, .visits_operand = true },
     [PRIM_SCAN] = { "scan", .class = CLASS_COMBINING, .visits_operand = true },
+    [PRIM_CONTRACT] = { "contract", .class = CLASS_COMBINING },
 
     [PRIM_HOST] = { "host", .class = CLASS_EFFECT, .is_step = true },
     [PRIM_ITEM] = { "item", .class = CLASS_EFFECT, .is_step = true },

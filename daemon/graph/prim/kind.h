@@ -35,6 +35,7 @@ enum prim_kind {
     PRIM_REDUCE,
     PRIM_PARTIAL, /* a reduction of each of shape[dim] parts, however elements are dealt */
     PRIM_SCAN,
+    PRIM_CONTRACT,
 
     /* Effects. */
     PRIM_HOST,

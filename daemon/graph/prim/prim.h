@@ -113,11 +113,19 @@ struct prim {
     struct layout layout;
     const char *message;
     const struct host_call *call;
+    const struct contraction *contraction;
     const struct patch *patch; /* of a concatenation that is otherwise a copy of the place's base */
     const struct prim *whole;  /* of a write-back: all of its input's new value, if that is known */
 };
 
+/* What the target's processors can multiply, which decides the forms of products. */
+struct arithmetic {
+    bool bf16_pairs;
+    bool matrix_unit; /* for bf16, which only libraries use */
+};
+
 struct program {
+    struct arithmetic arithmetic;
     const struct graph *graph; /* whose arena and sizes it uses */
     GPtrArray *prims;
     GArray *inputs, *outputs; /* of struct port */
@@ -184,6 +192,10 @@ static inline bool prim_is_effect(const struct prim *prim)
  * no copy where the value can be computed, or already lies, in that layout. */
 struct prim *prim_store(struct program *program, struct prim *value,
                         const struct size *const *strides);
+
+/* The same for a kernel's own use: an equal copy is shared. */
+struct prim *prim_copy(struct program *program, struct prim *value,
+                       const struct size *const *strides);
 
 /* Each of these three takes any type, and converts as a cast does, but without rounding to half. */
 struct prim *prim_real(struct program *program, enum dtype dtype, struct shape shape, double value);

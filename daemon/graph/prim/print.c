@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "daemon/graph/prim/contract.h"
+
 static void write_sizes(GString *text, const struct size *const *sizes, size_t count)
 {
     g_string_append_c(text, '[');
@@ -26,8 +28,21 @@ static void write_operation(GString *text, const struct prim *prim)
         g_string_append_printf(text, "%s %%%u", i ? "," : "", prim->operands[i]->id);
 }
 
+static void write_windows(GString *text, const struct prim *prim)
+{
+    for (size_t d = 0; d < prim->rank; d++) {
+        const struct window *window = &prim->contraction->windows[d];
+        if (window->taps)
+            g_string_append_printf(text, " window %zu of %s by %s, %s apart, padded %s", d,
+                                   size_text(window->taps), size_text(window->stride),
+                                   size_text(window->dilation), size_text(window->padding));
+    }
+}
+
 static void write_parameters(GString *text, const struct prim *prim)
 {
+    if (prim->kind == PRIM_CONTRACT)
+        write_windows(text, prim);
     if (prim->kind == PRIM_CONSTANT && dtype_is_float(prim->dtype))
         g_string_append_printf(text, " %.17g", prim->real);
     else if (prim->kind == PRIM_CONSTANT)

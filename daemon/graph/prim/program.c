@@ -1,6 +1,7 @@
 /* The list of prims, and the table that finds equal ones. */
 #include <string.h>
 
+#include "daemon/graph/prim/contract.h"
 #include "daemon/graph/prim/intern.h"
 #include "daemon/graph/prim/layout.h"
 
@@ -42,6 +43,10 @@ static gboolean prim_equal(gconstpointer left, gconstpointer right)
     for (size_t i = 0; i < a->operand_count; i++)
         if (a->operands[i] != b->operands[i])
             return false;
+    if (a->kind == PRIM_CONTRACT)
+        return memcmp(a->contraction, b->contraction, sizeof *a->contraction) == 0;
+    if (a->kind == PRIM_STORE)
+        return layout_has_strides(a, b->layout.strides);
     return a->kind != PRIM_STRIDED ||
            (a->layout.offset == b->layout.offset && layout_has_strides(a, b->layout.strides));
 }

@@ -1,5 +1,6 @@
 #include "daemon/graph/prim/verify.h"
 
+#include "daemon/graph/prim/contract.h"
 #include "daemon/graph/prim/print.h"
 
 static bool sizes_agree(const struct size *a, const struct size *b)
@@ -69,6 +70,27 @@ static bool lies_within_operand(const struct prim *slice)
     return MIN(first, last) >= 0 && MAX(first, last) < limit->high;
 }
 
+static bool contracts_like_depths(const struct prim *prim)
+{
+    const struct contraction *contraction = prim->contraction;
+    const struct prim *left = prim->operands[0], *right = prim->operands[1];
+    const struct size *depth = left->shape[contraction->column_dim];
+    uint32_t free_dims = 1U << contraction->column_dim;
+    for (size_t d = 0; d < prim->rank; d++) {
+        if (contraction->windows[d].taps) {
+            depth = size_mul(depth, contraction->windows[d].taps);
+            free_dims |= 1U << d;
+        }
+    }
+    if (!shapes_agree_outside(left, prim, free_dims) ||
+        !sizes_agree(right->shape[0], prim->shape[contraction->batch_dim]))
+        return false;
+    if (contraction_has_panels(prim))
+        return sizes_agree(size_mul(right->shape[2], right->shape[4]), depth);
+    return sizes_agree(right->shape[1], depth) &&
+           sizes_agree(right->shape[2], prim->shape[contraction->column_dim]);
+}
+
 static bool has_right_shape(const struct program *program, const struct prim *prim)
 {
     const struct prim *const *operands = (const struct prim *const *)prim->operands;
@@ -92,6 +114,8 @@ static bool has_right_shape(const struct program *program, const struct prim *pr
     case PRIM_REDUCE:
     case PRIM_PARTIAL:
         return operands_have_shape(prim, 0, prim, prim->dims);
+    case PRIM_CONTRACT:
+        return contracts_like_depths(prim);
     case PRIM_WRITE_BACK:
         return operands_have_shape(prim, 0, prim, 0);
     default:

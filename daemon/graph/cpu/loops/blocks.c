@@ -64,7 +64,10 @@ static void cut_axes(struct nest *nest)
     for (size_t i = 0; i < nest->outer_count; i++)
         nest->blocks[nest->order[i]] = is_in(serial, nest->order[i]) ? WHOLE_AXIS : 1;
 
-    if (nest->tile_axis != NO_AXIS) {
+    if (nest->grid) {
+        if (nest->vector_axis != NO_AXIS)
+            nest->blocks[nest->vector_axis] = nest->grid->block_columns;
+    } else if (nest->tile_axis != NO_AXIS) {
         shape_tiles(nest);
     } else if (nest->reduced) {
         fill_item(nest, nest->parts ? 1 : ITEM_ELEMENTS / MAX(nest_row_length(nest)->high, 1));

@@ -40,7 +40,8 @@ static bool continues(const struct nest *nest, size_t outer, size_t inner)
 {
     const struct space *space = &nest->body->space;
     if (is_in(space->reduced, outer) != is_in(space->reduced, inner) ||
-        is_in(space->serial, outer) != is_in(space->serial, inner))
+        is_in(space->serial, outer) != is_in(space->serial, inner) ||
+        is_in(space->columns, outer) || is_in(space->columns, inner))
         return false;
     axis_set between = (axis_bit(inner) - 1) & ~(2 * axis_bit(outer) - 1);
     if (is_in(space->serial, outer) && (outer > inner || (between & nest->axes & space->serial)))
@@ -129,6 +130,24 @@ static void append_axes(struct nest *nest, axis_set axes)
     }
 }
 
+static void choose_grid(struct nest *nest)
+{
+    size_t count = 0;
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        struct role *role = &nest->roles[expr->id];
+        role->needs_block = expr->kind == EXPR_PRODUCT;
+        count += role->needs_block;
+        const struct expr *input;
+        for (size_t i = 0; (input = expr_input(expr, i)); i++)
+            role->needs_block |= nest->roles[input->id].needs_block;
+    }
+    if (count == 0)
+        return;
+    struct grid grid = grid_choose(nest->body->space.contraction, count);
+    nest->grid = arena_copy(nest->body->arena, &grid, sizeof grid);
+}
+
 struct nest *nest_build(const struct body *body, size_t vector_bytes)
 {
     struct nest *nest = ARENA_NEW(body->arena, struct nest, 1);
@@ -143,6 +162,7 @@ struct nest *nest_build(const struct body *body, size_t vector_bytes)
     while (merge_two_axes(nest))
         continue;
     nest->reduced = body->space.reduced & nest->axes;
+    choose_grid(nest);
     choose_vectors(nest);
     append_axes(nest, nest->axes & ~nest->reduced);
     nest->outer_count = nest->count;
@@ -167,6 +187,8 @@ const struct size *nest_block_count(const struct nest *nest, size_t axis)
 
 const struct size *nest_item_count(const struct nest *nest)
 {
+    if (nest->grid)
+        return grid_items(nest->grid);
     const struct size *count = constant(nest, 1);
     for (size_t i = 0; i < nest->outer_count; i++)
         count = size_mul(count, nest_block_count(nest, nest->order[i]));

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "daemon/graph/cpu/loops/grid.h"
 #include "daemon/graph/fusion/expr.h"
 
 enum {
@@ -19,10 +20,11 @@ enum {
 struct role {
     bool live;
     bool varies;
-    bool tiled;      /* an access that goes through a transposed copy of the item's elements */
-    bool cached;     /* computed in its first pass, and kept for the others */
-    uint8_t stage;   /* how many passes must come before it */
-    uint32_t passes; /* a bit for each that needs it, if it depends on the place in the row */
+    bool tiled;       /* an access that goes through a transposed copy of the item's elements */
+    bool needs_block; /* depends on a product, which even with no axis is known only in an item */
+    bool cached;      /* computed in its first pass, and kept for the others */
+    uint8_t stage;    /* how many passes must come before it */
+    uint32_t passes;  /* a bit for each that needs it, if it depends on the place in the row */
 };
 
 struct nest {
@@ -47,6 +49,7 @@ struct nest {
     size_t idlest_pass; /* after the first, the one that computes most and so leaves memory idle */
     size_t idlest_cost;
     const struct size *parts; /* of the partial reductions, or null */
+    const struct grid *grid;  /* of the products, or null; its blocks are then the items' */
 };
 
 /* Lives in the body's arena. */

@@ -183,7 +183,10 @@ static bool needs_wide_lanes(const struct nest *nest, const struct expr *expr)
 void choose_vectors(struct nest *nest)
 {
     size_t lanes = nest->vector_bytes / 4;
-    nest->vector_axis = cheapest_axis(nest);
+    axis_set columns = nest->body->space.columns;
+    nest->vector_axis = !nest->grid ? cheapest_axis(nest)
+                        : columns   ? (size_t)__builtin_ctz(columns)
+                                    : NO_AXIS;
     nest->tile_axis = NO_AXIS;
     nest->lanes = 1;
     if (nest->vector_axis == NO_AXIS)

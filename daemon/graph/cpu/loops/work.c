@@ -20,6 +20,7 @@ size_t expr_cost(const struct expr *expr)
     case EXPR_INDIRECT:
     case EXPR_CONSTANT:
     case EXPR_NUMBER:
+    case EXPR_ADDRESS:
         return 0;
     case EXPR_QUOTIENT:
     case EXPR_REMAINDER:
@@ -70,6 +71,9 @@ static bool wants_strands(const struct nest *nest, size_t strands)
 {
     const struct size *extent = nest->extents[nest->vector_axis];
     size_t step = strands * nest->lanes;
+    if (nest->grid &&
+        !(size_is(nest->grid->takes_dots, 0) && is_multiple(extent, nest->grid->block_columns)))
+        return false;
     return !nest->reduced && nest->order[nest->count - 1] == nest->vector_axis &&
            cost_of_a_step(nest) >= LONG_CHAIN && !calls_a_function(nest) &&
            (is_multiple(extent, step) || size_estimate(extent) >= (double)(MANY_STEPS * step));
@@ -117,5 +121,6 @@ const struct size *nest_work(const struct nest *nest)
 {
     /* An addition takes two loads and a store as well; without vectors everything costs more. */
     size_t cost = nest->lanes == 1 ? 2 * cost_of_a_step(nest) : cost_of_a_step(nest) / 4;
-    return size_mul_int(nest_point_count(nest), MAX(cost, 1));
+    const struct size *work = size_mul_int(nest_point_count(nest), MAX(cost, 1));
+    return nest->grid ? size_add(work, grid_work(nest->grid)) : work;
 }

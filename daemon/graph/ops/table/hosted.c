@@ -7,34 +7,6 @@
 #define TO_SORTED "d_self = scatter(zeros_like(self), dim, result[1], grad[0])"
 
 const struct op_def host_ops[] = {
-    { "convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "
-      "SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups)",
-      .host = "convolution",
-      .types = "require(input.ndim > 2 and weight.ndim == input.ndim, 'the ranks do not fit');"
-               "new_empty(input, [input.shape[0], weight.shape[1] * groups if transposed else "
-               "weight.shape[0]] + "
-               "each('convolved', part(input.shape, 2), part(weight.shape, 2), all_or_one(stride), "
-               "all_or_one(padding), all_or_one(dilation), all_or_one(output_padding) if "
-               "transposed else None))",
-      .gradient =
-          "all = convolution_backward(grad, input, weight, bias and bias.shape, stride, "
-          "padding, dilation, transposed, output_padding, groups, [True, True, bias != None]);"
-          "d_input = all[0]; d_weight = all[1]; d_bias = all[2]" },
-    { "helper::all_or_one(SymInt[] items)", .formula = "items[0] if len(items) == 1 else items" },
-    { "helper::convolved(SymInt n, SymInt kernel, SymInt stride, SymInt padding, SymInt dilation, "
-      "SymInt? output_padding)",
-      .formula = "beyond = dilation * (kernel - 1) + 1 - 2 * padding;"
-                 "(n - beyond) // stride + 1 if equals(output_padding, None) else "
-                 "(n - 1) * stride + beyond + output_padding" },
-    { "convolution_backward(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, "
-      "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, "
-      "SymInt[] output_padding, SymInt groups, bool[3] output_mask)",
-      .host = "convolution",
-      .types = "[empty_like(input) if output_mask[0] else None, "
-               "empty_like(weight) if output_mask[1] else None, "
-               "new_empty(weight, [grad_output.shape[1]]) if output_mask[2] else None]" },
-    { "conv1d(...); conv2d(...); conv3d(...)", .host = "convolution" },
-
     { "avg_pool1d(...); avg_pool2d(...); avg_pool2d_backward(...); avg_pool3d(...); "
       "adaptive_avg_pool1d(...); _adaptive_avg_pool2d(...); _adaptive_avg_pool2d_backward(...); "
       "_adaptive_avg_pool3d(...); max_pool2d_with_indices(...); "

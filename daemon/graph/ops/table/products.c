@@ -1,33 +1,56 @@
-/* Matrix products. The host runs mm, addmm and bmm; the others are made from those. */
+/* Matrix products. mm, addmm and bmm are contractions; the others are made from those. */
 #include "daemon/graph/ops/table/families.h"
+#include "daemon/graph/prim/contract.h"
 
-static struct value *lower_feeds_kernel(struct lowering *lw, const struct op_call *call)
+enum {
+    MATRIX_UNIT_ROWS = 16
+};
+
+static struct value *lower_contract(struct lowering *lw, const struct op_call *call)
 {
-    (void)call;
-    return value_bool(lw, lw->feeds_kernel[lw->node->index]);
+    struct prim *left = as_tensor(lw, ARG("a")), *right = as_tensor(lw, ARG("b"));
+    right = fit_dim(lw, fit_dim(lw, right, 0, left->shape[0]), 1, left->shape[2]);
+    const struct size *sizes[] = { left->shape[0], left->shape[1], right->shape[2] };
+    const struct contraction batched = { .batch_dim = 0, .column_dim = 2 };
+    return tensor_new(
+        lw, prim_contract(lw->program, left, right, (struct shape){ 3, sizes }, &batched), NULL);
+}
+
+/* The one rule for what a library does better, in a product or a convolution with that many rows:
+ * types that kernels have no arithmetic for, and bf16 where it fills a matrix unit's tile. */
+static struct value *lower_needs_library(struct lowering *lw, const struct op_call *call)
+{
+    enum dtype dtype = as_tensor(lw, ARG("left"))->dtype;
+    bool fills_tile = as_size(lw, ARG("rows"))->high >= MATRIX_UNIT_ROWS;
+    return value_bool(lw, !dtype_is_generated(dtype) || (dtype == DTYPE_BF16 && fills_tile &&
+                                                         lw->program->arithmetic.matrix_unit));
 }
 
 #define MATRIX_PRODUCT .host = "matrix products", .any_layout = true
 #define SCALES "*, Scalar beta=1, Scalar alpha=1"
 
-#define BY_A_KERNEL                                                                 \
-    "product_like(self, mat2); sum(unsqueeze(self, -1) * unsqueeze(mat2, -3), -2, " \
-    "dtype=self.dtype) if suits_kernel(self, mat2) else None"
+#define GENERATED_PRODUCT                                                         \
+    "product_like(self, mat2); None if needs_library(self, self.shape[-2]) else " \
+    "soften(wide_product(self, mat2), self.dtype)"
 
 const struct op_def product_ops[] = {
-    { "helper::feeds_kernel()", .lower = lower_feeds_kernel },
+    { "helper::needs_library(Tensor left, SymInt rows)", .lower = lower_needs_library },
     { "helper::product_like(Tensor a, Tensor b)",
       .formula = "require(a.dtype == b.dtype, 'the matrices differ in type'); refuse_bool(a);"
                  "require_sizes(b, part(a.shape, 0, -2) + [a.shape[-1], b.shape[-1]], "
                  "'the second operand');"
                  "new_empty(a, replace(a.shape, -1, [b.shape[-1]]))" },
 
-    /* BLAS has no integers, and leaves a large matrix times a vector to one thread. */
-    { "helper::suits_kernel(Tensor a, Tensor b)",
-      .formula = "large = 524288; row = equals(a.shape[0], 1) and known(b.numel >= large);"
-                 "column = equals(b.shape[1], 1) and known(a.numel >= large);"
-                 "a.dtype == float32 and a.ndim == 2 and (row or column) if a.is_float else "
-                 "a.dtype != complex64 and a.dtype != complex128" },
+    /* Before it is rounded to a half type. Integers and tiny matrices are summed by plain loops,
+     * and a product with few columns is taken as the transpose of one with few rows. */
+    { "helper::wide_product(Tensor a, Tensor b)",
+      .formula = "m = a.shape[-2]; n = b.shape[-1]; x = widen(a);"
+                 "sum(unsqueeze(x, -1) * unsqueeze(widen(b), -3), -2, dtype=x.dtype) "
+                 "if not a.is_float or known(m * a.shape[-1] * n <= 256) else "
+                 "squeeze(wide_product(unsqueeze(a, 0), unsqueeze(b, 0)), 0) if a.ndim == 2 else "
+                 "transpose(contract(transpose(b, 1, 2), transpose(a, 1, 2)), 1, 2) "
+                 "if known(n <= 4) and not known(m <= n) else contract(a, b)" },
+    { "helper::contract(Tensor a, Tensor b)", .lower = lower_contract },
 
     /* With beta 0 the addend is not read, so its NaNs stay out. */
     { "helper::add_product(Tensor self, Tensor product, Scalar beta, Scalar alpha)",
@@ -38,23 +61,20 @@ const struct op_def product_ops[] = {
                  "scaled(product, a) + scaled(expand(self, product.shape), b)" },
 
     { "mm(Tensor self, Tensor mat2)", MATRIX_PRODUCT,
-      .formula = "require(self.ndim == 2, 'it takes matrices');" BY_A_KERNEL,
+      .formula = "require(self.ndim == 2, 'it takes matrices');" GENERATED_PRODUCT,
       .types = "product_like(self, mat2)",
       .gradient = "d_self = mm(grad, t(mat2)); d_mat2 = mm(t(self), grad)" },
     { "bmm(Tensor self, Tensor mat2)", MATRIX_PRODUCT,
-      .formula = "require(self.ndim == 3, 'it takes batches of matrices');" BY_A_KERNEL,
+      .formula = "require(self.ndim == 3, 'it takes batches of matrices');" GENERATED_PRODUCT,
       .types = "product_like(self, mat2)",
       .gradient =
           "d_self = bmm(grad, transpose(mat2, 1, 2)); d_mat2 = bmm(transpose(self, 1, 2), grad)" },
-
-    /* A kernel that reads the product adds the bias for nothing, which saves the host a pass over
-     * it. A half-precision product is not split, because it would be rounded twice. */
     { "addmm(Tensor self, Tensor mat1, Tensor mat2, " SCALES ")", MATRIX_PRODUCT,
-      .formula = "require(mat1.ndim == 2, 'it takes matrices');"
-                 "require(self.dtype == mat1.dtype, 'the addend and the matrices differ in type');"
-                 "add_product(self, mm(mat1, mat2), beta, alpha) "
-                 "if not self.is_float or suits_kernel(mat1, mat2) or feeds_kernel() and not "
-                 "self.is_half else None",
+      .formula =
+          "require(mat1.ndim == 2, 'it takes matrices');"
+          "require(self.dtype == mat1.dtype, 'the addend and the matrices differ in type');"
+          "product_like(mat1, mat2); None if needs_library(mat1, mat1.shape[0]) else "
+          "soften(add_product(widen(self), wide_product(mat1, mat2), beta, alpha), self.dtype)",
       .types = "out = product_like(mat1, mat2); expand(self, out.shape); out",
       .gradient = "d_self = scaled(grad, beta); d_mat1 = scaled(mm(grad, t(mat2)), alpha);"
                   "d_mat2 = scaled(mm(t(mat1), grad), alpha)" },

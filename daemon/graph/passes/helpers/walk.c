@@ -6,21 +6,6 @@
 #include "daemon/graph/ops/host.h"
 #include "daemon/graph/ops/table/table.h"
 
-static bool *find_kernel_feeders(struct arena *arena, const struct graph *graph)
-{
-    bool *feeds = ARENA_NEW(arena, bool, graph->count);
-    for (size_t i = graph->count; i-- > 0;) {
-        const struct node *node = graph->nodes[i];
-        const struct op *op = node->kind == NODE_CALL ? op_find(node->target) : NULL;
-        if (!op || op->def->host)
-            continue;
-        bool passes_on = op->view || node_calls(node, "operator.getitem");
-        if (passes_on ? feeds[i] : !node->left_to_host)
-            node_mark_operands(node, feeds);
-    }
-    return feeds;
-}
-
 void lowering_init(struct lowering *lw, const struct graph *graph, struct program *program,
                    struct error *err)
 {
@@ -31,7 +16,6 @@ void lowering_init(struct lowering *lw, const struct graph *graph, struct progra
         .graph = graph_derive(graph),
         .program = program,
         .values = ARENA_NEW(arena, struct value *, graph->count),
-        .feeds_kernel = find_kernel_feeders(arena, graph),
         .symbols = arena_table(arena, NULL, NULL),
         .checked = arena_table(arena, NULL, NULL),
         .err = err,
@@ -162,8 +146,7 @@ static void lower_by_row(struct lowering *lw)
     struct op_call call;
     if (!bind_node(lw, &call) || (is_left_to_host(node) && !call.op->view))
         decline(lw, "it is left to the host");
-    if (call.op->def->host && !call.op->formula && node->type && !call.op->functional)
-        decline(lw, "its stated type says more than the row");
+    call.is_typed_node = node->type && !call.op->functional;
 
     struct value *value = call.op->functional ? run_in_place(lw, &call) : call_run(lw, &call);
 

@@ -1,0 +1,98 @@
+#include "daemon/graph/cpu/loops/grid.h"
+
+enum {
+    MOST_BLOCK_ITEMS = 16,   /* so that a block's sums stay in the first cache */
+    GROUP_BYTES = 384 << 10, /* of the right operands, which stay in the second */
+    LARGEST_GROUP = 16,
+    DEEPEST_KEPT = 1 << 14, /* words of a column */
+    MOST_DOT_ROWS = 16,
+    LEAST_DOT_DEPTH = 16,
+    MOST_ROWS_IN_PLACE = 2 * ROWS_IN_ITEM,
+    MULTIPLICATIONS_PER_WORK = 8,
+};
+
+static const struct size *divided(const struct size *size, int64_t by)
+{
+    return size_ceildiv(size, size_constant(size->pool, by));
+}
+
+static const struct size *at_most(const struct size *size, int64_t limit)
+{
+    return size_le(size, size_constant(size->pool, limit));
+}
+
+static const struct size *clamped(const struct size *size, int64_t low, int64_t high)
+{
+    return size_max(size_min(size, size_constant(size->pool, high)),
+                    size_constant(size->pool, low));
+}
+
+static const struct size *takes_dots(const struct grid *grid, const struct prim *product)
+{
+    const struct prim *left = product->operands[0];
+    if (contraction_has_panels(product) || !size_is(grid->taps, 1) ||
+        contraction_is_padded(product) || !size_is(stride_of(product->operands[1], 1), 1) ||
+        !size_is(stride_of(left, product->contraction->column_dim), 1))
+        return size_constant(grid->rows->pool, 0);
+    return size_min(at_most(grid->rows, MOST_DOT_ROWS),
+                    size_not(at_most(grid->depth, LEAST_DOT_DEPTH - 1)));
+}
+
+struct grid grid_choose(const struct prim *product, size_t count)
+{
+    const struct contraction *contraction = product->contraction;
+    const struct prim *left = product->operands[0];
+    const struct size *one = size_constant(product->shape[0]->pool, 1);
+    struct grid grid = {
+        .batches = product->shape[contraction->batch_dim],
+        .rows = contraction_rows(contraction, prim_shape(product)),
+        .columns = product->shape[contraction->column_dim],
+        .taps = one,
+        .block_columns = BLOCK_BYTES / dtype_def(product->dtype)->size,
+        .count = (int64_t)count,
+        .depth = divided(left->shape[contraction->column_dim],
+                         (int64_t)factors_in_word(product->dtype, left->dtype)),
+    };
+    for (size_t d = 0; d < product->rank; d++)
+        if (contraction->windows[d].taps)
+            grid.taps = size_mul(grid.taps, contraction->windows[d].taps);
+    const struct size *words = size_max(size_mul(grid.taps, grid.depth), one);
+
+    grid.takes_dots = takes_dots(&grid, product);
+    grid.row_items = divided(grid.rows, ROWS_IN_ITEM);
+    const struct size *row_blocks = size_max(divided(grid.row_items, MOST_BLOCK_ITEMS), one);
+    grid.block_items = size_ceildiv(grid.row_items, row_blocks);
+    grid.keeps_packed = size_min(size_lt(one, row_blocks), at_most(words, DEEPEST_KEPT));
+
+    /* Few rows give few items, and narrow blocks then let threads take equal shares. */
+    const struct size *panels =
+        divided(grid.columns, PANEL_BYTES / dtype_def(product->dtype)->size);
+    grid.column_blocks =
+        size_select(grid.takes_dots, panels, divided(panels, BLOCK_BYTES / PANEL_BYTES));
+    const struct size *room = size_constant(one->pool, GROUP_BYTES / BLOCK_BYTES / (int64_t)count);
+    grid.group = size_min(clamped(size_floordiv(room, words), 1, LARGEST_GROUP),
+                          size_max(grid.column_blocks, one));
+    return grid;
+}
+
+const struct size *grid_items(const struct grid *grid)
+{
+    return size_mul(size_mul(grid->batches, grid->column_blocks), grid->row_items);
+}
+
+const struct size *grid_work(const struct grid *grid)
+{
+    const struct size *factors = size_mul(size_mul(grid->taps, grid->depth), grid->columns);
+    return size_mul(size_mul(factors, size_mul_int(grid->batches, grid->count)),
+                    divided(grid->rows, MULTIPLICATIONS_PER_WORK));
+}
+
+const struct size *grid_reads_in_place(const struct grid *grid, const struct prim *product)
+{
+    const struct prim *right = product->operands[1];
+    if (contraction_has_panels(product) || right->dtype != product->dtype ||
+        !size_is(stride_of(right, 2), 1))
+        return size_constant(grid->rows->pool, 0);
+    return size_max(at_most(grid->rows, MOST_ROWS_IN_PLACE),
+                    at_most(stride_of(right, 1), 2 * BLOCK_BYTES / dtype_def(right->dtype)->size));
+}

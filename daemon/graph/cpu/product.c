@@ -1,0 +1,225 @@
+#include "daemon/graph/cpu/product.h"
+
+#include "daemon/graph/cpu/loops/choices.h"
+#include "daemon/graph/cpu/loops/grid.h"
+#include "daemon/graph/fusion/index.h"
+#include "daemon/graph/prim/contract.h"
+
+/* What the routines take along the depth at once, with the rows that packing may overrun. */
+enum {
+    CHUNK_WORDS = 384,
+    SPARE_WORDS = 16,
+};
+
+static const char *routine_type(struct writer *writer, enum dtype sums)
+{
+    const struct dtype_def *def = dtype_def(sums);
+    return format(writer, "%sx%zu", def->name, writer->nest->vector_bytes / def->size);
+}
+
+static const char *routine_name(struct writer *writer, const struct prim *product)
+{
+    bool pairs = factors_in_word(product->dtype, product->operands[0]->dtype) == 2;
+    return format(writer, "multiply_block_%s_%s",
+                  pairs ? "pairs" : dtype_def(product->operands[1]->dtype)->name,
+                  routine_type(writer, product->dtype));
+}
+
+/* Zeros are left to the initialiser. */
+static void append_field(struct writer *writer, GString *text, const char *name,
+                         const struct size *value)
+{
+    if (!size_is(value, 0))
+        g_string_append_printf(text, "%s.%s = %s,", text->len ? " " : "", name,
+                               size_code(writer, value));
+}
+
+struct field {
+    const char *name;
+    const struct size *value;
+};
+
+static void write_fields(struct writer *writer, const struct field *fields)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    for (; fields->name; fields++)
+        append_field(writer, text, fields->name, fields->value);
+    if (text->len > 0)
+        write_line(writer, NULL, "    %s", text->str);
+}
+#define WRITE_FIELDS(writer, ...) write_fields(writer, (const struct field[]){ __VA_ARGS__, { 0 } })
+
+/* A dimension of the rows, as the routines know it. */
+struct row_window {
+    const struct size *count, *limit, *stride;
+    struct window window;
+};
+
+static bool is_plain(const struct row_window *row)
+{
+    return size_is(row->window.taps, 1) && size_is(row->window.stride, 1) &&
+           size_is(row->window.padding, 0) && row->count == row->limit;
+}
+
+/* Plain dimensions that continue each other in memory become one. */
+static size_t find_row_windows(const struct prim *product, struct row_window *rows)
+{
+    const struct prim *left = product->operands[0];
+    const struct size *one = size_constant(left->shape[0]->pool, 1);
+    const struct window plain = { one, one, one, size_constant(one->pool, 0) };
+    size_t count = 0;
+    for (size_t d = 0; d < product->rank; d++) {
+        const struct window *window = &product->contraction->windows[d];
+        struct row_window row = { product->shape[d], left->shape[d],
+                                  size_mul_int(left->layout.strides[d],
+                                               dtype_def(left->dtype)->size),
+                                  window->taps ? *window : plain };
+        if (!is_row_dim(product->contraction, d) || (is_plain(&row) && row.count == one))
+            continue;
+        if (count > 0 && is_plain(&row) && is_plain(&rows[count - 1]) &&
+            rows[count - 1].stride == size_mul(row.stride, row.count))
+            row.count = row.limit = size_mul(row.count, rows[--count].count);
+        rows[count++] = row;
+    }
+    if (count == 0)
+        rows[count++] = (struct row_window){ one, one, one, plain };
+    return count;
+}
+
+static void write_left(struct writer *writer, const struct prim *product)
+{
+    const struct prim *left = product->operands[0];
+    const struct contraction *contraction = product->contraction;
+    struct row_window rows[MAX_ROW_DIMS];
+    size_t count = find_row_windows(product, rows);
+    for (size_t i = 0; i < count; i++) {
+        const struct size *sizes[] = { rows[i].count,          rows[i].window.stride,
+                                       rows[i].window.taps,    rows[i].window.dilation,
+                                       rows[i].window.padding, rows[i].limit,
+                                       rows[i].stride };
+        g_autoptr(GString) text = g_string_new(NULL);
+        for (size_t k = 0; k < G_N_ELEMENTS(sizes); k++)
+            g_string_append_printf(text, "%s%s", k ? ", " : "", size_code(writer, sizes[k]));
+        write_line(writer, NULL, "    .windows[%zu] = { %s },", i, text->str);
+    }
+    WRITE_FIELDS(writer,
+                 { "window_count", size_constant(writer->nest->body->sizes, (int64_t)count) },
+                 { "left_batch_stride", size_mul_int(stride_of(left, contraction->batch_dim),
+                                                     dtype_def(left->dtype)->size) },
+                 { "left_stride", stride_of(left, contraction->column_dim) });
+}
+
+static void write_right(struct writer *writer, const struct prim *product)
+{
+    const struct prim *right = product->operands[1];
+    if (contraction_has_panels(product))
+        WRITE_FIELDS(writer, { "batch_stride", right->layout.strides[0] },
+                     { "panel_stride", right->layout.strides[1] });
+    else
+        WRITE_FIELDS(writer, { "batch_stride", stride_of(right, 0) },
+                     { "depth_stride", stride_of(right, 1) },
+                     { "column_stride", stride_of(right, 2) });
+}
+
+static const char *address_code(struct writer *writer, const struct expr *address)
+{
+    const struct pointer *pointer = pointer_for(writer, address);
+    return format(writer, "&%s[%s]", pointer->name,
+                  index_code(writer, address->index, pointer->shift));
+}
+
+static const char *reserve_packed(struct writer *writer, const struct prim *product)
+{
+    const struct grid *grid = writer->nest->grid;
+    if (contraction_has_panels(product) || size_is(grid->takes_dots, 1))
+        return "0";
+    const struct size *kept = size_add_int(size_mul(grid->taps, grid->depth), SPARE_WORDS);
+    const struct size *words = size_select(grid->keeps_packed, size_mul(kept, grid->group),
+                                           size_constant(kept->pool, CHUNK_WORDS + SPARE_WORDS));
+    return reserve_scratch(writer, "packed", dtype_def(product->dtype)->name,
+                           size_mul_int(words, BLOCK_BYTES));
+}
+
+static void declare_product(struct writer *writer, const struct expr *expr)
+{
+    const struct prim *product = expr->prim;
+    const struct grid *grid = writer->nest->grid;
+    const char *sums = writer->stashes[expr->id] =
+        reserve_scratch(writer, "sums", dtype_def(product->dtype)->name,
+                        size_mul_int(grid->block_items, (int64_t)ROWS_IN_ITEM * BLOCK_BYTES));
+    const char *packed = reserve_packed(writer, product);
+    const char *left = address_code(writer, expr->operands[0]);
+    write_line(writer, expr, "product_%s for_%s = {", routine_type(writer, product->dtype), sums);
+    write_line(writer, expr, "    .left = %s, .right = %s, .sums = %s, .packed = %s,", left,
+               address_code(writer, expr->operands[1]), sums, packed);
+    WRITE_FIELDS(writer, { "rows", grid->rows }, { "columns", grid->columns },
+                 { "taps", grid->taps }, { "depth", grid->depth });
+    write_left(writer, product);
+    write_right(writer, product);
+    WRITE_FIELDS(writer, { "takes_dots", grid->takes_dots },
+                 { "reads_in_place", grid_reads_in_place(grid, product) },
+                 { "keeps_packed", grid->keeps_packed });
+    WRITE_FIELDS(writer, { "row_items", grid->row_items }, { "block_items", grid->block_items },
+                 { "column_blocks", grid->column_blocks }, { "group", grid->group });
+    write_line(writer, NULL, "};");
+}
+
+/* The product's index is the number of the row, counted through the whole batch. */
+static axis_set write_row(struct writer *writer, const struct expr *product)
+{
+    const struct nest *nest = writer->nest;
+    const struct size *total = size_mul(nest->grid->batches, nest->grid->rows);
+    axis_set rows = nest->axes & ~axis_bit(nest->vector_axis);
+    write_line(writer, NULL, "const i64 position = block.batch * %s + block.first_row + row;",
+               size_code(writer, nest->grid->rows));
+    for (size_t axis = 0; axis < MAX_AXES; axis++) {
+        if (!is_in(rows, axis))
+            continue;
+        const struct size *inner = index_factor(product->index, axis);
+        const char *code = size_is(inner, 1)
+                               ? "position"
+                               : format(writer, "position / %s", size_code(writer, inner));
+        if (size_mul(inner, nest->extents[axis]) != total)
+            code = format(writer, "%s %% %s", code, size_code(writer, nest->extents[axis]));
+        write_line(writer, NULL, "const i64 %s = %s;", writer->axis_names[axis], code);
+    }
+    return rows;
+}
+
+axis_set open_product_loops(struct writer *writer)
+{
+    const struct nest *nest = writer->nest;
+    const struct expr *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (expr->kind == EXPR_PRODUCT)
+            declare_product(writer, expr);
+    }
+    write_line(writer, NULL, "product_block_i64 block;");
+    open_block(writer, "for (i64 item = begin; item < end; item += block.items)");
+    const struct expr *product = NULL;
+    FOR_EACH_LIVE (expr, nest) {
+        if (expr->kind != EXPR_PRODUCT)
+            continue;
+        product = expr;
+        write_line(writer, expr, "block = %s(&for_%s, item, end);",
+                   routine_name(writer, expr->prim), writer->stashes[expr->id]);
+    }
+    if (nest->vector_axis != NO_AXIS) {
+        const char *start = block_start(writer, nest->vector_axis);
+        write_line(writer, NULL, "const i64 %s = block.first_column, %s = %s + block.columns;",
+                   start, block_stop(writer, nest->vector_axis), start);
+    }
+    open_block(writer, "for (i64 row = 0; row < block.rows; row++)");
+    return write_row(writer, product);
+}
+
+const char *product_code(struct writer *writer, const struct expr *product)
+{
+    size_t axis = writer->nest->vector_axis;
+    const char *row = format(writer, "row * %d", BLOCK_BYTES / dtype_def(product->type)->size);
+    const char *sums = writer->stashes[product->id];
+    if (axis == NO_AXIS)
+        return format(writer, "%s[%s]", sums, row);
+    return format(writer, "load_%s(&%s[%s + %s - %s])", type_name(writer, product->type, true),
+                  sums, row, writer->axis_names[axis], block_start(writer, axis));
+}

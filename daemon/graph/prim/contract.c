@@ -1,0 +1,182 @@
+#include "daemon/graph/prim/contract.h"
+
+#include <string.h>
+
+#include "daemon/graph/prim/intern.h"
+#include "daemon/graph/prim/layout.h"
+
+/* Up to this many columns, the left operand is read too seldom to be worth a copy. */
+enum {
+    FEW_COLUMNS = 64
+};
+
+static const struct size *constant(const struct program *program, int64_t value)
+{
+    return size_constant(program->graph->sizes, value);
+}
+
+const struct size *contraction_rows(const struct contraction *contraction, struct shape shape)
+{
+    const struct size *rows = size_constant(shape.sizes[0]->pool, 1);
+    for (size_t d = 0; d < shape.rank; d++)
+        if (is_row_dim(contraction, d))
+            rows = size_mul(rows, shape.sizes[d]);
+    return rows;
+}
+
+static bool reaches_outside(const struct contraction *contraction, struct shape shape,
+                            const struct prim *left)
+{
+    for (size_t d = 0; d < shape.rank; d++) {
+        const struct window *window = &contraction->windows[d];
+        if (!window->taps)
+            continue;
+        const struct size *last =
+            size_add(size_mul(size_add_int(shape.sizes[d], -1), window->stride),
+                     size_mul(size_add_int(window->taps, -1), window->dilation));
+        if (window->padding->high > 0 ||
+            !size_is(size_lt(size_sub(last, window->padding), left->shape[d]), 1))
+            return true;
+    }
+    return false;
+}
+
+bool contraction_is_padded(const struct prim *contraction)
+{
+    return reaches_outside(contraction->contraction, prim_shape(contraction),
+                           contraction->operands[0]);
+}
+
+bool contractions_match(const struct prim *a, const struct prim *b)
+{
+    const struct prim *rights[] = { a->operands[1], b->operands[1] };
+    return a->operands[0] == b->operands[0] && shape_equal(prim_shape(a), prim_shape(b)) &&
+           memcmp(a->contraction, b->contraction, sizeof *a->contraction) == 0 &&
+           shape_equal(prim_shape(rights[0]), prim_shape(rights[1])) &&
+           layout_has_strides(rights[0], rights[1]->layout.strides);
+}
+
+static bool is_adjacent_along(const struct prim *value, size_t dim)
+{
+    return size_is(value->shape[dim], 1) || size_is(value->layout.strides[dim], 1);
+}
+
+/* Dense, with the rows outermost where the batch is not. */
+static void columns_innermost(struct shape shape, const struct contraction *contraction,
+                              const struct size **strides)
+{
+    size_t batch = contraction->batch_dim, column = contraction->column_dim;
+    bool batch_inside = batch > 0;
+    strides[column] = size_constant(shape.sizes[0]->pool, 1);
+    strides[batch] = shape.sizes[column];
+    const struct size *stride =
+        batch_inside ? size_mul(strides[batch], shape.sizes[batch]) : shape.sizes[column];
+    for (size_t d = shape.rank; d-- > 0;) {
+        if (d == column || (d == batch && batch_inside))
+            continue;
+        strides[d] = stride;
+        stride = size_mul(stride, shape.sizes[d]);
+    }
+}
+
+static struct prim *arrange_left(struct program *program, struct prim *left, enum dtype dtype,
+                                 struct shape shape, const struct contraction *contraction)
+{
+    size_t depth = contraction->column_dim;
+    bool any_stride = left->dtype == dtype && dtype != DTYPE_BF16 &&
+                      shape.sizes[depth]->high <= FEW_COLUMNS &&
+                      !reaches_outside(contraction, shape, left);
+    left = prim_soft_cast(program, left, dtype);
+    if (!prim_is_leaf(left->layout.base) && (any_stride || is_adjacent_along(left, depth)))
+        return left;
+    const struct size *strides[GRAPH_MAX_RANK];
+    columns_innermost(prim_shape(left), contraction, strides);
+    return prim_copy(program, left, strides);
+}
+
+static bool is_exact_widening(const struct prim *value)
+{
+    if (value->kind != PRIM_CAST && value->kind != PRIM_SOFT_CAST)
+        return false;
+    enum dtype from = value->operands[0]->dtype;
+    return from == DTYPE_I8 ? value->dtype != DTYPE_F64
+                            : dtype_is_half(from) && value->dtype == DTYPE_F32;
+}
+
+/* The same numbers in the narrow type that they were cast from, since kernels widen them anyway. */
+static struct prim *narrowest(struct program *program, struct prim *value)
+{
+    if (is_exact_widening(value))
+        return value->operands[0];
+    if (!prim_is_view(value) || value->layout.base == value || value->kind == PRIM_STRIDED)
+        return value;
+    struct prim *source = narrowest(program, value->operands[0]);
+    if (source == value->operands[0])
+        return value;
+    struct prim draft = *value;
+    draft.dtype = source->dtype;
+    draft.operands = &source;
+    draft.layout = (struct layout){ 0 };
+    return program_intern(program, &draft);
+}
+
+static struct prim *in_panels(struct program *program, struct prim *right, enum dtype sums)
+{
+    const struct size *width = constant(program, PANEL_BYTES / dtype_def(sums)->size);
+    const struct size *factors = constant(program, (int64_t)factors_in_word(sums, right->dtype));
+    const struct size *panels = size_ceildiv(right->shape[2], width);
+    struct prim *zero = prim_integer(program, right->dtype, (struct shape){ 0 }, 0);
+    right = prim_pad(program, right, 2, constant(program, 0),
+                     size_sub(size_mul(panels, width), right->shape[2]), zero);
+
+    const struct size *sizes[] = { right->shape[0], size_floordiv(right->shape[1], factors),
+                                   factors, panels, width };
+    right = prim_reshape(program, right, (struct shape){ 5, sizes });
+    return prim_copy(program, prim_permute(program, right, (size_t[]){ 0, 3, 1, 4, 2 }), NULL);
+}
+
+/* Kernels rearrange the right operand as they go, unless it is frozen or must be copied anyway. */
+static struct prim *arrange_right(struct program *program, struct prim *right,
+                                  const struct prim *left, enum dtype sums, const struct size *rows)
+{
+    const struct prim *base = right->layout.base;
+    bool lies_ready = !prim_is_leaf(base) && !(prim_is_view(base) && base == right) &&
+                      (is_adjacent_along(right, 1) || is_adjacent_along(right, 2));
+    bool has_fixed_sizes = size_is_constant(right->shape[1]) && size_is_constant(right->shape[2]);
+    bool is_read_along_depth = rows->high <= FEW_ROWS_OF_PRODUCT && is_adjacent_along(right, 1);
+    bool packs = !lies_ready || (right->frozen && !is_read_along_depth);
+    if (packs && right->dtype == left->dtype && has_fixed_sizes)
+        return in_panels(program, right, sums);
+    return lies_ready ? right : prim_copy(program, right, NULL);
+}
+
+struct prim *prim_contract(struct program *program, struct prim *left, struct prim *right,
+                           struct shape shape, const struct contraction *contraction)
+{
+    enum dtype sums = left->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+    const struct size *rows = contraction_rows(contraction, shape);
+    if (size_is(prim_numel(program, left), 0) || size_is(prim_numel(program, right), 0))
+        return prim_integer(program, sums, shape, 0);
+
+    right = narrowest(program, right);
+    const struct size *depth = left->shape[contraction->column_dim];
+    bool in_pairs = program->arithmetic.bf16_pairs && left->dtype == DTYPE_BF16 &&
+                    right->dtype == DTYPE_BF16 && size_is(size_mod(depth, constant(program, 2)), 0);
+    struct prim *operands[2];
+    operands[0] = arrange_left(program, left, in_pairs ? DTYPE_BF16 : sums, shape, contraction);
+    operands[1] = arrange_right(program, right, operands[0], sums, rows);
+
+    const struct size *strides[GRAPH_MAX_RANK];
+    columns_innermost(shape, contraction, strides);
+    struct prim draft = {
+        .kind = PRIM_CONTRACT,
+        .dtype = sums,
+        .rank = shape.rank,
+        .shape = shape.sizes,
+        .operand_count = 2,
+        .operands = operands,
+        .layout = { .strides = strides, .inherited = true },
+        .contraction = arena_copy(program->graph->arena, contraction, sizeof *contraction),
+    };
+    return program_intern(program, &draft);
+}

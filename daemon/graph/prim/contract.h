@@ -1,0 +1,60 @@
+/*
+ * The contraction: a batch of matrix products, or a convolution.
+ *
+ * One dimension of the result is the batch, one the columns, and the others are rows. The left
+ * operand has the same dimensions, with the depth in place of the columns. A dimension of the rows
+ * may be a window, which slides over the left operand's. The right operand is
+ * [batch, taps * depth, columns], with the windows' taps in row-major order.
+ *
+ * Both operands are read from memory. The result has the type of the sums, and its columns are
+ * adjacent, so images come out channels-last and what is computed from them follows.
+ */
+#pragma once
+
+#include "daemon/graph/prim/prim.h"
+
+enum {
+    PANEL_BYTES = 64, /* of the sums of adjacent columns that kernels take together */
+    MAX_ROW_DIMS = 4,
+    FEW_ROWS_OF_PRODUCT = 4, /* so each weight is used too seldom to be worth rearranging */
+};
+
+/* Tap t of position p reads the element at p * stride + t * dilation - padding, or else zero. */
+struct window {
+    const struct size *taps; /* null where the dimension is no window */
+    const struct size *stride, *dilation, *padding;
+};
+
+struct contraction {
+    size_t batch_dim, column_dim;
+    struct window windows[MAX_ROW_DIMS + 2]; /* by dimension */
+};
+
+/* The operands have one floating type. They are converted and laid out as kernels need them. */
+struct prim *prim_contract(struct program *program, struct prim *left, struct prim *right,
+                           struct shape shape, const struct contraction *contraction);
+
+static inline bool is_row_dim(const struct contraction *contraction, size_t dim)
+{
+    return dim != contraction->batch_dim && dim != contraction->column_dim;
+}
+
+const struct size *contraction_rows(const struct contraction *contraction, struct shape shape);
+
+/* Whether a window may reach outside the left operand. */
+bool contraction_is_padded(const struct prim *contraction);
+
+/* Whether the right operand is [batch, panel, word of the depth, column, factor in the word]. */
+static inline bool contraction_has_panels(const struct prim *contraction)
+{
+    return contraction->operands[1]->rank > 3;
+}
+
+/* How many factors take as much room as a sum: 2 where bf16 is multiplied in pairs. */
+static inline size_t factors_in_word(enum dtype sums, enum dtype left)
+{
+    return dtype_def(sums)->size / dtype_def(left)->size;
+}
+
+/* Whether the two differ only in the elements of their right operands. */
+bool contractions_match(const struct prim *a, const struct prim *b);
