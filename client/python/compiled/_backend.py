@@ -13,6 +13,7 @@ from compiled import (
     _document,
     _dropin,
     _fallbacks,
+    _freezing,
     _layouts,
     _options,
     _replay,
@@ -41,6 +42,7 @@ class _Compiler:
         self._function, self._key, self._options = function, key, options
         self._user_outputs: int | None = None
         self._saved_channels_last: set[str] = set()
+        self.weights: list[str] = []
 
     def partition(self, joint: GraphModule, inputs: Any, **settings: Any) -> Any:
         self._user_outputs = settings["num_fwd_outputs"]
@@ -64,6 +66,8 @@ class _Compiler:
         if name != "backward" and document.is_shifted(inputs):
             # The trace holds this offset, and nothing guards it, so only Dynamo's graph will do.
             raise _document.UnsupportedError(_document.SHIFTED)
+        if name == "inference" and self.weights:
+            document = _freezing.freeze(document, module, self.weights)
         graph = _graph.Graph(document, self._function, name, self._options)
         graph.may_be_cached = self._key.covers_trace() and not document.functions
         graph.start()
@@ -106,10 +110,12 @@ def _trace(
     _strides.correct_graph(module)
     function = _autograd.name_of_function()
     products = _torch.avoids_blas(), _torch.products_are_rounded()
+    weights = _freezing.weights_of(module, inputs) if options.freeze else []
     key = _trace_key.TraceKey(
-        module, inputs, function, repr(options), products, sorted(sharing.overlaps)
+        module, inputs, function, repr(options), products, sorted(sharing.overlaps), weights
     )
     compiler = _Compiler(function, key, options)
+    compiler.weights = weights
     decompositions = _attention.DECOMPOSITIONS if _torch.avoids_blas() and not options.only else {}
     try:
         return _autograd.compile_with_autograd(
@@ -148,6 +154,8 @@ def backend(
     except _document.UnsupportedError as error:
         _fallbacks.report(str(error), strict=chosen.strict)
         return module.forward  # type: ignore[no-any-return]
+    if chosen.freeze:
+        traced = _freezing.watch_wrappers(traced, module, inputs)
     if torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in inputs):
         traced = _replay.Replayable(module, traced, strict=chosen.strict)
     read_settings = _torch.unguarded_settings(module)

@@ -55,6 +55,7 @@ class Document:
     visible_results: int = 0  # how many of the first results the user may get
     unshifted: list[int] = dataclasses.field(default_factory=list)  # must start their storage
     perhaps_lazy: list[int] = dataclasses.field(default_factory=list)  # which no guard rules out
+    frozen: list[int] = dataclasses.field(default_factory=list)  # the same in every call
     saved_views: list[tuple[int, int]] = dataclasses.field(default_factory=list)  # and their bases
     annotations: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # each set, once
     fallbacks: list[str] = dataclasses.field(default_factory=list)

@@ -17,6 +17,7 @@ from typing import Any
 from compiled import _autograd, _client, _eager, _fallbacks, _inductor, _native, _profile, _torch
 from compiled._document import OWN_FUNCTIONS, SHIFTED, Document
 from compiled._errors import Code, Error, IndexOutOfRangeError
+from compiled._freezing import Programs
 from compiled._log import warn_once
 from compiled._options import Options
 
@@ -49,6 +50,10 @@ def _with_version_of(base: Any, view: Any) -> Any:
     return shared
 
 
+def _load(function: str, name: str, options: Options, document: Document) -> Any:
+    return Graph(document, function, name, options)._program
+
+
 class EagerGraph(_autograd.output_code_base()):  # type: ignore[misc]
     """A backward graph that has no document, and so is not cached."""
 
@@ -75,6 +80,8 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         self._only = options.selectors_for(document.annotations)
         self._uncached = _torch.caches_are_disabled()
         self._outputs = _picker(document.outputs)
+        load = functools.partial(_load, function, name, options)
+        self._by_weights = Programs(_aten, document, load) if document.frozen else None
         self._functions = {**OWN_FUNCTIONS, **document.functions}
         self._job: tuple[int, _native.Job] | None = None  # with the process that it belongs to
 
@@ -103,6 +110,8 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         document, program = self._document, self._program
         values += document.constants
         try:
+            if self._by_weights and program:
+                program = self._by_weights.find(program, values)
             for position in document.perhaps_lazy:
                 if _torch.is_lazy(values[position]):
                     values[position] = self._resolve(values[position])

@@ -1,10 +1,12 @@
 from collections.abc import Callable
-from typing import NewType
+from typing import Any, NewType, TypeVar
 
 Client = NewType("Client", object)
 Job = NewType("Job", object)
 Aten = NewType("Aten", object)
 Program = NewType("Program", object)
+Stamps = NewType("Stamps", object)
+_Entry = TypeVar("_Entry", bound=tuple[object, ...])
 
 # A function; its name and overload in the dispatcher; the codes of its results; and for each
 # parameter its name, its codes and perhaps a default; whether it may run as a matrix product; and
@@ -12,8 +14,9 @@ Program = NewType("Program", object)
 Parameter = tuple[object, ...]
 HostOp = tuple[Callable[..., object], str | None, str, str, tuple[Parameter, ...], bool, bool]
 
-# A name, a region, a file and line, and each node's name, target, annotations and stack trace.
-Step = tuple[str, int, str, int, list[tuple[str, str, str, str | None]]]
+# A name, a region, a file and line, each node's name, target, annotations and stack trace, and
+# whether it runs once.
+Step = tuple[str, int, str, int, list[tuple[str, str, str, str | None]], bool]
 
 def connect(daemon: bytes, /) -> Client: ...
 def wait(job: Job, seconds: float, /) -> bool: ...
@@ -60,6 +63,18 @@ def load_program(
     visible_outputs: int,
     /,
 ) -> Program: ...
+def copy_program(program: Program, /) -> Program: ...
+def frozen_inputs(program: Program, /) -> list[int]: ...
+
+# Notes which tensor each of some values is, with its address, its version and its first bytes. A
+# request is a position and a number of bytes. A tensor that has no version is copied whole.
+def take_stamps(
+    aten: Aten, values: list[object], requests: tuple[tuple[int, int], ...], /
+) -> Stamps: ...
+def find_changes(stamps: Stamps, values: list[object], /) -> list[int]: ...
+
+# Each entry starts with its stamps.
+def find_unchanged(entries: dict[Any, _Entry], values: list[object], /) -> _Entry | None: ...
 def steps(program: Program, /) -> list[Step]: ...
 def augment(client: Client, json: str, /) -> bytes: ...
 

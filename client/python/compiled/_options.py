@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import torch
+
 from compiled._log import warn_once
 
 _matched: set[str] = set()  # the selectors of `only` that some graph has had a node for
@@ -20,6 +22,7 @@ def _matches(selector: str, annotations: Mapping[str, object]) -> bool:
 @dataclasses.dataclass(frozen=True)
 class Options:
     strict: bool = False
+    freeze: bool = False
     split_on: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
     save: str | None = None
@@ -43,14 +46,20 @@ def _strings(name: str, value: object) -> tuple[str, ...]:
     return tuple(map(str, items))
 
 
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"the option {name} takes True or False, not {value!r}")
+    return value
+
+
 def read(given: Mapping[str, Any]) -> Options:
     names = [field.name for field in dataclasses.fields(Options)]
-    if unknown := sorted(given.keys() - names):
+    if unknown := sorted(given.keys() - {*names, "freezing"}):
         raise ValueError(f"the backend has no option {unknown[0]!r}, only {', '.join(names)}")
-    if not isinstance(strict := given.get("strict", False), bool):
-        raise TypeError(f"the option strict takes True or False, not {strict!r}")
+    inductors = given.get("freezing", bool(torch._inductor.config.freezing))
     return Options(
-        strict=strict,
+        strict=_flag("strict", given.get("strict", False)),
+        freeze=_flag("freeze", given.get("freeze", inductors)),
         split_on=_strings("split_on", given.get("split_on", ())),
         only=_strings("only", given.get("only", ())),
         save=os.path.abspath(given["save"]) if given.get("save") else None,

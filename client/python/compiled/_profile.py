@@ -25,10 +25,11 @@ def record() -> Iterator[list[Event]]:
 
 
 def _event(step: "_native.Step", nanoseconds: int, size: int) -> Event:
-    name, region, filename, line, nodes = step
+    name, region, filename, line, nodes, once = step
     return {
         "name": name,
         "region": region,
+        "once": once,
         "seconds": nanoseconds / 1e9,
         "bytes": size,
         "frames": [{"name": name, "filename": filename, "line": line}],
@@ -48,7 +49,7 @@ def run(program: "_native.Program", values: list[object], graph: str) -> None:
     timings = bytearray()
     _native.run(program, values, timings)
     steps = zip(_native.steps(program), struct.iter_unpack("QQ", timings), strict=True)
-    events = [{"graph": graph, **_event(step, *timing)} for step, timing in steps]
+    events = [{"graph": graph, **_event(step, *timing)} for step, timing in steps if any(timing)]
     for recording in list(recordings.values()):
         recording += events
 

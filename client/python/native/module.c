@@ -31,7 +31,7 @@ PyMODINIT_FUNC PyInit__native(void)
     static PyModuleDef definition = { PyModuleDef_HEAD_INIT, .m_name = "compiled._native" };
     PyMethodDef *const tables[] = {
         native_client_functions, native_submit_functions,  native_kernel_functions,
-        native_aten_functions,   native_program_functions,
+        native_aten_functions,   native_program_functions, native_weight_functions,
     };
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && i < COUNT_OF(tables); i++) {

@@ -25,5 +25,5 @@ static inline void release_object(PyObject **object)
     Py_XDECREF(*object);
 }
 
-extern PyMethodDef native_aten_functions[], native_program_functions[];
+extern PyMethodDef native_aten_functions[], native_program_functions[], native_weight_functions[];
 extern PyMethodDef native_client_functions[], native_submit_functions[], native_kernel_functions[];

@@ -14,6 +14,11 @@ static bool is_tensor(const struct aten *aten, PyObject *object)
     return PyObject_TypeCheck(object, (PyTypeObject *)aten->tensor_type);
 }
 
+bool tensor_data(const struct aten *aten, PyObject *object, void **data)
+{
+    return is_tensor(aten, object) && !aten->get_data(tensor_of_object(object), data);
+}
+
 static bool refuse_tensor(void)
 {
     return PyErr_Format(PyExc_TypeError, "a tensor has no data on the CPU");

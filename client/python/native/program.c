@@ -1,4 +1,5 @@
 /* Compiled graphs: loading one, describing its steps, and running it on PyTorch's tensors. */
+#include "client/run/program.h"
 #include "client/python/native/operator.h"
 #include "client/run/storage.h"
 #include "shared/clock.h"
@@ -24,6 +25,7 @@ struct program {
     int visible_outputs; /* the rest are only saved for the backward graph */
     uint64_t last_sizes; /* a digest of those of the last call's inputs, or 0 */
     PyObject *borrowed;  /* keeps alive what the other fields point into */
+    bool is_copy;        /* so `ops` belongs to the original */
 };
 
 struct timing {
@@ -186,6 +188,7 @@ static bool make_room_for_timings(struct run *run, PyObject *bytes)
     if (PyByteArray_Resize(bytes, (Py_ssize_t)size) < 0)
         return false;
     run->timings = (struct timing *)PyByteArray_AsString(bytes);
+    memset(run->timings, 0, size);
     return true;
 }
 
@@ -235,9 +238,10 @@ static PyObject *note_collection(PyObject *module, PyObject *arguments)
 
 static void clear_program(struct program *program)
 {
-    for (size_t i = 0; program->ops && i < program->signature->step_count; i++)
-        host_op_clear(&program->ops[i]);
-    free(program->ops);
+    struct host_op *ops = program->is_copy ? NULL : program->ops;
+    for (size_t i = 0; ops && i < program->signature->step_count; i++)
+        host_op_clear(&ops[i]);
+    free(ops);
     compiled_program_free(program->code);
     if (--program->aten->programs == 0)
         compiled_pool_free(TAKE(program->aten->pool));
@@ -296,6 +300,41 @@ static PyObject *load_program(PyObject *module, PyObject *arguments)
     return capsule && read_ops(program, describe) ? TAKE(capsule) : NULL;
 }
 
+static PyObject *copy_program(PyObject *module, PyObject *original)
+{
+    (void)module;
+    const struct program *program;
+    if (!to_program(original, &program))
+        return NULL;
+    AUTO_FREE struct program *copy = malloc(sizeof *copy);
+    AUTO_RUNNABLE compiled_program *code = compiled_program_copy(program->code, NULL);
+    if (!copy || !code)
+        return PyErr_NoMemory();
+    PyObject *capsule = PyCapsule_New(copy, PROGRAM_NAME, free_program);
+    if (!capsule)
+        return NULL;
+    *copy = *program;
+    copy->signature = compiled_program_signature(code);
+    copy->code = TAKE(code);
+    copy->borrowed = Py_NewRef(original);
+    copy->is_copy = true;
+    TAKE(copy)->aten->programs++;
+    return capsule;
+}
+
+static PyObject *list_frozen_inputs(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    const struct program *program;
+    PyObject *positions = to_program(capsule, &program) ? PyList_New(0) : NULL;
+    for (size_t i = 0; positions && i < program->signature->input_count; i++) {
+        if (program->signature->inputs[i].frozen &&
+            PyList_Append(positions, PyTuple_GetItem(program->inputs, (Py_ssize_t)i)) < 0)
+            Py_CLEAR(positions);
+    }
+    return positions;
+}
+
 static PyObject *describe_step(const compiled_step *step)
 {
     PyObject *nodes = PyList_New(0);
@@ -306,8 +345,8 @@ static PyObject *describe_step(const compiled_step *step)
         if (!fields || PyList_Append(nodes, fields) < 0)
             Py_CLEAR(nodes);
     }
-    return Py_BuildValue("(snsnN)", step->name, (Py_ssize_t)step->region, step->filename,
-                         (Py_ssize_t)step->line, nodes);
+    return Py_BuildValue("(snsnNN)", step->name, (Py_ssize_t)step->region, step->filename,
+                         (Py_ssize_t)step->line, nodes, PyBool_FromLong(step->once));
 }
 
 static PyObject *list_steps(PyObject *module, PyObject *capsule)
@@ -341,6 +380,8 @@ static PyObject *augment(PyObject *module, PyObject *arguments)
 
 PyMethodDef native_program_functions[] = {
     { "load_program", load_program, METH_VARARGS, NULL },
+    { "copy_program", copy_program, METH_O, NULL },
+    { "frozen_inputs", list_frozen_inputs, METH_O, NULL },
     { "run", (PyCFunction)(void (*)(void))run_program, METH_FASTCALL, NULL },
     { "note_collection", note_collection, METH_VARARGS, NULL },
     { "steps", list_steps, METH_O, NULL },
