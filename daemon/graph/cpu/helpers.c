@@ -33,6 +33,9 @@ static const unsigned char dots_text[] = {
 static const unsigned char products_text[] = {
 #include "daemon/graph/cpu/embedded/products.in.inc"
 };
+static const unsigned char depthwise_text[] = {
+#include "daemon/graph/cpu/embedded/depthwise.in.inc"
+};
 
 struct template
 {
@@ -70,7 +73,7 @@ static GArray *read_templates(void)
     /* The functions come last, since they end with templates that take any name. */
     static const unsigned char *const files[] = {
         types_text, memory_text, arithmetic_text, special_text,   tiles_text,
-        forms_text, dots_text,   products_text,   functions_text,
+        forms_text, dots_text,   products_text,   depthwise_text, functions_text,
     };
     GArray *templates = g_array_new(false, false, sizeof(struct template));
     g_array_set_clear_func(templates, clear_template);
@@ -161,6 +164,12 @@ static const char *last_word(const struct helper *helper)
     return strrchr(helper->op, '_') + 1;
 }
 
+static void append_word(const struct helper *helper, size_t number, GString *text)
+{
+    g_auto(GStrv) words = g_strsplit(helper->op, "_", 0);
+    g_string_append(text, words[number]);
+}
+
 static void append_placeholder(const struct library *library, const struct helper *helper,
                                char letter, GString *text)
 {
@@ -202,7 +211,8 @@ static void append_placeholder(const struct library *library, const struct helpe
         g_string_append(text, library->target->sleef_suffixes[helper_bytes(helper) / 32]);
         break;
     default:
-        break;
+        if (g_ascii_isdigit(letter))
+            append_word(helper, letter - '0', text);
     }
     if (helper->lanes > 1 && strchr("TIUX", letter))
         g_string_append_printf(text, "x%zu", helper->lanes);

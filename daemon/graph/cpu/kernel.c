@@ -33,6 +33,7 @@ static const char *stem(const struct expr *expr)
         [EXPR_QUOTIENT] = "quotient", [EXPR_REMAINDER] = "remainder", [EXPR_INDEX] = "index",
         [EXPR_NEGATIVE] = "before",   [EXPR_LOAD] = "load",           [EXPR_CONVERT] = "convert",
         [EXPR_NARROW] = "narrow",     [EXPR_BITCAST] = "bits",        [EXPR_PRODUCT] = "product",
+        [EXPR_DEPTHWISE] = "sum",
     };
     return expr->kind == EXPR_SCALAR ? scalar_def(expr->op)->name : stems[expr->kind];
 }
@@ -354,6 +355,8 @@ static void write_statements(struct writer *writer)
 
     axis_set open = writer->nest->grid ? open_product_loops(writer) : write_item(writer);
     struct place place = { .open = open, .pass = NO_PASS, .in_item = true };
+    if (writer->nest->depthwise)
+        write_depthwise(writer);
     write_tiles(writer, EXPR_LOAD);
     write_ready(writer, place, &outside);
     write_loops(writer, 0, place);

@@ -259,6 +259,8 @@ const char *value_code(struct writer *writer, const struct expr *expr)
         return load_code(writer, expr, vector);
     case EXPR_PRODUCT:
         return product_code(writer, expr);
+    case EXPR_DEPTHWISE:
+        return depthwise_code(writer);
     case EXPR_CONVERT:
         return call(writer, "to", expr->type, vector,
                     operand_code(writer, expr->operands[0], vector));

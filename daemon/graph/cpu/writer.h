@@ -102,6 +102,12 @@ void write_prefetches(struct writer *writer);
 /* Transposes the item's loads into their tiles, or its stores out of theirs. */
 void write_tiles(struct writer *writer, enum expr_kind kind);
 
+/* depthwise.c */
+
+/* Computes the item's sums, which depthwise_code() then reads. */
+void write_depthwise(struct writer *writer);
+const char *depthwise_code(struct writer *writer);
+
 /* items.c */
 
 void open_item_loop(struct writer *writer);

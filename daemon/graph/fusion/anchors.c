@@ -143,15 +143,16 @@ static void count_use(struct analysis *analysis, const struct prim *user,
         return;
     if (user->kind == PRIM_NUMBER)
         return;
-    if (user->kind == PRIM_HOST || user->kind == PRIM_ITEM || user->kind == PRIM_CONTRACT) {
+    if (user->kind == PRIM_HOST || user->kind == PRIM_ITEM || user->kind == PRIM_CONTRACT ||
+        user->kind == PRIM_DEPTHWISE) {
         require_memory(analysis, operand);
         return;
     }
     separate_regions(analysis, user, operand);
 
     bool transparent = is_transparent(user) && !analysis->facts[user->id].anchor;
-    bool samples =
-        user->kind == PRIM_SLICE || (user->kind == PRIM_GATHER && operand == user->operands[0]);
+    bool samples = user->kind == PRIM_SLICE || user->kind == PRIM_WINDOWS ||
+                   (user->kind == PRIM_GATHER && operand == user->operands[0]);
     usage->visits += (transparent ? from->visits : 1) *
                      (samples ? fraction(analysis->program, user, operand) : 1);
     bool runs_whole = must_run(user) || prim_def(user->kind)->class == CLASS_COMBINING;
@@ -211,7 +212,7 @@ static void share_memory(struct analysis *analysis, const struct prim *prim)
 static bool covers_base(const struct prim *value)
 {
     while (value->layout.base != value && value->kind != PRIM_EXPAND && value->kind != PRIM_SLICE &&
-           value->kind != PRIM_STRIDED)
+           value->kind != PRIM_WINDOWS && value->kind != PRIM_STRIDED)
         value = value->operands[0];
     return value->layout.base == value;
 }

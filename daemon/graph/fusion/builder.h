@@ -24,6 +24,16 @@ struct expr *evaluate(struct builder *builder, const struct prim *prim,
 struct expr *evaluate_anew(struct builder *builder, const struct prim *prim,
                            const struct index *const *point, struct expr *guard);
 
+/* A place in the memory of a value, which must be there before the kernel runs. */
+struct expr *evaluate_address(struct builder *builder, const struct prim *prim,
+                              const struct index *address);
+
+struct expr *evaluate_depthwise(struct builder *builder, const struct prim *prim,
+                                const struct index *const *point);
+
+/* False if one of the tasks is a depthwise convolution, whose loops the others would disturb. */
+bool suits_depthwise(const struct space *space, const struct task *tasks, size_t count);
+
 /* The point of a gather's source or of a scatter's base. */
 void evaluate_indices(struct builder *builder, const struct prim *prim,
                       const struct index *const *point, struct expr *guard,

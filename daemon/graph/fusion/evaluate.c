@@ -111,6 +111,22 @@ static struct expr *read_value(struct builder *builder, const struct prim *prim,
     return value && !builder->misfit ? value : load(builder, prim, point, guard);
 }
 
+struct expr *evaluate_address(struct builder *builder, const struct prim *prim,
+                              const struct index *address)
+{
+    const struct prim *base = base_in_memory(builder->facts, prim);
+    builder->misfit |= task_that_writes(builder, base) != NULL;
+    struct expr draft = { .kind = EXPR_ADDRESS,
+                          .type = expr_type(prim->dtype),
+                          .element = prim->dtype,
+                          .prim = builder->facts[base->id].memory,
+                          .index = address };
+    struct expr *expr = expr_intern(builder->body, draft);
+    for (; prim_is_view(prim) && prim != base; prim = prim->operands[0])
+        traced(builder, prim, expr);
+    return expr;
+}
+
 static void reshape_point(struct body *body, const struct prim *view,
                           const struct index *const *point, const struct index **source_point)
 {
@@ -136,7 +152,7 @@ static struct expr *evaluate_view(struct builder *builder, const struct prim *vi
     const struct index *moved[GRAPH_MAX_RANK] = { NULL };
     const struct index *zero = index_of_size(builder->body, constant(builder, 0));
     for (size_t d = 0; d < source->rank && view->kind != PRIM_RESHAPE; d++) {
-        size_t own = d + view->rank - source->rank;
+        size_t own = view->kind == PRIM_EXPAND ? d + view->rank - source->rank : d;
         if (view->kind == PRIM_PERMUTE)
             moved[view->order[d]] = point[d];
         else
@@ -144,6 +160,10 @@ static struct expr *evaluate_view(struct builder *builder, const struct prim *vi
     }
     if (view->kind == PRIM_SLICE)
         moved[view->dim] = index_map(builder->body, point[view->dim], view->step, view->size);
+    if (view->kind == PRIM_WINDOWS)
+        moved[view->dim] =
+            index_add(builder->body, index_add(builder->body, zero, point[view->dim], view->step),
+                      point[source->rank], view->size);
     if (view->kind == PRIM_RESHAPE)
         reshape_point(builder->body, view, point, moved);
     return evaluate(builder, source, moved, guard);
@@ -303,6 +323,8 @@ static struct expr *compute(struct builder *builder, const struct prim *prim,
         return evaluate_pieces(builder, prim, 0, point, guard);
     if (prim->kind == PRIM_GATHER)
         return evaluate_gather(builder, prim, point, guard);
+    if (prim->kind == PRIM_DEPTHWISE)
+        return evaluate_depthwise(builder, prim, point);
     return evaluate_unary(builder, prim, point, guard);
 }
 

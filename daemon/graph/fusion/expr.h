@@ -48,11 +48,12 @@ enum expr_kind {
     EXPR_INDIRECT,  /* the operand, which lies below `size` unless that is 0 */
 
     EXPR_CONSTANT,
-    EXPR_NUMBER,   /* the value of `prim` */
-    EXPR_INDEX,    /* the value of `index` */
-    EXPR_NEGATIVE, /* index < 0 */
-    EXPR_LOAD,     /* prim[index]; zero where the operand, if there is one, is false */
-    EXPR_ADDRESS,  /* of prim[index] */
+    EXPR_NUMBER,    /* the value of `prim` */
+    EXPR_INDEX,     /* the value of `index` */
+    EXPR_NEGATIVE,  /* index < 0 */
+    EXPR_LOAD,      /* prim[index]; zero where the operand, if there is one, is false */
+    EXPR_ADDRESS,   /* of prim[index] */
+    EXPR_DEPTHWISE, /* `prim`, from the addresses of its channel in its operands */
     EXPR_SCALAR,
     EXPR_CONVERT,
     EXPR_NARROW,  /* rounded or wrapped to `fits` */

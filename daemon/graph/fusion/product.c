@@ -4,21 +4,6 @@
 #include "daemon/graph/fusion/index.h"
 #include "daemon/graph/prim/contract.h"
 
-static struct expr *address_of(struct builder *builder, const struct prim *operand)
-{
-    const struct prim *base = base_in_memory(builder->facts, operand);
-    builder->misfit |= task_that_writes(builder, base) != NULL;
-    struct expr address = { .kind = EXPR_ADDRESS,
-                            .type = DTYPE_I64,
-                            .element = operand->dtype,
-                            .prim = builder->facts[base->id].memory,
-                            .index = index_of_size(builder->body, operand->layout.offset) };
-    struct expr *expr = expr_intern(builder->body, address);
-    for (; prim_is_view(operand) && operand != base; operand = operand->operands[0])
-        traced(builder, operand, expr);
-    return expr;
-}
-
 struct expr *build_product(struct builder *builder, const struct prim *prim,
                            const struct index *const *point)
 {
@@ -39,7 +24,8 @@ struct expr *build_product(struct builder *builder, const struct prim *prim,
         .index = row,
     };
     for (size_t i = 0; i < 2; i++)
-        product.operands[i] = address_of(builder, prim->operands[i]);
+        product.operands[i] = evaluate_address(
+            builder, prim->operands[i], index_of_size(body, prim->operands[i]->layout.offset));
     return traced(builder, prim, expr_intern(body, product));
 }
 

@@ -237,7 +237,8 @@ struct body *body_build(const struct program *program, const struct fact *facts,
         };
         for (; builder.done < count && !body->stale && !builder.misfit; builder.done++)
             builder.values[builder.done] = build_task(&builder, &tasks[builder.done]);
-        if (!body->stale && !builder.misfit && fits_blocks(body))
+        if (!body->stale && !builder.misfit && fits_blocks(body) &&
+            suits_depthwise(&current, tasks, count))
             return body;
 
         bool again = body->stale;

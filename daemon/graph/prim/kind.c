@@ -20,6 +20,7 @@ static const struct prim_def prim_defs[PRIM_KIND_COUNT] = {
     [PRIM_EXPAND] = { "expand", .class = CLASS_VIEW, .only_moves = true },
     [PRIM_RESHAPE] = { "reshape", .class = CLASS_VIEW, .only_moves = true },
     [PRIM_SLICE] = { "slice", .class = CLASS_VIEW, .only_moves = true },
+    [PRIM_WINDOWS] = { "windows", .class = CLASS_VIEW, .only_moves = true },
     [PRIM_STRIDED] = { "strided", .class = CLASS_VIEW, .only_moves = true },
 
     [PRIM_CONCAT] = { "concat", .class = CLASS_INDEXING, .only_moves = true },
@@ -30,6 +31,7 @@ static const struct prim_def prim_defs[PRIM_KIND_COUNT] = {
     [PRIM_PARTIAL] = { "partial", .class = CLASS_COMBINING, .visits_operand = true },
     [PRIM_SCAN] = { "scan", .class = CLASS_COMBINING, .visits_operand = true },
     [PRIM_CONTRACT] = { "contract", .class = CLASS_COMBINING },
+    [PRIM_DEPTHWISE] = { "depthwise", .class = CLASS_COMBINING },
 
     [PRIM_HOST] = { "host", .class = CLASS_EFFECT, .is_step = true },
     [PRIM_ITEM] = { "item", .class = CLASS_EFFECT, .is_step = true },

@@ -27,6 +27,7 @@ enum prim_kind {
     PRIM_EXPAND,
     PRIM_RESHAPE,
     PRIM_SLICE,
+    PRIM_WINDOWS,
     PRIM_STRIDED, /* of memory, whose type may be another */
 
     PRIM_CONCAT,
@@ -36,6 +37,7 @@ enum prim_kind {
     PRIM_PARTIAL, /* a reduction of each of shape[dim] parts, however elements are dealt */
     PRIM_SCAN,
     PRIM_CONTRACT,
+    PRIM_DEPTHWISE,
 
     /* Effects. */
     PRIM_HOST,

@@ -124,6 +124,12 @@ static bool place_view(struct prim *view, const struct size **strides)
     if (view->kind == PRIM_PERMUTE)
         for (size_t d = 0; d < view->rank; d++)
             strides[d] = layout.strides[view->order[d]];
+    if (view->kind == PRIM_WINDOWS) {
+        for (size_t d = 0; d + 1 < view->rank; d++)
+            strides[d] = layout.strides[d];
+        strides[view->rank - 1] = size_mul(strides[view->dim], view->size);
+        strides[view->dim] = size_mul(strides[view->dim], view->step);
+    }
     if (view->kind == PRIM_SLICE) {
         for (size_t d = 0; d < view->rank; d++)
             strides[d] = layout.strides[d];
@@ -180,11 +186,27 @@ static void order_dimensions(const struct prim *leader, size_t rank, size_t *ord
             }
 }
 
+/* Of a gather, the dimension that it carries along and that is innermost in its source, as the
+ * channels of an image may be. Otherwise the rank. */
+static size_t carried_innermost(const struct prim *prim)
+{
+    if (prim->kind != PRIM_GATHER || !prim->operands[0]->layout.inherited)
+        return prim->rank;
+    size_t dim = layout_innermost(prim->operands[0]);
+    if (dim == 0 || dim + 1 >= prim->operands[0]->rank)
+        return prim->rank;
+    const struct prim *index = prim->operands[1 + dim];
+    return index->kind == PRIM_IOTA && index->dim == dim ? dim : prim->rank;
+}
+
 static void place_densely(struct program *program, struct prim *prim, const struct size **strides)
 {
     const struct prim *leader = leading_operand(prim);
     size_t order[GRAPH_MAX_RANK];
     order_dimensions(leader, prim->rank, order);
+    size_t innermost = carried_innermost(prim);
+    for (size_t i = innermost; i < prim->rank; i++)
+        order[i] = i + 1 < prim->rank ? i + 1 : innermost;
 
     /* Each part of a partial reduction is one block of memory. */
     size_t outermost = prim->kind == PRIM_PARTIAL ? prim->dim : prim->rank;
@@ -196,7 +218,7 @@ static void place_densely(struct program *program, struct prim *prim, const stru
         }
     if (outermost < prim->rank)
         strides[outermost] = stride;
-    prim->layout.inherited = leader != NULL;
+    prim->layout.inherited = leader != NULL || innermost < prim->rank;
 }
 
 void layout_assign(struct program *program, struct prim *prim)

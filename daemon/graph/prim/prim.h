@@ -114,6 +114,7 @@ struct prim {
     const char *message;
     const struct host_call *call;
     const struct contraction *contraction;
+    const struct sliding *sliding; /* of a depthwise convolution: down, then across */
     const struct patch *patch; /* of a concatenation that is otherwise a copy of the place's base */
     const struct prim *whole;  /* of a write-back: all of its input's new value, if that is known */
 };
@@ -231,6 +232,12 @@ struct prim *prim_reshape(struct program *program, struct prim *value, struct sh
 struct prim *prim_slice(struct program *program, struct prim *value, size_t dim,
                         const struct size *start, const struct size *step,
                         const struct size *length);
+
+/* Element i along `dim`, and j along a new last dimension, is element i * step + j * dilation,
+ * which must exist. */
+struct prim *prim_windows(struct program *program, struct prim *value, size_t dim,
+                          const struct size *count, const struct size *step,
+                          const struct size *length, const struct size *dilation);
 
 /* as_strided: of memory, counted from its first element; of any other value, in row-major order. */
 struct prim *prim_strided(struct program *program, struct prim *value, struct shape shape,

@@ -49,7 +49,9 @@ static void write_parameters(GString *text, const struct prim *prim)
         g_string_append_printf(text, " %" PRId64, prim->integer);
     if (prim->kind == PRIM_IOTA || prim->kind == PRIM_SLICE || prim->kind == PRIM_CONCAT)
         g_string_append_printf(text, " along %zu", prim->dim);
-    if (prim->size)
+    if (prim->kind == PRIM_WINDOWS)
+        g_string_append_printf(text, " along %zu dilated %s", prim->dim, size_text(prim->size));
+    else if (prim->size)
         g_string_append_printf(text, " %s%s", prim->step ? "from " : "", size_text(prim->size));
     if (prim->step)
         g_string_append_printf(text, " by %s", size_text(prim->step));

@@ -105,6 +105,11 @@ static bool has_right_shape(const struct program *program, const struct prim *pr
         return sizes_agree(prim_numel(program, prim), prim_numel(program, operands[0]));
     case PRIM_SLICE:
         return operands_have_shape(prim, 0, prim, 1U << prim->dim) && lies_within_operand(prim);
+    case PRIM_WINDOWS:
+        return prim->rank == operands[0]->rank + 1 && prim->dim < operands[0]->rank;
+    case PRIM_DEPTHWISE:
+        return shapes_agree_outside(operands[0], prim, ~3U) && operands[1]->rank == 3 &&
+               operands[1]->shape[2] == prim->shape[1];
     case PRIM_CONCAT:
         return operands_have_shape(prim, 0, prim, 1U << prim->dim);
     case PRIM_GATHER:

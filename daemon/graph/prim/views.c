@@ -79,6 +79,19 @@ struct prim *prim_slice(struct program *program, struct prim *value, size_t dim,
     return view(program, &draft);
 }
 
+struct prim *prim_windows(struct program *program, struct prim *value, size_t dim,
+                          const struct size *count, const struct size *step,
+                          const struct size *length, const struct size *dilation)
+{
+    const struct size *sizes[GRAPH_MAX_RANK];
+    struct prim draft = draft_view(PRIM_WINDOWS, &value, resized(value, dim, count, sizes));
+    sizes[draft.rank++] = length;
+    draft.dim = dim;
+    draft.size = dilation;
+    draft.step = step;
+    return view(program, &draft);
+}
+
 struct prim *prim_strided(struct program *program, struct prim *value, struct shape shape,
                           const struct size *const *strides, const struct size *offset)
 {

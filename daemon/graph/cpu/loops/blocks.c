@@ -1,5 +1,6 @@
 /* Cuts the axes into the blocks that make a work item. */
 #include "daemon/graph/cpu/loops/choices.h"
+#include "daemon/graph/cpu/loops/depthwise.h"
 #include "daemon/graph/fusion/index.h"
 #include "daemon/graph/prim/layout.h"
 
@@ -15,7 +16,7 @@ enum {
     POINTS_BEYOND_CACHES = 1 << 22,
 };
 
-static void set_block(struct nest *nest, size_t axis, int64_t block)
+void set_block(struct nest *nest, size_t axis, int64_t block)
 {
     const struct size *extent = nest->extents[axis];
     nest->blocks[axis] = size_is_constant(extent) && extent->value <= block ? WHOLE_AXIS : block;
@@ -67,6 +68,8 @@ static void cut_axes(struct nest *nest)
     if (nest->grid) {
         if (nest->vector_axis != NO_AXIS)
             nest->blocks[nest->vector_axis] = nest->grid->block_columns;
+    } else if (nest->depthwise) {
+        cut_depthwise(nest);
     } else if (nest->tile_axis != NO_AXIS) {
         shape_tiles(nest);
     } else if (nest->reduced) {

@@ -33,6 +33,9 @@ bool is_multiple(const struct size *size, size_t of);
 /* Sets the vector axis, the lanes, the tail, the tile axis, and what varies and is tiled. */
 void choose_vectors(struct nest *nest);
 
+/* The whole axis, if that is no longer. */
+void set_block(struct nest *nest, size_t axis, int64_t block);
+
 /* Sets the blocks, and may swap the two innermost loops. */
 void choose_blocks(struct nest *nest);
 

@@ -32,6 +32,8 @@ static void mark_live(struct nest *nest)
             nest->roles[input->id].live = true;
         if (expr->kind == EXPR_PARTIAL)
             nest->parts = expr->prim->shape[expr->prim->dim];
+        if (expr->kind == EXPR_DEPTHWISE && nest->roles[id].live)
+            nest->depthwise = expr;
     }
 }
 
@@ -159,7 +161,7 @@ struct nest *nest_build(const struct body *body, size_t vector_bytes)
         nest->extents[axis] = body->space.extents[axis];
 
     mark_live(nest);
-    while (merge_two_axes(nest))
+    while (!nest->depthwise && merge_two_axes(nest))
         continue;
     nest->reduced = body->space.reduced & nest->axes;
     choose_grid(nest);

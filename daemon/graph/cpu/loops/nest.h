@@ -50,6 +50,7 @@ struct nest {
     size_t idlest_cost;
     const struct size *parts; /* of the partial reductions, or null */
     const struct grid *grid;  /* of the products, or null; its blocks are then the items' */
+    const struct expr *depthwise;
 };
 
 /* Lives in the body's arena. */

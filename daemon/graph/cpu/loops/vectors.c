@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "daemon/graph/cpu/loops/choices.h"
+#include "daemon/graph/cpu/loops/depthwise.h"
 #include "daemon/graph/fusion/index.h"
 #include "daemon/graph/prim/layout.h"
 
@@ -180,13 +181,18 @@ static bool needs_wide_lanes(const struct nest *nest, const struct expr *expr)
     return is_wide(expr);
 }
 
+static size_t vector_axis_of(const struct nest *nest)
+{
+    axis_set columns = nest->body->space.columns;
+    if (nest->grid)
+        return columns ? (size_t)__builtin_ctz(columns) : NO_AXIS;
+    return nest->depthwise ? depthwise_axis(nest, DIM_CHANNELS) : cheapest_axis(nest);
+}
+
 void choose_vectors(struct nest *nest)
 {
     size_t lanes = nest->vector_bytes / 4;
-    axis_set columns = nest->body->space.columns;
-    nest->vector_axis = !nest->grid ? cheapest_axis(nest)
-                        : columns   ? (size_t)__builtin_ctz(columns)
-                                    : NO_AXIS;
+    nest->vector_axis = vector_axis_of(nest);
     nest->tile_axis = NO_AXIS;
     nest->lanes = 1;
     if (nest->vector_axis == NO_AXIS)
@@ -200,7 +206,8 @@ void choose_vectors(struct nest *nest)
         wide |= (role->varies || expr->kind == EXPR_REDUCE) && needs_wide_lanes(nest, expr);
 
         size_t axis = tile_axis_of(nest, expr, nest->vector_axis);
-        if (nest->tile_axis == NO_AXIS)
+        if (nest->tile_axis == NO_AXIS &&
+            (!nest->depthwise || axis == depthwise_axis(nest, DIM_COLUMNS)))
             nest->tile_axis = axis;
         role->tiled = axis != NO_AXIS && axis == nest->tile_axis;
     }

@@ -1,5 +1,6 @@
 /* How much a kernel computes, and how many copies of its body that is worth. */
 #include "daemon/graph/cpu/loops/choices.h"
+#include "daemon/graph/cpu/loops/depthwise.h"
 #include "daemon/graph/fusion/index.h"
 #include "daemon/graph/prim/layout.h"
 
@@ -121,6 +122,7 @@ const struct size *nest_work(const struct nest *nest)
 {
     /* An addition takes two loads and a store as well; without vectors everything costs more. */
     size_t cost = nest->lanes == 1 ? 2 * cost_of_a_step(nest) : cost_of_a_step(nest) / 4;
+    cost += nest->depthwise ? depthwise_cost(nest) : 0;
     const struct size *work = size_mul_int(nest_point_count(nest), MAX(cost, 1));
     return nest->grid ? size_add(work, grid_work(nest->grid)) : work;
 }

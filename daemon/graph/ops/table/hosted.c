@@ -7,21 +7,12 @@
 #define TO_SORTED "d_self = scatter(zeros_like(self), dim, result[1], grad[0])"
 
 const struct op_def host_ops[] = {
-    { "avg_pool1d(...); avg_pool2d(...); avg_pool2d_backward(...); avg_pool3d(...); "
-      "adaptive_avg_pool1d(...); _adaptive_avg_pool2d(...); _adaptive_avg_pool2d_backward(...); "
-      "_adaptive_avg_pool3d(...); max_pool2d_with_indices(...); "
-      "max_pool2d_with_indices_backward(...); max_pool3d_with_indices(...); grid_sampler_2d(...); "
-      "upsample_bilinear2d.vec(...); upsample_nearest2d.vec(...)",
+    { "avg_pool3d(...); avg_pool3d_backward(...); _adaptive_avg_pool3d(...); "
+      "_adaptive_avg_pool3d_backward(...); max_pool3d_with_indices(...); "
+      "max_pool3d_with_indices_backward(...); grid_sampler_2d(...); grid_sampler_2d_backward(...)",
       .host = "pooling and resampling" },
-    { "_adaptive_avg_pool3d_backward(...); avg_pool3d_backward(...); adaptive_max_pool2d(...); "
-      "adaptive_max_pool2d_backward(...); max_pool3d_with_indices_backward(...); "
-      "grid_sampler_2d_backward(...); upsample_bilinear2d(...); upsample_bilinear2d_backward(...); "
-      "upsample_nearest2d(...); upsample_nearest2d_backward(...); upsample_bicubic2d(...); "
-      "upsample_bicubic2d_backward(...)",
-      .host = "pooling and resampling" },
-    { "upsample_nearest1d(...); upsample_nearest1d_backward(...); upsample_nearest3d(...); "
-      "upsample_nearest3d_backward(...); upsample_linear1d(...); upsample_linear1d_backward(...); "
-      "upsample_trilinear3d(...); upsample_trilinear3d_backward(...)",
+    { "upsample_nearest3d(...); upsample_nearest3d_backward(...); upsample_trilinear3d(...); "
+      "upsample_trilinear3d_backward(...)",
       .host = "pooling and resampling" },
     { "fractional_max_pool2d(...); fractional_max_pool2d_backward(...); "
       "fractional_max_pool3d(...); "

@@ -1,0 +1,112 @@
+"""Pooling, resampling and depthwise convolution, on sizes and layouts that OpInfo leaves out."""
+
+import dataclasses
+import math
+import random
+
+import cases
+import pytest
+import torch
+import torch.nn.functional as F
+from cases import Case
+from samples import case_of, runs
+
+aten = torch.ops.aten
+FLOATS = [torch.float32] * 4 + [torch.float64, torch.bfloat16, torch.float16]
+
+
+def image(rng, shape, dtype):
+    """Contiguous, or with the channels innermost."""
+    x = torch.randn(shape).to(dtype)
+    return x.movedim(1, -1).contiguous().movedim(-1, 1) if rng.random() < 0.6 else x
+
+
+def with_ties(rng, x):
+    """Of few values, among them NaN and the padding's own."""
+    values = torch.tensor([0.0, 1.0, 1.0, -math.inf, -math.inf, rng.choice([2.0, math.nan])])
+    return x.copy_(values[torch.randint(len(values), x.shape)])
+
+
+def pooling(rng):
+    dims = rng.choice([1, 2, 2])
+
+    def each(low, high):
+        return [rng.randint(low, high) for _ in range(dims)]
+
+    x = image(rng, [2, rng.choice([1, 3, 16, 21]), *each(1, 19)], rng.choice(FLOATS))
+    x = x[0] if rng.random() < 0.1 else x
+    kernel = each(1, 4) if rng.random() < 0.9 else each(6, 9)
+    window = [kernel, rng.choice([[], each(1, 3)]), [rng.randint(0, k // 2) for k in kernel]]
+    ceil_mode = rng.random() < 0.4
+    divisor = [rng.choice([None, None, 3])] * (dims - 1)
+    size = rng.choice([each(1, 7), [1] * dims, [max(n // 2, 1) for n in x.shape[-dims:]]])
+    name, *args = rng.choice(
+        [
+            ("max_pool{}d_with_indices", with_ties(rng, x.clone()), *window, each(1, 2), ceil_mode),
+            ("max_pool{}d", x, *window, [1] * dims, ceil_mode),
+            ("avg_pool{}d", x, *window, ceil_mode, rng.random() < 0.5, *divisor),
+            ("adaptive_max_pool{}d", with_ties(rng, x.clone()), size),
+            ("adaptive_avg_pool{}d", x, size),
+        ]
+    )
+    return case_of(getattr(aten, name.format(dims)).default, args, {})
+
+
+def resampling(rng):
+    name = rng.choice(["nearest1d", "nearest2d", "linear1d", "bilinear2d", "bicubic2d"])
+    aligned = [] if "nearest" in name else [rng.random() < 0.5]
+    exact = not aligned and rng.random() < 0.5
+    op = getattr(aten, f"_upsample_nearest_exact{name[-2:]}" if exact else f"upsample_{name}")
+    sizes = [rng.choice([1, 2, 7, 14, 41, 70]) for _ in range(int(name[-2]))]
+    x = image(rng, [rng.randint(1, 2), rng.choice([1, 3, 17]), *sizes], rng.choice(FLOATS))
+    if rng.random() < 0.5:
+        factors = [rng.choice([0.5, 0.7, 1.0, 1.01, 2.0, 2.01, 3.0, 3.3]) for _ in sizes]
+        return case_of(op.vec, (x, None, *aligned, factors), {})
+    return case_of(op.default, (x, [rng.choice([1, 7, 41, 46, 123]) for _ in sizes], *aligned), {})
+
+
+def depthwise(rng):
+    dims, dtype = rng.choice([1, 2, 2, 2]), rng.choice(FLOATS)
+
+    def each(choices):
+        return [rng.choice(choices) for _ in range(dims)]
+
+    channels, multiplier = rng.choice([2, 8, 16, 24, 32, 67, 260]), rng.choice([1, 1, 1, 2])
+    kernel, stride = each([1, 2, 3, 3, 4, 5, 7, 9]), each([1, 1, 1, 2, 2, 3, 5])
+    settings = (stride, each([0, 1, 1, 3, 6]), each([1, 1, 1, 2]), False, [0] * dims, channels)
+    x = image(rng, [rng.randint(1, 2), channels, *each([1, 4, 7, 15, 30])], dtype)
+    weight = torch.randn(channels * multiplier, 1, *kernel).div(4).to(dtype)
+    margins = rng.choice([[0, 0], [0, 1], [3, 0]]) * dims
+    after = rng.choice([torch.relu, F.silu, lambda y: y.mean(-1), lambda y: y.flatten(1).tanh()])
+
+    def function(x, weight, bias):
+        return after(aten.convolution(F.pad(x, margins), weight, bias, *settings))
+
+    name = f"{x.dtype}{list(x.shape)}{x.stride()} {margins} by {list(weight.shape)} {settings}"
+    return Case(name, function, [x, weight, weight.flatten(1).sum(1)], checks_strides=False)
+
+
+def drawn(kind, count, seed):
+    rng = random.Random(seed)
+    return list(filter(runs, (kind(rng) for _ in range(count))))
+
+
+KINDS = [pooling, resampling, depthwise]
+
+
+@pytest.mark.parametrize("target", cases.targets())
+@pytest.mark.parametrize("kind", KINDS)
+def test_values(kind, target, sweep):
+    assert cases.check(drawn(kind, 24 * sweep, target), target) == []
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_symbolic_sizes(kind, sweep):
+    symbolic = [dataclasses.replace(case, symbolic=True) for case in drawn(kind, 16 * sweep, 1)]
+    assert cases.check(symbolic) == []
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_gradients(kind, sweep):
+    wide = [case for case in drawn(kind, 24 * sweep, 2) if case.inputs[0].itemsize > 2]
+    assert set(cases.check(wide, joint=True)) <= {"aten.convolution_backward.default"}
