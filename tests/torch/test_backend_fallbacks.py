@@ -259,3 +259,28 @@ def test_a_selector_that_matches_nothing_is_reported(caplog):
     compile_strictly(function, only=["phase=1", "phaze"])(torch.ones(2))
     (line,) = [record.getMessage() for record in caplog.records if record.name == "compiled"]
     assert "only='phaze' has matched no node; the graph's keys are: phase" in line
+
+
+@torch.library.custom_op("backend_test::misstates", mutates_args=[])
+def misstates(x: torch.Tensor, from_data: bool) -> torch.Tensor:
+    return x.clone()
+
+
+@misstates.register_fake
+def _(x, from_data):
+    context = torch.library.get_ctx()
+    return x.new_empty([context.new_dynamic_size() if from_data else size for size in x.shape])
+
+
+@pytest.mark.parametrize("from_data", [False, True])
+def test_a_fake_that_misstates_its_strides(from_data):
+    def function(x, total):
+        result = misstates(x + total.add_(1), from_data)
+        return result, result * 2, torch.rand(2)
+
+    run = leniently(function)
+    check(function, torch.randn(2, 3, 4), torch.ones(()), run=run)
+    assert not any("strides" in reason for reason in compiled.fallbacks())
+    for _ in range(2):
+        check(function, torch.randn(3, 2, 4).transpose(0, 1), torch.ones(()), run=run)
+    assert [n for reason, n in compiled.fallbacks().items() if "strides" in reason] == [2]

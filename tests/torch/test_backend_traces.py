@@ -194,3 +194,32 @@ def test_why_compares_a_graph_with_that_of_its_own_function():
         start_again(function, torch.randn(size))
     assert "it changed since" in ctl("why", "test_backend_traces.py:first inference")
     assert "it is new" in ctl("why", "test_backend_traces.py:second inference")
+
+
+class Settings:
+    factor = 2.0
+
+    def scale(self, x):
+        return x * self.factor
+
+
+SETTINGS = Settings()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda patch: patch.setitem(globals(), "FACTOR", [5]),
+        lambda patch: patch.setattr(Settings, "factor", 5.0),
+        lambda patch: patch.setitem(vars(SETTINGS), "factor", 5.0),
+        lambda patch: patch.setattr(Settings, "scale", lambda _, x: -x),
+    ],
+)
+def test_what_a_function_under_allow_in_graph_reads_changes(change, monkeypatch):
+    hidden = torch.compiler.allow_in_graph(lambda x: SETTINGS.scale(unseen(x)))
+    run, x = compile_strictly(lambda x: hidden(x), strict=False), torch.randn(3)
+    check(hidden, x, run=run)
+    assert not compiled.fallbacks()
+    change(monkeypatch)
+    check(hidden, x, run=run)
+    assert ["allow_in_graph" in reason for reason in compiled.fallbacks()] == [True]

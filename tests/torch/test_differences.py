@@ -47,7 +47,8 @@ def test_a_reshape_that_is_a_view_at_some_sizes():
 @pytest.mark.parametrize("shape", [(2, 3, 3, 1), (2, 1, 1, 4)])
 def test_the_strides_of_dimensions_of_size_1(shape):
     def function(x):
-        return x.exp(), torch.cat([x, x], 1), x.clone()
+        others = x.log_softmax(0), x.triu(), *torch._foreach_mul([x, x[:1]], 2)
+        return x.exp(), torch.cat([x, x], 1), x.clone(), torch.ones_like(x[:1]), *others
 
     check(function, torch.randn(shape).permute(0, 3, 1, 2))
 
@@ -55,3 +56,18 @@ def test_the_strides_of_dimensions_of_size_1(shape):
 def test_the_gradient_of_as_strided_scatter():
     x, y = torch.randn(5, requires_grad=True), torch.randn(2, requires_grad=True)
     check(lambda x, y: x.as_strided_scatter(y, [2], [2]), x, y)
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_an_op_whose_result_is_unused_still_fails(needs_gradient):
+    def function(x, index, target, divisor):
+        x[index].sin()
+        torch.nn.functional.nll_loss(x, target)
+        return x.cos() + torch.zeros_like(index // divisor)
+
+    run, x = compile_strictly(function), torch.randn(2, 2, requires_grad=needs_gradient)
+    good, bad = torch.tensor([1, 1]), torch.tensor([0, 2])
+    check(function, x, good, good + 0, good + 0, run=run)
+    for position in range(3):
+        with pytest.raises(RuntimeError, match="out of range|zero"):
+            run(x, *(bad if i == position else good + 0 for i in range(3)))

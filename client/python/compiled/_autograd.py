@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import operator
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +10,7 @@ from typing import Any
 
 import torch
 
-from compiled import _strides, _torch
+from compiled import _checks, _strides, _torch
 
 
 def compile_with_inductor(
@@ -30,8 +29,8 @@ def _replaced_in_thread(owner: object, name: str, replacement: Callable[..., obj
     original, thread = getattr(owner, name), threading.get_ident()
 
     @functools.wraps(original)
-    def call(*args: object) -> object:
-        return (replacement if threading.get_ident() == thread else original)(*args)
+    def call(*args: object, **kwargs: object) -> object:
+        return (replacement if threading.get_ident() == thread else original)(*args, **kwargs)
 
     return mock.patch.object(owner, name, call)
 
@@ -95,16 +94,22 @@ def is_transformed() -> bool:
     return torch._C._functorch.peek_interpreter_stack() is not None
 
 
+def has_dispatch_mode() -> bool:
+    return bool(torch._C._len_torch_dispatch_stack())
+
+
+def outside_dispatch_modes() -> Any:
+    """A context manager."""
+    return torch.utils._python_dispatch._disable_current_modes()
+
+
 def is_intercepted() -> bool:
     """Whether ops now pass through a transform, or a mode of the program's."""
     from torch.utils._device import DeviceContext
 
     modes = torch.overrides._get_current_function_mode_stack()
-    return (
-        is_transformed()
-        or torch._C._len_torch_dispatch_stack() > 0
-        or any(type(mode) is not DeviceContext for mode in modes)
-    )
+    has_mode = has_dispatch_mode() or any(type(mode) is not DeviceContext for mode in modes)
+    return has_mode or is_transformed()
 
 
 def name_of_function() -> str:
@@ -119,9 +124,22 @@ def name_of_function() -> str:
     return f"{os.path.basename(code.co_filename)}:{name}{line}"
 
 
-def _keeping_unused_draws(keeps: bool) -> Any:
-    """A context manager. Dropping a random op would change what all later ones draw."""
-    return torch._inductor.config.patch(fallback_random=keeps)
+_is_impure = torch.fx.Node.is_impure
+
+
+def _is_impure_or_check(node: Any, *args: Any, **kwargs: Any) -> bool:
+    return bool(_is_impure(node, *args, **kwargs)) or _checks.checks_values(node)
+
+
+@contextlib.contextmanager
+def _keeping_unused_ops(keeps: bool) -> Iterator[None]:
+    """Dropping a random op would change what all later ones draw, and others may have to fail."""
+    is_impure = _is_impure_or_check if keeps else _is_impure
+    with (
+        torch._inductor.config.patch(fallback_random=keeps),
+        _replaced_in_thread(torch.fx.Node, "is_impure", is_impure),
+    ):
+        yield
 
 
 def _patches(cache_tag: str | None) -> Iterator[Any]:
@@ -136,7 +154,7 @@ def _patches(cache_tag: str | None) -> Iterator[Any]:
         yield config.patch(backward_pass_autocast="off")  # programs leave autocast before backward
     if not cache_tag:
         yield config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False)
-    yield _keeping_unused_draws(True)
+    yield _keeping_unused_ops(True)
     yield torch.fx.traceback.preserve_node_meta()
     yield _replaced_in_thread(
         FxGraphHashDetails, "__init__", functools.partial(_add_to_key, cache_tag)
@@ -241,37 +259,59 @@ def replace_backward(node: Any, replacement: Callable[..., Any]) -> None:
     function.own_backward, function.backward = function.backward, torch.compiler.disable(backward)
 
 
-def _result_of_draw(node: Any) -> Any:
-    """A tensor that keeps an unused random op of the forward pass alive, or None."""
+def backward_graph(node: Any) -> Any:
+    """What the backend made of it, or None if subclasses stand between the node and that."""
+    from torch._dynamo.eval_frame import innermost_fn
+
+    function = node._forward_cls
+    return None if function.maybe_subclass_metadata else innermost_fn(function.compiled_bw)
+
+
+def saved_values(node: Any) -> list[Any]:
+    """The backward graph's arguments before its tangents."""
+    others = (getattr(node, name, ()) for name in ("_tensors_no_vc_check", "opaque_objects"))
+    return [*node.symints, *node.saved_tensors, *(each for group in others for each in group)]
+
+
+def count_tokens(node: Any) -> int:
+    """They order the backward graph's effects, and end its arguments and its results."""
+    return int(node._forward_cls.metadata.num_backward_tokens)
+
+
+def keeps_graph() -> bool:
+    """Whether the backward call that is running has `retain_graph`."""
+    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
+
+
+def zeros_for(node: Any, position: int) -> torch.Tensor:
+    expected = node._input_metadata[position]
+    return torch.zeros(expected.shape, dtype=expected.dtype, device="cpu")
+
+
+def _must_run_unused(node: Any) -> bool:
     is_forward = node.meta.get("partitioner_tag") == "is_forward"
-    if node.users or not is_forward or not _torch.is_random(node.target):
-        return None
-    if not isinstance(node.meta["val"], tuple):
-        return node
-    with node.graph.inserting_after(node):
-        item = node.graph.call_function(operator.getitem, (node, 0))
-    item.meta = {**node.meta, "val": node.meta["val"][0]}
-    return item
+    acts = _torch.is_random(node.target) or _checks.checks_values(node)
+    return is_forward and acts and not node.users
 
 
 def partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **settings: Any) -> Any:
-    """Saves what eager would, and recomputes only what is checkpointed. Unused random ops are
-    outputs meanwhile, so that only the forward graph gets them."""
+    """Saves what eager would, and recomputes only what is checkpointed. Unused ops that must run
+    are outputs meanwhile, so that only the forward graph gets them."""
     from torch._functorch import partitioners
     from torch.utils._pytree import tree_leaves
 
-    draws = list(filter(None, map(_result_of_draw, list(joint.graph.nodes))))
-    if draws:
+    kept = list(map(_checks.tensor_of, list(filter(_must_run_unused, joint.graph.nodes))))
+    if kept:
         output = joint.graph.output_node()
-        output.args = ([*draws, *tree_leaves(output.args)],)
+        output.args = ([*kept, *tree_leaves(output.args)],)
         output.meta.pop("desc", None)
-    with _keeping_unused_draws(False):
+    with _keeping_unused_ops(False):
         forward, backward = partitioners.default_partition(
-            joint, inputs, num_fwd_outputs=len(draws) + num_fwd_outputs, **settings
+            joint, inputs, num_fwd_outputs=len(kept) + num_fwd_outputs, **settings
         )
-    if draws:
+    if kept:
         output = forward.graph.output_node()
-        output.args = (output.args[0][len(draws) :],)
+        output.args = (output.args[0][len(kept) :],)
     return forward, backward
 
 
@@ -286,6 +326,11 @@ def is_tangent(node: Any) -> bool:
     from torch._functorch import partitioners
 
     return bool(partitioners._is_tangent(node))
+
+
+def is_gradient_sum(node: Any) -> bool:
+    """Whether autograd itself adds two gradients of one tensor."""
+    return bool(node.meta.get("is_gradient_acc")) and node.target is torch.ops.aten.add.Tensor
 
 
 def output_code_base() -> Any:

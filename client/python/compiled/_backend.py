@@ -10,6 +10,7 @@ from compiled import (
     _aliasing,
     _attention,
     _autograd,
+    _captures,
     _document,
     _dropin,
     _fallbacks,
@@ -26,8 +27,7 @@ from compiled._errors import FallbackError
 
 _OTHER_OVERLAP = "inputs that the graph changes do not overlap as they did when it was traced"
 _UNTRACEABLE_OVERLAP = "inputs that the graph changes overlap, but are no views of one tensor"
-_FORWARD_MODE = "forward-mode differentiation is on"
-_OTHER_SETTINGS = "the choice of kernels, or the filling of new memory, has changed since tracing"
+_OTHER_CAPTURES = "a function under allow_in_graph reads a variable that has changed since tracing"
 
 
 def _leaves_cpu(module: GraphModule) -> bool:
@@ -149,6 +149,7 @@ def backend(
         _dropin.enable()
         return _autograd.compile_with_inductor(module, inputs, mode)
     sharing = _aliasing.Sharing(module, inputs)
+    captures = _captures.Captures(node.target for node in _torch.nodes_of(module))
     try:
         traced = _trace(module, inputs, sharing, chosen)
     except _document.UnsupportedError as error:
@@ -158,20 +159,18 @@ def backend(
         traced = _freezing.watch_wrappers(traced, module, inputs)
     if torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in inputs):
         traced = _replay.Replayable(module, traced, strict=chosen.strict)
-    read_settings = _torch.unguarded_settings(module)
-    settings = read_settings()
+    settings_objection = _torch.watch_settings(module)
+    has_checks = sharing.needs_check or captures.has_own_code
 
-    def fall_back(reason: str, arguments: Sequence[object]) -> Any:
-        _fallbacks.report(reason, strict=chosen.strict)
-        return module.forward(*arguments)
+    def objection(arguments: Sequence[object]) -> str | None:
+        if sharing.needs_check and not sharing.holds_for(arguments):
+            return _OTHER_OVERLAP
+        return _OTHER_CAPTURES if captures.have_changed() else None
 
     def call(*arguments: object) -> Any:
-        if sharing.needs_check and not sharing.holds_for(arguments):
-            return fall_back(_OTHER_OVERLAP, arguments)
-        if _torch.is_forward_mode_on():
-            return fall_back(_FORWARD_MODE, arguments)
-        if read_settings() != settings:
-            return fall_back(_OTHER_SETTINGS, arguments)
+        if reason := settings_objection() or has_checks and objection(arguments):
+            _fallbacks.report(reason, strict=chosen.strict)
+            return module.forward(*arguments)
         try:
             return traced(*arguments)
         except _fallbacks.UnsuitableInputsError:

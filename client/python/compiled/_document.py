@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
-from compiled import _autograd, _layouts, _rewrites, _torch
+from compiled import _autograd, _checks, _layouts, _rewrites, _torch
 
 _MAX_NESTING = 60
 _MODULES = {"_operator": "operator", "math": "math", "builtins": "builtins", "torch": "torch"}
@@ -49,6 +49,7 @@ class Document:
     """
 
     text: str = ""
+    arguments: int = 0
     constants: list[object] = dataclasses.field(default_factory=list)
     inputs: list[int] = dataclasses.field(default_factory=list)
     outputs: list[int] = dataclasses.field(default_factory=list)
@@ -59,7 +60,11 @@ class Document:
     saved_views: list[tuple[int, int]] = dataclasses.field(default_factory=list)  # and their bases
     annotations: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # each set, once
     fallbacks: list[str] = dataclasses.field(default_factory=list)
+    changed: list[int] = dataclasses.field(default_factory=list)  # the inputs that it writes
+    tangents: list[int] = dataclasses.field(default_factory=list)
+    gradient_sums: set[str] = dataclasses.field(default_factory=set)  # the nodes' names
     is_repeatable: bool = True  # running it has no effect but its results
+    is_reversible: bool = True  # nor any but on its inputs and the generator
     convolves_by_products: bool = False  # which only full precision allows
 
     # By target, the calls that the document only names.
@@ -67,6 +72,9 @@ class Document:
 
     def is_shifted(self, arguments: Sequence[Any]) -> bool:
         return any(arguments[position].storage_offset() for position in self.unshifted)
+
+    def positions_read(self) -> set[int]:
+        return {*self.inputs, *self.outputs}
 
 
 def refuse_pinned_memory(node: Node) -> None:
@@ -179,18 +187,22 @@ def _closure(node: Node, operands: list[Node], objects: Mapping[Node, object]) -
 
 
 class _Writer:
-    def __init__(self, module: GraphModule, channels_last: Container[Node]) -> None:
+    def __init__(
+        self, module: GraphModule, channels_last: Container[Node], unread: list[Node]
+    ) -> None:
         self.module = module
+        self.unread = unread
         self.channels_last = channels_last
-        self.document = Document()
         self.placeholders: list[dict[str, Any]] = []
         self.calls: list[dict[str, Any]] = []
         self.arguments = {n: i for i, n in enumerate(module.graph.find_nodes(op="placeholder"))}
+        self.document = Document(arguments=len(self.arguments))
         self.positions = dict(self.arguments)
         self.objects: dict[Node, object] = {}  # attributes that are no tensors
         self.first_with_trace: dict[str | None, str] = {}
         self.stand_ins: dict[Node, Node] = {}
         self.unwrapped: set[Node] = set()  # calls of with_effects, written as what they wrap
+        self.written: list[Any] = []
         self.replaced = _torch.replaced_ops()
 
     def add_constant(self, value: object) -> int:
@@ -200,6 +212,8 @@ class _Writer:
     def add_input(self, node: Node, value: object) -> None:
         if isinstance(value, torch.Tensor) and (value.is_complex() or _autograd.is_tangent(node)):
             self.document.perhaps_lazy.append(self.positions[node])
+        if _autograd.is_tangent(node):
+            self.document.tangents.append(self.positions[node])
         kind = _type(value, node in self.channels_last)
         self.placeholders.append({"name": node.name, "op": "placeholder", "type": kind})
         self.document.inputs.append(self.positions[node])
@@ -238,10 +252,22 @@ class _Writer:
             return not _torch.float8_saturates()
         return _torch.is_replaced(op, self.replaced)
 
-    def note_effects(self, target: Any) -> None:
+    def inputs_under(self, nodes: Any) -> list[int]:
+        """The positions of those that share memory with these."""
+        bases: set[int | None] = set()
+        map_arg(nodes, lambda each: bases.add(_torch.storage_of(each.meta["val"])))
+        inputs = self.arguments.items() if bases else ()
+        return [at for each, at in inputs if _torch.storage_of(each.meta.get("val")) in bases]
+
+    def note_effects(self, node: Node) -> None:
+        target = node.target
         changes = _torch.changes_argument(target)
         if changes and target not in _WRITES:
             raise UnsupportedError(f"{target} changes an input's storage or sizes")
+        if changes:
+            self.written.append(node.args[0])
+        if _torch.is_with_effects(target) or "c10d" in str(target):
+            self.document.is_reversible = False
         is_foreign = _torch.is_op(target) and target.namespace not in ("aten", "prims")
         if changes or is_foreign or _torch.is_random(target) or _torch.is_with_effects(target):
             self.document.is_repeatable = False
@@ -286,12 +312,7 @@ class _Writer:
             return
         given = [*node.args[position:], node.kwargs.get("storage_offset")]
         if any(each is not None for each in given):
-            base = _torch.storage_of(node.args[0].meta["val"])
-            self.document.unshifted += [
-                index
-                for each, index in self.arguments.items()
-                if _torch.storage_of(each.meta.get("val")) == base
-            ]
+            self.document.unshifted += self.inputs_under(node.args[0])
 
     def unwrap_item(self, node: Node) -> dict[str, Any] | None:
         """Host ops keep their order, so an effect's token need only be passed on."""
@@ -321,7 +342,9 @@ class _Writer:
 
     def add_call(self, node: Node, backward: bool) -> None:
         refuse_pinned_memory(node)
-        self.note_effects(node.target)
+        self.note_effects(node)
+        if _autograd.is_gradient_sum(node):
+            self.document.gradient_sums.add(node.name)
         if call := self.call_of(node):
             annotations = annotations_of(node, self.document.fallbacks)
             if annotations not in self.document.annotations[-1:]:
@@ -342,7 +365,9 @@ class _Writer:
             self.document.outputs.append(fixed[index] if index in fixed else self.positions[value])
             if visible is None or index < visible:
                 self.document.visible_results = len(results)
+        results += map(self.argument, self.unread)
         self.calls.append({"name": "output", "op": "output", "args": results})
+        self.document.changed = self.inputs_under(self.written)
         if visible is not None:
             self.note_saved_views([*self.arguments, *values[:visible]], values[visible:])
 
@@ -383,7 +408,8 @@ def write(
     visible_outputs: int | None,
 ) -> Document:
     """Only the first `visible_outputs` can reach the user, if that is given."""
-    writer = _Writer(module, channels_last)
+    unread = [] if backward else _checks.unread_results(module.graph)
+    writer = _Writer(module, channels_last, unread)
     for node in module.graph.nodes:
         writer.add(node, backward, visible_outputs)
     fields = {

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from compiled import _torch
+
 Functions = Mapping[str, Callable[..., Any]]
 
 
@@ -29,6 +31,11 @@ def _argument(value: Any, nodes: Mapping[str, object]) -> Any:
     return readers[kind](text) if kind in readers else getattr(torch, text)
 
 
+def _as_traced(result: Any, dtype: torch.dtype) -> Any:
+    """Autocast may lower a product's type. Autograd would cast the gradient back."""
+    return result.to(dtype) if isinstance(result, torch.Tensor) else result
+
+
 def build(text: str, functions: Functions) -> Callable[..., list[object]]:
     graph = torch.fx.Graph()
     nodes: dict[str, object] = {}
@@ -43,5 +50,8 @@ def build(text: str, functions: Functions) -> Callable[..., list[object]]:
             target = node["target"].replace("aten.view.default", "aten.reshape.default")
             kwargs = {key: _argument(item, nodes) for key, item in node.get("kwargs", {}).items()}
             nodes[name] = graph.call_function(find_function(target, functions), (*args,), kwargs)
+            dtype = _torch.dtype_named(node.get("type", "").partition("[")[0])
+            if dtype and dtype.is_floating_point:
+                nodes[name] = graph.call_function(_as_traced, (nodes[name], dtype))
     forward: Callable[..., list[object]] = torch.fx.GraphModule({}, graph).forward
     return forward

@@ -14,6 +14,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from compiled import _autograd, _client, _eager, _fallbacks, _inductor, _native, _profile, _torch
 from compiled._document import OWN_FUNCTIONS, SHIFTED, Document
 from compiled._errors import Code, Error, IndexOutOfRangeError
@@ -75,7 +77,7 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
 
     def __init__(self, document: Document, function: str, name: str, options: Options) -> None:
         _autograd.start_output_code(self)
-        self._document, self._options = document, options
+        self.document, self._options = document, options
         self._function, self._name = function, name
         self._only = options.selectors_for(document.annotations)
         self._uncached = _torch.caches_are_disabled()
@@ -84,9 +86,12 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         self._by_weights = Programs(_aten, document, load) if document.frozen else None
         self._functions = {**OWN_FUNCTIONS, **document.functions}
         self._job: tuple[int, _native.Job] | None = None  # with the process that it belongs to
+        self._checks_strides = False  # of some op's results
+        self._has_run = False
+        self._flaw: str | None = None  # why it cannot run
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph, (self._document, self._function, self._name, self._options)
+        return Graph, (self.document, self._function, self._name, self._options)
 
     def prepare_for_serialization(self) -> None:
         if not self.may_be_cached:
@@ -96,18 +101,18 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         self.start()
 
     def start(self) -> None:
-        for reason in dict.fromkeys(self._document.fallbacks):
+        for reason in dict.fromkeys(self.document.fallbacks):
             self._fall_back(reason)
         if self._options.save:
             self._save(Path(self._options.save))
         if self._name != "backward":
-            self._options.report_idle_selectors(self._document.annotations)
+            self._options.report_idle_selectors(self.document.annotations)
         if self._is_selected():
             with contextlib.suppress(Error):  # the first call tries again, and reports it
                 self._job = os.getpid(), self._submit()
 
     def __call__(self, values: list[Any]) -> Sequence[Any]:
-        document, program = self._document, self._program
+        document, program = self.document, self._program
         values += document.constants
         try:
             if self._by_weights and program:
@@ -121,6 +126,8 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
                 raise Error(Code.USAGE, _LESS_PRECISION)
             if program is None:
                 self._run_eagerly(values)
+            elif self._checks_strides:
+                self._run_checked(program, values)
             elif _profile.recordings:
                 _profile.run(program, values, self._name)
             else:
@@ -133,6 +140,36 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         values.clear()
         return outputs
 
+    def _run_checked(self, program: "_native.Program", values: list[Any]) -> None:
+        """The trace rests on the strides that an op's fake gives, so a run in which the op gave
+        others is undone. Inputs are copied for that only once, since they can be large."""
+        if self._flaw:
+            raise Error(Code.USAGE, self._flaw)
+        document, count, state = self.document, len(values), torch.get_rng_state()
+        copies = {} if self._has_run else {at: values[at].clone() for at in document.changed}
+        if _profile.recordings:
+            op = _profile.run(program, values, self._name)
+        else:
+            op = _native.run(program, values, None)
+        self._has_run = True
+        if op:
+            self._flaw = f"{op} gave a result with other strides than its fake's"
+            if document.is_reversible and len(copies) == len(document.changed):
+                torch.set_rng_state(state)
+                for position, copy in copies.items():
+                    values[position].data.copy_(copy)
+                del values[count:]
+                raise Error(Code.USAGE, self._flaw)
+
+    def run_op_by_op(self, values: list[Any]) -> Sequence[Any]:
+        values += self.document.constants
+        self._run_eagerly(values)
+        return self._outputs(values)
+
+    def part(self, document: Document) -> "Graph":
+        """For what is left of its document."""
+        return Graph(document, self._function, self._name, self._options)
+
     def _recover(self, error: Error, values: list[Any]) -> None:
         """Leaves the call to PyTorch, unless the run has had an effect or PyTorch fails too."""
         if error.code == Code.USAGE:
@@ -142,7 +179,7 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
             return self._run_eagerly(values)
         is_of_index = error.message.endswith("index out of range")
         failure = IndexOutOfRangeError(error.code, error.message) if is_of_index else error
-        if not self._document.is_repeatable:
+        if not self.document.is_repeatable:
             raise failure from None
         try:
             self._run_eagerly(values)
@@ -158,7 +195,7 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         return lazy.clone()
 
     def _run_eagerly(self, values: list[Any]) -> None:
-        values += self._eager(*(values[position] for position in self._document.inputs))
+        values += self._eager(*(values[position] for position in self.document.inputs))
 
     def _fall_back(self, reason: str) -> None:
         _fallbacks.report(reason, strict=self._options.strict)
@@ -167,7 +204,7 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         return not self._options.only or bool(self._only)
 
     def _save(self, directory: Path) -> None:
-        text = self._document.text.encode()
+        text = self.document.text.encode()
         name = f"{self._name}_{hashlib.sha256(text).hexdigest()[:12]}.json"
         _inductor.write_file(directory / name, text)
 
@@ -175,7 +212,7 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         keys = (self._options.split_on, self._only)
         split_on, only = (tuple(map(str.encode, each)) for each in keys)
         label = f"{self._function} {self._name}".encode(errors="replace").decode()
-        text = self._document.text
+        text = self.document.text
         return _native.submit_graph(_client.shared(), label, text, split_on, only, self._uncached)
 
     def _wait(self) -> "_native.Job":
@@ -190,23 +227,31 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
             warn_once(line)
         return job
 
+    def _has_traced_strides(self, target: str) -> bool:
+        """Not the backend's own functions, nor ATen's ops where convolutions choose the layouts."""
+        if target.startswith("aten."):
+            return '"aten.convolution' not in self.document.text
+        return target not in OWN_FUNCTIONS and not target.startswith("python.as_strided_past")
+
     def _describe(self, target: str, is_fallback: bool) -> "_native.HostOp":
         if is_fallback and target not in self._functions:
             self._fall_back(f"no code is generated for {target}")
         function = _eager.find_function(target, self._functions)
-        is_product = target != "aten.convolution.default" or self._document.convolves_by_products
-        return _torch.describe_op(function, may_be_product=is_product)
+        is_product = target != "aten.convolution.default" or self.document.convolves_by_products
+        checks = is_fallback and self._has_traced_strides(target)
+        self._checks_strides |= checks
+        return _torch.describe_op(function, may_be_product=is_product, checks_strides=checks)
 
     @functools.cached_property
     def _eager(self) -> Callable[..., list[object]]:
-        return _eager.build(self._document.text, self._functions)
+        return _eager.build(self.document.text, self._functions)
 
     @functools.cached_property
     def _program(self) -> "_native.Program | None":
         if not self._is_selected():
             return None
         try:
-            job, document = self._wait(), self._document
+            job, document = self._wait(), self.document
             describe = functools.cache(self._describe)
             return _native.load_program(
                 _aten(), job, describe, tuple(document.inputs), document.visible_results

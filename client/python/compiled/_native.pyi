@@ -9,10 +9,11 @@ Stamps = NewType("Stamps", object)
 _Entry = TypeVar("_Entry", bound=tuple[object, ...])
 
 # A function; its name and overload in the dispatcher; the codes of its results; and for each
-# parameter its name, its codes and perhaps a default; whether it may run as a matrix product; and
-# whether a large one should avoid BLAS. native/operator.h explains the codes.
+# parameter its name, its codes and perhaps a default; whether it may run as a matrix product;
+# whether a large one should avoid BLAS; and whether to check its results' strides.
+# native/operator.h explains the codes.
 Parameter = tuple[object, ...]
-HostOp = tuple[Callable[..., object], str | None, str, str, tuple[Parameter, ...], bool, bool]
+HostOp = tuple[Callable[..., object], str | None, str, str, tuple[Parameter, ...], bool, bool, bool]
 
 # A name, a region, a file and line, each node's name, target, annotations and stack trace, and
 # whether it runs once.
@@ -80,5 +81,6 @@ def augment(client: Client, json: str, /) -> bytes: ...
 
 # Takes the inputs from their positions in `values`, and appends the outputs. Raises Code.USAGE if
 # it refused the inputs, and so has changed nothing. `timings` gets two 64-bit numbers for each
-# step: nanoseconds and bytes.
-def run(program: Program, values: list[object], timings: bytearray | None, /) -> None: ...
+# step: nanoseconds and bytes. Returns the first checked op whose result had other strides than the
+# graph states, and was copied into those.
+def run(program: Program, values: list[object], timings: bytearray | None, /) -> str | None: ...

@@ -45,13 +45,14 @@ def _event(step: "_native.Step", nanoseconds: int, size: int) -> Event:
     }
 
 
-def run(program: "_native.Program", values: list[object], graph: str) -> None:
+def run(program: "_native.Program", values: list[object], graph: str) -> str | None:
     timings = bytearray()
-    _native.run(program, values, timings)
+    misstated = _native.run(program, values, timings)
     steps = zip(_native.steps(program), struct.iter_unpack("QQ", timings), strict=True)
     events = [{"graph": graph, **_event(step, *timing)} for step, timing in steps if any(timing)]
     for recording in list(recordings.values()):
         recording += events
+    return misstated
 
 
 def augment(snapshot: Any) -> Any:

@@ -1,7 +1,9 @@
-"""Runs Dynamo's graph again in PyTorch, for a backward call that a compiled graph cannot serve.
+"""Decides how each backward call runs, and runs Dynamo's graph again in PyTorch for one that a
+compiled graph cannot serve.
 
 The inputs are held weakly, so a call keeps no more memory than eager would. Where one is gone or
-has changed, the compiled graph runs after all, and differentiating its results is an error.
+has changed, PyTorch runs the backward graph's ops instead. Those start from saved tensors that
+autograd cannot trace back, so differentiating their results is an error.
 """
 
 import contextlib
@@ -13,7 +15,7 @@ import torch
 from torch.fx import GraphModule
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from compiled import _autograd, _fallbacks, _torch, _trace_key
+from compiled import _autograd, _direct, _fallbacks, _torch, _trace_key
 
 
 class _Refusal(torch.autograd.Function):  # type: ignore[misc]
@@ -47,12 +49,24 @@ class Replayable:
         self._is_deterministic = torch.are_deterministic_algorithms_enabled()
         switches = any("autocast" in str(node.target) for node in _torch.nodes_of(module))
         self._is_all_autocast = torch.is_autocast_enabled("cpu") and not switches
+        self._parts: _direct.Parts | None = None
+
+    def caller_for(self, node: Any, gradients: Sequence[Any]) -> _direct.Caller | None:
+        """None unless the backward graph has a document, and takes just these gradients."""
+        if not self._parts and hasattr(graph := _autograd.backward_graph(node), "document"):
+            self._parts = _direct.Parts(graph, is_linear=_is_repeatable(self.module))
+        count = sum(each is not None for each in gradients)
+        return (
+            _direct.Caller(self._parts) if self._parts and self._parts.tangents == count else None
+        )
 
     def reason_to_replay(self, gradients: Sequence[Any]) -> str | None:
         if torch.is_grad_enabled():
             return "the backward pass is to be differentiated"
         if _autograd.is_transformed():
             return "the backward pass runs under a transform such as vmap"
+        if _autograd.has_dispatch_mode():
+            return "the backward pass runs under a dispatch mode"
         if torch.is_autocast_enabled("cpu") and not self._is_all_autocast:
             return "the backward pass runs under autocast, but not all of the forward pass did"
         if torch.are_deterministic_algorithms_enabled() and not self._is_deterministic:
@@ -67,6 +81,7 @@ class Replayable:
         outputs = self._traced(*arguments)
         if node := _autograd.compiled_node(outputs, first):
             call.note_outputs(node, outputs)
+            node.register_prehook(call.note_gradients)
             _autograd.replace_backward(node, call.backward)
         return outputs
 
@@ -83,30 +98,60 @@ class _Call:
         self._random_state = torch.get_rng_state()
         self._refusal = _Refusal.apply(*computed) if computed else None  # these may be freed
         self._outputs: dict[int, int] = {}  # their positions, by those of their gradients
+        self._is_given: list[bool] = []  # of each gradient
+        self._is_freed = False  # autograd has freed the saved tensors
+        self._caller: _direct.Caller | None = None
 
     def note_outputs(self, node: Any, outputs: Sequence[Any]) -> None:
         if _autograd.mirrors_graph(node, len(self._arguments)):
             own = (i for i, each in enumerate(outputs) if getattr(each, "grad_fn", None) is node)
             self._outputs = {outputs[i].output_nr: i for i in own}
 
-    def backward(self, node: Any, gradients: Sequence[Any], run: Callable[[], Any]) -> Any:
-        """`run` runs the compiled graph."""
-        if not (reason := self._graph.reason_to_replay(gradients)):
-            return run()
-        arguments = [each() if isinstance(each, weakref.ref) else each for each in self._arguments]
-        tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
-        is_intact = _torch.versions_of(tensors) == self._versions
-        if is_intact and self._outputs and _is_repeatable(self._graph.module):
-            _fallbacks.report(reason, strict=self._graph.strict)
-            return self._replay(arguments, node.needs_input_grad, gradients)
-        if not torch.is_grad_enabled():
-            return run()
-        one = _Refusal.apply(self._refusal, *tensors)
-        return tuple(each if each is None else each * one for each in run())
+    def note_gradients(self, gradients: Sequence[Any]) -> None:
+        """Before autograd makes zeros for those of the unused outputs."""
+        self._is_given = [each is not None for each in gradients]
 
-    def _replay(self, arguments: list[Any], needed: Sequence[bool], gradients: Any) -> Any:
+    def backward(self, node: Any, gradients: Sequence[Any], run: Callable[[], Any]) -> Any:
+        """`run` runs the whole compiled graph."""
+        absent = {i for i, x in enumerate(gradients) if x is not None and not self._is_given[i]}
+        results = (None,) * len(node.needs_input_grad)
+        if any(self._is_given) or not self._is_freed:
+            results = self._differentiate(node, gradients, absent, run)
+        self._is_freed |= not _autograd.keeps_graph()
+        return _direct.with_zeros_for_hooks(node, results) if absent else results
+
+    def _differentiate(
+        self, node: Any, gradients: Sequence[Any], absent: set[int], run: Callable[[], Any]
+    ) -> Any:
+        if reason := self._graph.reason_to_replay(gradients):
+            arguments = [x() if isinstance(x, weakref.ref) else x for x in self._arguments]
+            tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
+            is_intact = _torch.versions_of(tensors) == self._versions
+            if is_intact and self._outputs and _is_repeatable(self._graph.module):
+                _fallbacks.report(reason, strict=self._graph.strict)
+                given = {at: gradients[i] for i, at in self._outputs.items() if i not in absent}
+                return self._replay(arguments, node.needs_input_grad, given)
+            if torch.is_grad_enabled():
+                one = _Refusal.apply(self._refusal, *tensors, *gradients)
+                with torch.no_grad():
+                    results = self._differentiate(node, gradients, absent, run)
+                return tuple(each if each is None else each * one for each in results)
+        if not reason and not absent and not self._is_freed:
+            return run()
+        self._caller = self._caller or self._graph.caller_for(node, gradients)
+        if not self._caller:
+            return run()
+        if reason:
+            _fallbacks.report(reason, strict=self._graph.strict)
+        return self._caller.run(node, gradients, absent, op_by_op=bool(reason))
+
+    def _replay(self, arguments: list[Any], needed: Sequence[bool], given: dict[int, Any]) -> Any:
+        """`given` has gradients by their outputs' positions."""
+        if not given:
+            return (None,) * len(arguments)
         graph = self._graph
         with (
+            _autograd.outside_dispatch_modes(),
             torch.enable_grad(),
             torch.random.fork_rng(devices=[]),
             torch.autocast("cpu", *graph.autocast),
@@ -117,9 +162,9 @@ class _Call:
             views = {i: arguments[i].view_as(arguments[i]) for i, each in enumerate(needed) if each}
             outputs = graph.module.forward(*(views.get(i, x) for i, x in enumerate(arguments)))
         results = torch.autograd.grad(
-            [outputs[i] for i in self._outputs.values()],
+            [outputs[i] for i in given],
             [*views.values()],
-            [gradients[i] for i in self._outputs],
+            [*given.values()],
             create_graph=torch.is_grad_enabled(),
             allow_unused=True,
         )

@@ -7,6 +7,7 @@ not on the other sizes.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,13 +29,15 @@ _OPS = {
     "_batch_norm_no_update",
     "_batch_norm_with_update",
     "_batch_norm_with_update_functional",
-    "_foreach_pow",
+    "_log_softmax",
     "_log_softmax_backward_data",
     "_native_batch_norm_legit",
     "_native_batch_norm_legit_functional",
     "_native_batch_norm_legit_no_training",
     "_prelu_kernel",
+    "_softmax",
     "_weight_norm_interface",
+    "binary_cross_entropy_with_logits",
     "channel_shuffle",
     "dequantize_per_channel",
     "dequantize_per_tensor",
@@ -44,9 +47,19 @@ _OPS = {
     "native_batch_norm",
     "native_batch_norm_backward",
     "native_dropout_backward",
+    "nll_loss2d_backward",
     "nll_loss2d_forward",
     "quantize_per_channel",
     "quantize_per_tensor",
+    "sort",
+    "tril",
+    "triu",
+}
+
+# These lay their results out as a clone of their first operand.
+_COPIES = {
+    *(f"{kind}_like" for kind in ("empty", "full", "ones", "zeros")),
+    *("_to_copy", "_unsafe_index_put", "clone", "fill", "flip", "index_put"),
 }
 
 # These do not take such operands, but their results are always contiguous.
@@ -74,7 +87,11 @@ def _can_ask(op: Any) -> bool:
     is_random = torch.Tag.nondeterministic_seeded in op.tags
     if is_random or any(result.alias_info for result in op._schema.returns):
         return False
-    return torch.Tag.pointwise in op.tags or op.overloadpacket.__name__ in _OPS
+    name = op.overloadpacket.__name__
+    if name in ("_foreach_copy", "_foreach_zero"):  # programs call only their in-place forms
+        return False
+    is_listed = name in _OPS or name in _COPIES or name.startswith("_foreach_")
+    return not _torch.changes_argument(op) and (is_listed or torch.Tag.pointwise in op.tags)
 
 
 def _leaves(values: Any) -> list[Any]:
@@ -115,7 +132,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 def _shrunk_strides(sizes: Sequence[int], strides: Sequence[int]) -> Sequence[int]:
     """A dense tensor stays so, since eager then takes short cuts that decide the strides of
-    dimensions of size 1. Any other keeps its strides."""
+    dimensions of size 1. Any other keeps its strides, as does a dimension that steps past it."""
     shrunk, step = {1: 1}, 1
     for stride, size in sorted(zip(strides, sizes, strict=True)):
         if size > 1 and stride != step:
@@ -123,7 +140,7 @@ def _shrunk_strides(sizes: Sequence[int], strides: Sequence[int]) -> Sequence[in
         shrunk[step * size] = shrunk[step] * min(size, 2)
         step *= size
     return [
-        shrunk[max(each for each in shrunk if each <= stride)] if stride else 0
+        shrunk[max(each for each in shrunk if each <= stride)] if 0 < stride <= step else stride
         for stride in strides
     ]
 
@@ -137,32 +154,44 @@ def _shrunk(value: Any) -> Any:
     return torch.empty_strided(sizes, strides, dtype=value.dtype, device="cpu").fill_(1)
 
 
-def _in_order(fake: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
-    if not _is_plain(fake) or _has_order(fake, order):
+def _with_strides(fake: torch.Tensor, strides: Sequence[Any]) -> torch.Tensor:
+    if _hints(strides) == _hints(fake.stride()):
         return fake
     with fake.fake_mode:
-        return torch.empty_permuted(fake.shape, [*order], dtype=fake.dtype, device=fake.device)
+        return torch.empty_strided(fake.shape, strides, dtype=fake.dtype, device=fake.device)
 
 
 def _contiguous(result: Any) -> Any:
-    return result if result is None else _in_order(result, range(result.ndim))
+    if result is None or not _is_plain(result):
+        return result
+    return _with_strides(result, [math.prod(result.shape[d + 1 :]) for d in range(result.ndim)])
 
 
-def _laid_out_like(real: torch.Tensor, fake: torch.Tensor) -> torch.Tensor:
-    if list(real.shape) != [min(size, 2) for size in _hints(fake.shape)]:
+def _laid_out_like(real: torch.Tensor, fake: torch.Tensor, given: dict[int, Any]) -> torch.Tensor:
+    """`given` has the operands' strides by their hints: a dimension of size 1 may keep one."""
+    if not _is_plain(fake) or list(real.shape) != [min(size, 2) for size in _hints(fake.shape)]:
         return fake
-    order = sorted(range(real.ndim), key=lambda dim: (-real.stride(dim), -real.size(dim)))
-    return _in_order(fake, order)
+    strides: list[Any] = [None] * real.ndim
+    step: Any = 1
+    for dim in sorted(range(real.ndim), key=lambda dim: (real.stride(dim), real.size(dim))):
+        is_kept = real.size(dim) == 1 and not 0 < real.stride(dim) <= real.numel()
+        strides[dim] = given.get(real.stride(dim), step) if is_kept else step
+        step = step * fake.shape[dim]
+    return _with_strides(fake, strides)
 
 
 def _corrected(results: Any, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    operands = _tensors([args, kwargs])
-    if not all(map(_is_plain, operands)) or all(_has_order(x, range(x.ndim)) for x in operands):
+    operands, name = _tensors([args, kwargs]), op.overloadpacket.__name__
+    if not all(map(_is_plain, operands)):
         return results
-    if op.overloadpacket.__name__.removesuffix("_backward") in _PADS:
+    if op.namespace == "aten" and all(_has_order(x, range(x.ndim)) for x in operands):
+        return results
+    if name.removesuffix("_backward") in _PADS:
         args = [*args[:-1], [0] * len(args[-1])]
-    if op is torch.ops.aten.channel_shuffle.default:
+    elif name == "channel_shuffle":
         args = [args[0], 1]
+    elif name in _COPIES:
+        op, args, kwargs = torch.clone, args[:1], {"memory_format": kwargs.get("memory_format")}
     try:
         with torch._C._DisableTorchDispatch(), torch._C._DisablePythonDispatcher():
             reals = _tensors(op(*map_aggregate(args, _shrunk), **map_aggregate(kwargs, _shrunk)))
@@ -171,7 +200,8 @@ def _corrected(results: Any, op: Any, args: Sequence[Any], kwargs: dict[str, Any
     fakes = _tensors(results)
     if len(reals) != len(fakes):
         return results
-    corrected = map(_laid_out_like, reals, fakes)
+    given = {_hint(stride): stride for each in operands for stride in each.stride()}
+    corrected = map(functools.partial(_laid_out_like, given=given), reals, fakes)
     return map_aggregate(results, lambda x: next(corrected) if isinstance(x, torch.Tensor) else x)
 
 

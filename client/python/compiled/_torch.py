@@ -84,6 +84,10 @@ def is_random(target: Any) -> bool:
     return is_op(target) and torch.Tag.nondeterministic_seeded in target.tags
 
 
+def parameter_names(op: Any) -> list[str]:
+    return [each.name for each in op._schema.arguments]
+
+
 def changes_argument(target: Any) -> bool:
     return is_op(target) and bool(target._schema.is_mutable)
 
@@ -136,19 +140,19 @@ def _is_native(op: Any) -> bool:
     return {each for each in torch.library._impls if each.startswith(prefix)} <= {f"{prefix}Meta"}
 
 
-def describe_op(op: Any, *, may_be_product: bool) -> "HostOp":
+def describe_op(op: Any, *, may_be_product: bool, checks_strides: bool) -> "HostOp":
     results = (
         [_type_codes(each.real_type) for each in op._schema.returns] if _is_native(op) else ["x"]
     )
     if not set(results) <= {"T", "[T", "i", "f", "b"}:
-        return op, None, "", "", (), False, False
+        return op, None, "", "", (), False, False, checks_strides
     parameters = tuple(
         (each.name, _type_codes(each.real_type), each.default_value)[: 2 + each.has_default_value()]
         for each in op._schema.arguments
     )
     codes = "".join(result[0] for result in results)
     names = op._schema.name, op._schema.overload_name
-    return op, *names, codes, parameters, may_be_product, avoids_blas()
+    return op, *names, codes, parameters, may_be_product, avoids_blas(), checks_strides
 
 
 @functools.cache
@@ -179,21 +183,30 @@ def fills_new_memory() -> bool:
     return bool(fills and torch.are_deterministic_algorithms_enabled())
 
 
-@functools.lru_cache(maxsize=1)
-def _replaced_among(_kernels: int) -> set[str]:
-    """Looks again only when the number of the program's kernels changes, since every call asks."""
-    return replaced_ops()
-
-
-def unguarded_settings(module: Any) -> Callable[[], object]:
-    """Reads those that decide what Dynamo's graph does, but do not make Dynamo trace again."""
+def watch_settings(module: Any) -> Callable[[], str | None]:
+    """For those that decide what Dynamo's graph does, but do not make Dynamo trace again. The
+    function says why the trace does not hold now. Every call asks it, so it reads little."""
     names = " ".join(str(node.target) for node in nodes_of(module) if node.op.startswith("call"))
-    readers: list[Callable[[], object]] = [lambda: _replaced_among(len(torch.library._impls))]
+    readers: list[Callable[[], object]] = []
     if "attention" in names:
         readers += torch._C._get_flash_sdp_enabled, torch._C._get_math_sdp_enabled
     if "empty" in names or "resize" in names:
         readers.append(fills_new_memory)
-    return (lambda: [read() for read in readers]) if readers[1:] else readers[0]
+    settings, replaced = [read() for read in readers], replaced_ops()
+    kernels, forward_ad = torch.library._impls, torch.autograd.forward_ad
+    count, is_replaced_since = len(kernels), False
+
+    def objection() -> str | None:
+        nonlocal count, is_replaced_since
+        if forward_ad._current_level >= 0:  # only ATen's ops pass a tangent on
+            return "forward-mode differentiation is on"
+        if len(kernels) != count:
+            is_replaced_since, count = replaced_ops() != replaced, len(kernels)
+        if is_replaced_since or readers and [read() for read in readers] != settings:
+            return "the choice of kernels, or the filling of new memory, has changed since tracing"
+        return None
+
+    return objection
 
 
 @functools.cache
@@ -209,11 +222,6 @@ def caches_are_disabled() -> bool:
     return bool(torch.compiler.config.force_disable_caches)
 
 
-def is_forward_mode_on() -> bool:
-    """Whether a tensor may carry a tangent, which only ATen's ops pass on."""
-    return bool(torch.autograd.forward_ad._current_level >= 0)
-
-
 def shim_arguments() -> tuple[object, bytes, object, int]:
     """For `_native.open_aten`."""
     sample = torch.empty(0, device="cpu")
@@ -224,6 +232,12 @@ def dtype_name(dtype: Any) -> str:
     from torch.utils._dtype_abbrs import dtype_abbrs
 
     return str(dtype_abbrs[dtype])
+
+
+def dtype_named(name: str) -> torch.dtype | None:
+    from torch.utils._dtype_abbrs import dtype_abbrs
+
+    return next((dtype for dtype, each in dtype_abbrs.items() if each == name), None)
 
 
 def flaw_of(tensor: Any) -> str | None:
@@ -256,6 +270,13 @@ def may_have_changed(traced: object) -> bool:
 def versions_of(tensors: list[torch.Tensor]) -> list[int]:
     """Each change to a tensor raises its version. A tensor from inference mode has none."""
     return [0 if each.is_inference() else each._version for each in tensors]
+
+
+def accumulates_with_hook(node: Any) -> bool:
+    """Whether a node of autograd's is that of a leaf whose gradient passes through a hook."""
+    return isinstance(node, torch._C._functions.AccumulateGrad) and bool(
+        node.variable._backward_hooks
+    )
 
 
 def fused_attention() -> tuple[Any, Any]:

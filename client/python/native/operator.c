@@ -33,9 +33,9 @@ bool host_op_read(struct host_op *op, const struct aten *aten, PyObject *descrip
 {
     PyObject *parameters;
     int may_be_product;
-    if (!PyArg_ParseTuple(description, "OzssO!pp", &op->function, &op->name, &op->overload,
+    if (!PyArg_ParseTuple(description, "OzssO!ppp", &op->function, &op->name, &op->overload,
                           &op->results, &PyTuple_Type, &parameters, &may_be_product,
-                          &op->avoids_blas))
+                          &op->avoids_blas, &op->checks_strides))
         return false;
     op->product = may_be_product && !*op->overload ? product_find(op->name) : NULL;
     if (!(op->parameters = calloc(PyTuple_Size(parameters) + 1, sizeof *op->parameters)))

@@ -22,6 +22,7 @@ struct host_op {
     const char *results;
     const struct product *product; /* or null */
     int avoids_blas;               /* for a large product */
+    int checks_strides;            /* of its results, since its fake may misstate them */
     struct parameter *parameters;
     size_t parameter_count;
 };

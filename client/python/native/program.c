@@ -1,6 +1,7 @@
 /* Compiled graphs: loading one, describing its steps, and running it on PyTorch's tensors. */
 #include "client/run/program.h"
 #include "client/python/native/operator.h"
+#include "client/run/layout.h"
 #include "client/run/storage.h"
 #include "shared/clock.h"
 
@@ -38,6 +39,7 @@ struct run {
     bool started;
     struct timing *timings; /* by step, if they are wanted */
     PyObject *exception[3]; /* that a host op raised */
+    const char *misstated;  /* a host op whose result had other strides than planned */
 };
 
 static int to_program(PyObject *capsule, void *program)
@@ -50,11 +52,10 @@ static size_t step_index(const struct run *run, const compiled_step *step)
     return step - run->program->signature->steps;
 }
 
-static bool call_host(void *context, compiled_call *call, compiled_error *error)
+static bool call_op(struct run *run, const struct host_op *op, compiled_call *call,
+                    compiled_error *error)
 {
-    struct run *run = context;
     const struct aten *aten = run->program->aten;
-    const struct host_op *op = &run->program->ops[step_index(run, call->step)];
     enum host_outcome outcome = host_op_call(op, aten, call, own_error(error));
     if (outcome != HOST_NEEDS_PYTHON)
         return outcome == HOST_DONE;
@@ -64,6 +65,52 @@ static bool call_host(void *context, compiled_call *call, compiled_error *error)
     PyErr_Fetch(&run->exception[0], &run->exception[1], &run->exception[2]);
     run->thread = PyEval_SaveThread();
     return done;
+}
+
+/* Strides that follow from the result's own sizes are known only once it is allocated. The runtime
+ * then copies the result there. */
+static void plan_strides(compiled_call *call, size_t result, DLTensor *planned)
+{
+    bool known = true;
+    for (int d = 0; d < planned->ndim; d++)
+        known &= planned->strides[d] != COMPILED_UNKNOWN;
+    if (known)
+        return;
+    compiled_value given = call->results[result];
+    if (compiled_call_allocate(call, result, given.tensor.shape, NULL))
+        *planned = call->results[result].tensor;
+    call->results[result] = given;
+}
+
+static bool has_planned_strides(compiled_call *call, size_t result, DLTensor planned)
+{
+    const compiled_value *value = &call->results[result];
+    struct layout given, expected = { .rank = planned.ndim };
+    if (value->kind != COMPILED_TENSOR || !planned.strides ||
+        !layout_of_tensor(&given, &value->tensor, dtype_def(dtype_from_dlpack(planned.dtype)),
+                          planned.ndim, NULL))
+        return true; /* the runtime judges these */
+    plan_strides(call, result, &planned);
+    memcpy(expected.strides, planned.strides, planned.ndim * sizeof *planned.strides);
+    return layout_same_strides(&given, &expected);
+}
+
+static bool call_host(void *context, compiled_call *call, compiled_error *error)
+{
+    struct run *run = context;
+    const struct host_op *op = &run->program->ops[step_index(run, call->step)];
+    if (!op->checks_strides)
+        return call_op(run, op, call, error);
+    DLTensor planned[call->result_count + 1];
+    for (size_t i = 0; i < call->result_count; i++)
+        planned[i] = call->results[i].tensor;
+    if (!call_op(run, op, call, error))
+        return false;
+    for (size_t i = 0; i < call->result_count && !run->misstated; i++) {
+        if (!has_planned_strides(call, i, planned[i]))
+            run->misstated = call->step->name;
+    }
+    return true;
 }
 
 /* What the user gets must be an ordinary tensor, whose storage can be resized or shared. */
@@ -218,7 +265,9 @@ static PyObject *run_program(PyObject *module, PyObject *const *arguments, Py_ss
     if (!ran)
         return raise_failure(&run, &error);
     bool done = append_outputs(run.program, values + signature->input_count, objects);
-    return done ? Py_NewRef(Py_None) : NULL;
+    if (!done)
+        return NULL;
+    return run.misstated ? PyUnicode_FromString(run.misstated) : Py_NewRef(Py_None);
 }
 
 /* For gc.callbacks. Dynamo keeps a graph after its model has gone, so a full collection is the only
