@@ -1,4 +1,4 @@
-/* Ops that the compiler does not generate: matrix products, and the host's callback. */
+/* Ops that are left to the host: matrix products, which go to a library, and its callback. */
 #include <math.h>
 
 #include "client/run/element.h"
@@ -6,6 +6,26 @@
 #include "proto/graph.pb-c.h"
 #include "proto/protocol.h"
 #include "tests/support/graphs.h"
+
+/* Only the nodes with the annotation part=fast are compiled. */
+static compiled_program *partly_compiled(struct sandbox *box, const char *text)
+{
+    Pb__GraphSpec spec = PB__GRAPH_SPEC__INIT;
+    spec.text = (ProtobufCBinaryData){ strlen(text), (uint8_t *)text };
+    spec.only = (char *[]){ "part=fast" };
+    spec.n_only = 1;
+    struct error err;
+    AUTO_JOB compiled_job *job =
+        client_submit(sandbox_client(box), JOB_KIND_GRAPH, NULL, &spec, &err);
+    compiled_program *program = compiled_program_from_job(job, public_error(&err));
+    assert_ok(program, err);
+    return sandbox_own(box, program, (GDestroyNotify)compiled_program_free);
+}
+
+/* Ends a graph with a node for `partly_compiled` to select, which leaves it all the others. */
+#define RETURN_UNCOMPILED(outputs) \
+    FROM("{'part': 'fast'}", 1, "-a") ATEN("unused", "neg.default(a)") LINE("return " outputs)
+#define BMM ATEN("bmm", "bmm.default(a, b)") RETURN_UNCOMPILED("(bmm,)")
 
 /* Small whole numbers, which every type holds and multiplies exactly. */
 static compiled_value whole_numbers(struct sandbox *box, enum dtype dtype, int rank,
@@ -53,12 +73,12 @@ static void check_product(struct sandbox *box, const compiled_program *program,
 static void check_batched_products(struct sandbox *box, enum dtype dtype)
 {
     const char *type = dtype_def(dtype)->name;
-    compiled_program *program = sandbox_program(
-        box, sandbox_printf(box,
-                            GRAPH("a: \"%s[s0, s1, s2][s4, s5, s6]\", "
-                                  "b: \"%s[s0, s2, s3][s7, s8, s9]\"",
-                                  ATEN("bmm", "bmm.default(a, b)") LINE("return (bmm,)")),
-                            type, type));
+    compiled_program *program =
+        partly_compiled(box, sandbox_printf(box,
+                                            GRAPH("a: \"%s[s0, s1, s2][s4, s5, s6]\", "
+                                                  "b: \"%s[s0, s2, s3][s7, s8, s9]\"",
+                                                  BMM),
+                                            type, type));
     static const int64_t strides[][3] = {
         { 30, 5, 1 }, { 30, 1, 6 }, { 60, 11, 2 }, { 0, 0, 1 }, { 7, 1, 0 }, { 1, 2, 1 },
     };
@@ -102,11 +122,11 @@ static void test_large_products_are_tiled(void **state)
     for (size_t t = 0; t < COUNT_OF(dtypes); t++) {
         const char *type = dtype_def(dtypes[t])->name;
         element_narrow(numbers, dtypes[t], data, 1, ROOM);
-        compiled_program *program = sandbox_program(
-            *state, sandbox_printf(*state,
-                                   GRAPH("a: \"%s[s0, s1, s2]\", b: \"%s[s0, s2, s3][s4, 1, s2]\"",
-                                         ATEN("bmm", "bmm.default(a, b)") LINE("return (bmm,)")),
-                                   type, type));
+        compiled_program *program = partly_compiled(
+            *state,
+            sandbox_printf(*state,
+                           GRAPH("a: \"%s[s0, s1, s2]\", b: \"%s[s0, s2, s3][s4, 1, s2]\"", BMM),
+                           type, type));
         for (size_t s = 0; s < COUNT_OF(sizes); s++) {
             const int64_t *size = sizes[s];
             compiled_value inputs[] = { TENSOR(dtypes[t], data, size[0], size[1], size[2]),
@@ -121,13 +141,13 @@ static void test_large_products_are_tiled(void **state)
 static void test_addmm_scales_and_broadcasts(void **state)
 {
     // clang-format off
-    compiled_program *program = sandbox_program(*state,
+    compiled_program *program = partly_compiled(*state,
         GRAPH("row: \"f32[2]\", column: \"f32[2, 1]\", a: \"f32[2, 2]\"",
             ATEN("t", "t.default(a)")
             ATEN("plain", "addmm.default(row, a, t)")
             ATEN("scaled", "addmm.default(column, a, a, beta = 0.5, alpha = 2)")
             ATEN("unbiased", "addmm.default(row, t, a, beta = 0)")
-            LINE("return (plain, scaled, unbiased)")));
+            RETURN_UNCOMPILED("(plain, scaled, unbiased)")));
     // clang-format on
     const float row[] = { 100, NAN }, column[] = { 100, 200 }, a[] = { 1, 2, 3, 4 };
     compiled_value inputs[] = { TENSOR(DTYPE_F32, row, 2), TENSOR(DTYPE_F32, column, 2, 1),
@@ -296,17 +316,7 @@ static void test_only_leaves_the_rest_to_the_host(void **state)
         ATEN("add", "add.Tensor(mul, x)")
         LINE("return (add,)"));
     // clang-format on
-    Pb__GraphSpec spec = PB__GRAPH_SPEC__INIT;
-    spec.text = (ProtobufCBinaryData){ strlen(text), (uint8_t *)text };
-    spec.only = (char *[]){ "part=fast" };
-    spec.n_only = 1;
-    struct error err;
-    AUTO_JOB compiled_job *job =
-        client_submit(sandbox_client(*state), JOB_KIND_GRAPH, NULL, &spec, &err);
-    compiled_program *program = compiled_program_from_job(job, public_error(&err));
-    assert_ok(program, err);
-    sandbox_own(*state, program, (GDestroyNotify)compiled_program_free);
-
+    compiled_program *program = partly_compiled(*state, text);
     g_autoptr(GString) log = g_string_new(NULL);
     compiled_host host = { .context = log, .call = fill_with_ones, .calls_products = true };
     compiled_value input = TENSOR(DTYPE_F32, ((float[]){ 1, 2, 3, 4 }), 2, 2);

@@ -36,12 +36,16 @@ static void a_name_with_a_minor_version_is_loaded(void **state)
     struct named_tensor x = { "x", TENSOR(DTYPE_F32, twos, SIDE, SIDE).tensor };
     const char *in = sandbox_path(box, "in"), *out = sandbox_path(box, "out");
     assert_true(safetensors_write(in, &x, 1, NULL));
-    const char *graph = sandbox_write(
-        box, "graph.txt",
-        GRAPH("x: \"f32[64, 64]\"", ATEN("y", "mm.default(x, x)") LINE("return (y,)")));
+    // clang-format off
+    const char *graph = sandbox_write(box, "graph.txt", GRAPH("x: \"f32[64, 64]\"",
+        ATEN("y", "mm.default(x, x)")
+        FROM("{'part': 'fast'}", 1, "return y.abs()")
+        ATEN("z", "abs.default(y)")
+        LINE("return (z,)")));
+    // clang-format on
     const char *artifact = sandbox_path(box, "artifact");
     sandbox_start(box, NULL);
-    assert_exits(sandbox_ctl(box, "submit", graph, "-o", artifact, NULL), 0);
+    assert_exits(sandbox_ctl(box, "submit", graph, "--only", "part=fast", "-o", artifact, NULL), 0);
 
     setenv("LD_LIBRARY_PATH", box->directory, true);
     setenv("LD_DEBUG", "files", true);

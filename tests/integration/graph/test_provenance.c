@@ -105,7 +105,7 @@ static void test_profiles_total_by_kernel_and_annotation(void **state)
     double one_pass = 2.0 * ROWS * 4 * sizeof(float);
     assert_true(cli_number(row_named(summary, "kernels", "exp_mul"), "calls") == 2);
     assert_true(cli_number(row_named(summary, "kernels", "exp_mul"), "bytes") == 2 * one_pass);
-    assert_true(cli_number(row_named(summary, "kernels", "aten.mm.default"), "time_us") > 0);
+    assert_true(cli_number(row_named(summary, "kernels", "mm"), "time_us") > 0);
     assert_true(cli_number(row_named(summary, "annotations", "layer=two"), "bytes") == one_pass);
     assert_contains(sandbox_ctl(*state, "run", "layers.txt", "-i", "in", "--profile", NULL)->out,
                     "pp_stage=1");

@@ -39,6 +39,12 @@ static const Pb__Plan *compile(void **state, const char *parameters, const char 
     return compile_for(state, "avx512", parameters, statements);
 }
 
+/* For this target, products of bf16 are host ops. */
+static const Pb__Plan *compile_for_amx(void **state, const char *parameters, const char *statements)
+{
+    return compile_for(state, "avx512_amx", parameters, statements);
+}
+
 /* "2>1" is a kernel with two reads and one write; "host" is a host op. */
 static void assert_steps(const Pb__Plan *plan, const char *expected)
 {
@@ -129,16 +135,16 @@ static void a_transposed_input_is_tiled(void **state)
 
 static void views_reach_the_host_and_the_caller_uncopied(void **state)
 {
-    assert_steps(compile(state, "x: " M,
-                         "t = " ATEN "permute.default(x, [1, 0])\n"
-                         "y = " ATEN "mm.default(x, t)\n"
-                         "z = " ATEN "view.default(y, [-1])\n"
-                         "return (z,)"),
+    assert_steps(compile_for_amx(state, "x: \"bf16[512, 2048]\"",
+                                 "t = " ATEN "permute.default(x, [1, 0])\n"
+                                 "y = " ATEN "mm.default(x, t)\n"
+                                 "z = " ATEN "view.default(y, [-1])\n"
+                                 "return (z,)"),
                  "host");
-    assert_steps(compile(state, "x: \"f32[8, 8]\"",
-                         "flipped = " ATEN "flip.default(x, [1])\n"
-                         "y = " ATEN "mm.default(flipped, x)\n"
-                         "return (y,)"),
+    assert_steps(compile_for_amx(state, "x: \"bf16[16, 16]\"",
+                                 "flipped = " ATEN "flip.default(x, [1])\n"
+                                 "y = " ATEN "mm.default(flipped, x)\n"
+                                 "return (y,)"),
                  "1>1 host");
 }
 
@@ -162,11 +168,11 @@ static void inputs_change_in_place_where_that_is_safe(void **state)
 
 static void equal_kernels_are_built_once(void **state)
 {
-    const Pb__Plan *plan = compile(state, "x: \"f32[64, 64]\"",
-                                   "a = " ATEN "tanh.default(x)\n"
-                                   "b = " ATEN "mm.default(a, x)\n"
-                                   "c = " ATEN "tanh.default(b)\n"
-                                   "return (c,)");
+    const Pb__Plan *plan = compile_for_amx(state, "x: \"bf16[64, 64]\"",
+                                           "a = " ATEN "tanh.default(x)\n"
+                                           "b = " ATEN "mm.default(a, x)\n"
+                                           "c = " ATEN "tanh.default(b)\n"
+                                           "return (c,)");
     assert_steps(plan, "1>1 host 1>1");
     assert_int_equal(uses_in_kernels(plan, "int fused_"), 1);
     assert_int_equal(plan->steps[2]->origins[0], 3);
@@ -269,10 +275,19 @@ static void an_assignment_to_a_slice_touches_nothing_else(void **state)
 
 static void a_cache_is_changed_and_read_where_it_lies(void **state)
 {
-    const Pb__Plan *plan = compile(state, "cache: " M ", row: \"f32[2048]\", q: \"f32[8, 512]\"",
-                                   ASSIGN("a", 1) "y = " ATEN "mm.default(q, cache)\n" ASSIGN(
-                                       "b", 2) "z = " ATEN "mm.default(q, cache)\n"
-                                               "return (y, z)");
+    // clang-format off
+    static const char statements[] =
+        ASSIGN("a", 1) "y = " ATEN "mm.default(q, cache)\n"
+        ASSIGN("b", 2) "z = " ATEN "mm.default(q, cache)\n"
+        "return (y, z)";
+    // clang-format on
+    const Pb__Plan *plan =
+        compile(state, "cache: " M ", row: \"f32[2048]\", q: \"f32[8, 512]\"", statements);
+    assert_steps(plan, "1>1 2>1 1>1 2>1");
+    assert_int_equal(plan->n_buffers, plan->n_inputs + plan->n_outputs);
+
+    plan = compile_for_amx(
+        state, "cache: \"bf16[512, 2048]\", row: \"bf16[2048]\", q: \"bf16[16, 512]\"", statements);
     assert_steps(plan, "1>1 host 1>1 host");
     assert_int_equal(plan->n_buffers, plan->n_inputs + plan->n_outputs);
 }

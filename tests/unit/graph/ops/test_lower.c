@@ -130,16 +130,15 @@ static void host_ops_keep_their_order(void **state)
     // clang-format on
 }
 
-static void addmm_is_split_for_a_kernel_that_reads_it(void **state)
+static void only_products_without_arithmetic_are_left_to_the_host(void **state)
 {
 #define ADDMM(from) \
-    ATEN("w", "new_ones.default(" from ", [4, 4])") ATEN("z", "addmm.default(w, w, w)")
-#define VIEW ATEN("v", "t.default(z)")
-    assert_string_equal(EFFECTS(ADDMM("x") ATEN("y", "relu.default(z)")), "aten.mm.default;");
-    assert_string_equal(EFFECTS(ADDMM("x") VIEW ATEN("y", "sum.default(v)")), "aten.mm.default;");
-    assert_string_equal(EFFECTS(ADDMM("x") VIEW ATEN("y", "mm.default(v, w)")),
-                        "aten.addmm.default;aten.mm.default;");
-    assert_string_equal(EFFECTS(ADDMM("h") ATEN("y", "relu.default(z)")), "aten.addmm.default;");
+    ATEN("w", "new_ones.default(" from ", [16, 16])") ATEN("y", "addmm.default(w, w, w)")
+    assert_string_equal(EFFECTS(ADDMM("x")), "");
+    assert_string_equal(EFFECTS(ADDMM("h")), "");
+    assert_string_equal(EFFECTS(ADDMM("i")), "");
+    assert_string_equal(EFFECTS(ATEN("t", "t.default(q)") ATEN("y", "mm.default(q, t)")),
+                        "aten.mm.default;");
 }
 
 static void views_are_not_left_to_the_host(void **state)
@@ -165,7 +164,7 @@ int main(void)
         cmocka_unit_test(stated_types_are_checked),
         cmocka_unit_test(what_only_a_run_can_tell_is_checked_then),
         cmocka_unit_test(host_ops_keep_their_order),
-        cmocka_unit_test(addmm_is_split_for_a_kernel_that_reads_it),
+        cmocka_unit_test(only_products_without_arithmetic_are_left_to_the_host),
         cmocka_unit_test(views_are_not_left_to_the_host),
     };
     return cmocka_run_group_tests(tests, sandbox_setup, sandbox_teardown);
