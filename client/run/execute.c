@@ -45,6 +45,7 @@ static bool prepare_launch(struct frame *frame, const Pb__Step__Call *call, stru
     if (!gather_arguments(frame, call, launch, err) ||
         !scalars_get(&frame->scalars, call->items, &launch->items, err) ||
         !scalars_get(&frame->scalars, call->work, &work, err) ||
+        (call->has_grain && !scalars_get(&frame->scalars, call->grain, &launch->grain, err)) ||
         (call->has_scratch && !scalars_get(&frame->scalars, call->scratch, &scratch_size, err)))
         return false;
     openmp_divide(&frame->program->code->openmp, launch, work, frame->host->threads);

@@ -6,7 +6,10 @@
 
 /* Less work than this for each thread is done sooner than the thread can join in. */
 enum {
-    WORK_PER_THREAD = 16384
+    WORK_PER_THREAD = 16384,
+    WORK_PER_PIECE = 4 * WORK_PER_THREAD,
+    FEWEST_PIECES = 3, /* of a share that is worth cutting */
+    NEIGHBOURS_HELPED = 3,
 };
 
 struct openmp openmp_find(void)
@@ -41,23 +44,44 @@ void openmp_divide(const struct openmp *openmp, struct launch *launch, int64_t w
         launch->team = limit > 0 ? limit : openmp->max_threads();
         launch->workers = least(useful, launch->team);
     }
+    int64_t pieces = work / WORK_PER_PIECE;
+    if (launch->grain > 0 && launch->items <= MOST_SHARED_ITEMS &&
+        pieces >= (int64_t)launch->workers * FEWEST_PIECES) {
+        launch->cuts.least = (launch->items + pieces - 1) / pieces;
+        launch->cuts.grain = least(launch->grain, launch->items);
+    }
 }
 
 struct region {
     const struct openmp *openmp;
     const struct launch *launch;
+    struct share *shares; /* by worker; null if each does its own in one call */
 
     /* Also tells ThreadSanitizer, which cannot see into OpenMP, where the threads start and end. */
     atomic_int fault;
 };
 
-static int run_share(const struct launch *launch, int worker, int workers)
+static int run_piece(const struct launch *launch, int worker, struct piece piece)
 {
-    int64_t share = launch->items / workers, rest = launch->items % workers;
-    int64_t begin = worker * share + least(worker, rest);
     char *scratch = launch->scratch ? launch->scratch + worker * launch->scratch_size : NULL;
-    return launch->kernel(launch->data, launch->scalars, begin, begin + share + (worker < rest),
-                          scratch);
+    return launch->kernel(launch->data, launch->scalars, piece.begin, piece.end, scratch);
+}
+
+/* OpenMP may give fewer threads than the launch has workers, and these then help with every share. */
+static int run_shares(const struct region *region, int worker, int workers)
+{
+    const struct launch *launch = region->launch;
+    if (!region->shares)
+        return run_piece(launch, worker, piece_of_worker(launch->items, worker, workers));
+    int helped = workers < launch->workers ? launch->workers : NEIGHBOURS_HELPED;
+    int fault = 0;
+    struct piece piece;
+    for (int i = 0; i <= helped && i < launch->workers; i++) {
+        struct share *share = &region->shares[(worker + i) % launch->workers];
+        while (fault == 0 && share_take(share, launch->cuts, i > 0, &piece))
+            fault = run_piece(launch, worker, piece);
+    }
+    return fault;
 }
 
 static void run_thread(void *data)
@@ -67,7 +91,7 @@ static void run_thread(void *data)
     int worker = region->openmp->thread_number();
     int workers = least(region->openmp->team_size(), region->launch->workers);
     if (fault == 0 && worker < workers)
-        fault = run_share(region->launch, worker, workers);
+        fault = run_shares(region, worker, workers);
 
     int seen = 0;
     while (!atomic_compare_exchange_weak(&region->fault, &seen, seen != 0 ? seen : fault))
@@ -78,7 +102,10 @@ int openmp_run(const struct openmp *openmp, const struct launch *launch)
 {
     if (launch->workers == 1)
         return launch->kernel(launch->data, launch->scalars, 0, launch->items, launch->scratch);
-    struct region region = { .openmp = openmp, .launch = launch };
+    struct share shares[launch->workers];
+    struct region region = { openmp, launch, .shares = launch->cuts.grain ? shares : NULL };
+    for (int i = 0; region.shares && i < launch->workers; i++)
+        share_init(&shares[i], piece_of_worker(launch->items, i, launch->workers));
     atomic_store(&region.fault, 0);
     openmp->parallel(run_thread, &region, launch->team, 0);
     return atomic_load(&region.fault);

@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "client/run/shares.h"
+
 typedef int kernel_function(void *const *data, const int64_t *scalars, int64_t begin, int64_t end,
                             void *scratch);
 
@@ -22,6 +24,8 @@ struct launch {
     void *const *data;
     const int64_t *scalars;
     int64_t items;
+    int64_t grain; /* as in a plan's call, or 0 */
+    struct cuts cuts;
     int team;    /* threads in the parallel region */
     int workers; /* how many of them get items */
     char *scratch;
@@ -31,7 +35,7 @@ struct launch {
 /* With no OpenMP runtime on the machine, everything runs on the calling thread. */
 struct openmp openmp_find(void);
 
-/* Sets `team` and `workers` from `items`. `limit` is 0 for OpenMP's own. */
+/* Sets `team`, `workers` and `cuts` from `items`. `limit` is 0 for OpenMP's own. */
 void openmp_divide(const struct openmp *openmp, struct launch *launch, int64_t work, int limit);
 
 /* Returns 0, or a fault of the kernel's. */

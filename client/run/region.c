@@ -134,6 +134,7 @@ static void survey_step(struct survey *survey, size_t index)
         use_scalars(survey, step->call->scalars, step->call->n_scalars);
         use_scalars(survey, (uint32_t[]){ step->call->items, step->call->work }, 2);
         use_scalars(survey, &step->call->scratch, step->call->has_scratch);
+        use_scalars(survey, &step->call->grain, step->call->has_grain);
     } else if (step->host) {
         use_numbers(survey, step->host->arguments, step->host->n_arguments);
         use_numbers(survey, step->host->results, step->host->n_results);

@@ -422,6 +422,7 @@ const struct kernel_code *write_kernel(const struct nest *nest)
         .faults = arena_list(arena),
         .items = nest->parts ? nest->parts : nest_item_count(nest),
         .work = nest_work(nest),
+        .grain = nest->grid ? nest->grid->grain : size_constant(nest->body->sizes, 1),
         .scratch = size_constant(nest->body->sizes, 0),
     };
     struct writer writer = {

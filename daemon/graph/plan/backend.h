@@ -25,6 +25,7 @@ struct kernel_code {
     GArray *lines;
     GPtrArray *faults; /* of EXPR_CHECK */
     const struct size *items, *work, *scratch;
+    const struct size *grain; /* may be null */
 };
 
 struct backend {

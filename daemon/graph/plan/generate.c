@@ -66,6 +66,8 @@ static Pb__Step__Call *plan_call(struct planner *planner, const struct kernel_co
     }
     call->items = plan_size(planner, code->items);
     call->work = plan_size(planner, code->work);
+    call->has_grain = code->grain != NULL;
+    call->grain = code->grain ? plan_size(planner, code->grain) : 0;
     call->has_scratch = !size_is(code->scratch, 0);
     call->scratch = call->has_scratch ? plan_size(planner, code->scratch) : 0;
     return call;

@@ -7,7 +7,7 @@ enum {
     DEEPEST_KEPT = 1 << 14, /* words of a column */
     MOST_DOT_ROWS = 16,
     LEAST_DOT_DEPTH = 16,
-    MOST_ROWS_IN_PLACE = 2 * ROWS_IN_ITEM,
+    MOST_ROWS_IN_PLACE = 288,
     MULTIPLICATIONS_PER_WORK = 8,
 };
 
@@ -72,6 +72,9 @@ struct grid grid_choose(const struct prim *product, size_t count)
     const struct size *room = size_constant(one->pool, GROUP_BYTES / BLOCK_BYTES / (int64_t)count);
     grid.group = size_min(clamped(size_floordiv(room, words), 1, LARGEST_GROUP),
                           size_max(grid.column_blocks, one));
+    const struct size *packs = size_not(size_max(grid.takes_dots, grid_reads_in_place(&grid, product)));
+    const struct size *sharing = size_select(grid.keeps_packed, size_mul(grid.group, grid.row_items), grid.block_items);
+    grid.grain = contraction_has_panels(product) ? one : size_select(packs, sharing, one);
     return grid;
 }
 
