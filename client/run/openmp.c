@@ -67,7 +67,8 @@ static int run_piece(const struct launch *launch, int worker, struct piece piece
     return launch->kernel(launch->data, launch->scalars, piece.begin, piece.end, scratch);
 }
 
-/* OpenMP may give fewer threads than the launch has workers, and these then help with every share. */
+/* OpenMP may give fewer threads than the launch has workers, and these then help with every share.
+ */
 static int run_shares(const struct region *region, int worker, int workers)
 {
     const struct launch *launch = region->launch;

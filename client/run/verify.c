@@ -119,7 +119,8 @@ static bool call_is_sound(const struct verifier *v, const Pb__Step__Call *call)
            all_below(call->writes, call->n_writes, plan->n_tensors) &&
            all_below(call->scalars, call->n_scalars, plan->n_scalars) &&
            are_integers(v, &call->items, 1) && are_integers(v, &call->work, 1) &&
-           are_integers(v, &call->scratch, call->has_scratch) && are_integers(v, &call->grain, call->has_grain);
+           are_integers(v, &call->scratch, call->has_scratch) &&
+           are_integers(v, &call->grain, call->has_grain);
 }
 
 static bool host_is_sound(const struct verifier *v, const Pb__Step__Host *host)

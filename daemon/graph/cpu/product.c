@@ -156,7 +156,11 @@ static void declare_product(struct writer *writer, const struct expr *expr)
                  { "taps", grid->taps }, { "depth", grid->depth });
     write_left(writer, product);
     write_right(writer, product);
-    WRITE_FIELDS(writer, { "takes_dots", grid->takes_dots },
+    struct size_pool *sizes = writer->nest->body->sizes;
+    WRITE_FIELDS(writer,
+                 { "taps_inside", size_constant(sizes, product->contraction->taps_inside != 0) },
+                 { "has_odd_depth", size_constant(sizes, contraction_has_odd_depth(product)) },
+                 { "takes_dots", grid->takes_dots },
                  { "reads_in_place", grid_reads_in_place(grid, product) },
                  { "keeps_packed", grid->keeps_packed });
     WRITE_FIELDS(writer, { "row_items", grid->row_items }, { "block_items", grid->block_items },

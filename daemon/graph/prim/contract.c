@@ -47,6 +47,22 @@ bool contraction_is_padded(const struct prim *contraction)
                            contraction->operands[0]);
 }
 
+static bool has_taps(const struct contraction *contraction)
+{
+    for (size_t d = 0; d < G_N_ELEMENTS(contraction->windows); d++)
+        if (contraction->windows[d].taps && !size_is(contraction->windows[d].taps, 1))
+            return true;
+    return false;
+}
+
+bool contraction_has_odd_depth(const struct prim *contraction)
+{
+    const struct size *depth =
+        contraction->operands[0]->shape[contraction->contraction->column_dim];
+    return !contraction_has_panels(contraction) && !has_taps(contraction->contraction) &&
+           depth == size_add_int(contraction->operands[1]->shape[1], 1);
+}
+
 bool contractions_match(const struct prim *a, const struct prim *b)
 {
     const struct prim *rights[] = { a->operands[1], b->operands[1] };
@@ -120,17 +136,22 @@ static struct prim *narrowest(struct program *program, struct prim *value)
     return program_intern(program, &draft);
 }
 
+static struct prim *pad_to_multiple(struct program *program, struct prim *value, size_t dim,
+                                    const struct size *unit)
+{
+    const struct size *padded = size_mul(size_ceildiv(value->shape[dim], unit), unit);
+    return prim_pad(program, value, dim, constant(program, 0), size_sub(padded, value->shape[dim]),
+                    prim_integer(program, value->dtype, (struct shape){ 0 }, 0));
+}
+
 static struct prim *in_panels(struct program *program, struct prim *right, enum dtype sums)
 {
     const struct size *width = constant(program, PANEL_BYTES / dtype_def(sums)->size);
     const struct size *factors = constant(program, (int64_t)factors_in_word(sums, right->dtype));
-    const struct size *panels = size_ceildiv(right->shape[2], width);
-    struct prim *zero = prim_integer(program, right->dtype, (struct shape){ 0 }, 0);
-    right = prim_pad(program, right, 2, constant(program, 0),
-                     size_sub(size_mul(panels, width), right->shape[2]), zero);
+    right = pad_to_multiple(program, pad_to_multiple(program, right, 2, width), 1, factors);
 
     const struct size *sizes[] = { right->shape[0], size_floordiv(right->shape[1], factors),
-                                   factors, panels, width };
+                                   factors, size_floordiv(right->shape[2], width), width };
     right = prim_reshape(program, right, (struct shape){ 5, sizes });
     return prim_copy(program, prim_permute(program, right, (size_t[]){ 0, 3, 1, 4, 2 }), NULL);
 }
@@ -160,8 +181,14 @@ struct prim *prim_contract(struct program *program, struct prim *left, struct pr
 
     right = narrowest(program, right);
     const struct size *depth = left->shape[contraction->column_dim];
+    const struct size *two = constant(program, 2), *odd = size_mod(depth, two);
+    bool is_worth_padding = size_is(odd, 1) && !has_taps(contraction) &&
+                            rows->low > FEW_ROWS_OF_PRODUCT &&
+                            shape.sizes[contraction->column_dim]->low > FEW_COLUMNS / 2;
     bool in_pairs = program->arithmetic.bf16_pairs && left->dtype == DTYPE_BF16 &&
-                    right->dtype == DTYPE_BF16 && size_is(size_mod(depth, constant(program, 2)), 0);
+                    right->dtype == DTYPE_BF16 && (size_is(odd, 0) || is_worth_padding);
+    if (in_pairs && is_worth_padding)
+        left = pad_to_multiple(program, left, contraction->column_dim, two);
     struct prim *operands[2];
     operands[0] = arrange_left(program, left, in_pairs ? DTYPE_BF16 : sums, shape, contraction);
     operands[1] = arrange_right(program, right, operands[0], sums, rows);

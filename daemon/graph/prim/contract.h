@@ -16,6 +16,7 @@
 enum {
     PANEL_BYTES = 64, /* of the sums of adjacent columns that kernels take together */
     MAX_ROW_DIMS = 4,
+    DEEPEST_KEPT = 1 << 14,  /* words of a column that kernels will hold rearranged */
     FEW_ROWS_OF_PRODUCT = 4, /* so each weight is used too seldom to be worth rearranging */
 };
 
@@ -28,6 +29,10 @@ struct window {
 struct contraction {
     size_t batch_dim, column_dim;
     struct window windows[MAX_ROW_DIMS + 2]; /* by dimension */
+
+    /* The right operand is [batch, depth * taps, columns] instead, as PyTorch's weights lie. It is
+     * then in memory, adjacent along that dimension, at most DEEPEST_KEPT deep and not bf16. */
+    size_t taps_inside;
 };
 
 /* The operands have one floating type. They are converted and laid out as kernels need them. */
@@ -49,6 +54,9 @@ static inline bool contraction_has_panels(const struct prim *contraction)
 {
     return contraction->operands[1]->rank > 3;
 }
+
+/* Whether the left operand has one more column than the right has rows, to fill its last word. */
+bool contraction_has_odd_depth(const struct prim *contraction);
 
 /* How many factors take as much room as a sum: 2 where bf16 is multiplied in pairs. */
 static inline size_t factors_in_word(enum dtype sums, enum dtype left)

@@ -87,7 +87,7 @@ static bool contracts_like_depths(const struct prim *prim)
         return false;
     if (contraction_has_panels(prim))
         return sizes_agree(size_mul(right->shape[2], right->shape[4]), depth);
-    return sizes_agree(right->shape[1], depth) &&
+    return (sizes_agree(right->shape[1], depth) || contraction_has_odd_depth(prim)) &&
            sizes_agree(right->shape[2], prim->shape[contraction->column_dim]);
 }
 

@@ -4,7 +4,6 @@ enum {
     MOST_BLOCK_ITEMS = 16,   /* so that a block's sums stay in the first cache */
     GROUP_BYTES = 384 << 10, /* of the right operands, which stay in the second */
     LARGEST_GROUP = 16,
-    DEEPEST_KEPT = 1 << 14, /* words of a column */
     MOST_DOT_ROWS = 16,
     LEAST_DOT_DEPTH = 16,
     MOST_ROWS_IN_PLACE = 288,
@@ -31,7 +30,8 @@ static const struct size *takes_dots(const struct grid *grid, const struct prim 
 {
     const struct prim *left = product->operands[0];
     if (contraction_has_panels(product) || !size_is(grid->taps, 1) ||
-        contraction_is_padded(product) || !size_is(stride_of(product->operands[1], 1), 1) ||
+        contraction_is_padded(product) || contraction_has_odd_depth(product) ||
+        !size_is(stride_of(product->operands[1], 1), 1) ||
         !size_is(stride_of(left, product->contraction->column_dim), 1))
         return size_constant(grid->rows->pool, 0);
     return size_min(at_most(grid->rows, MOST_DOT_ROWS),
@@ -62,7 +62,9 @@ struct grid grid_choose(const struct prim *product, size_t count)
     grid.row_items = divided(grid.rows, ROWS_IN_ITEM);
     const struct size *row_blocks = size_max(divided(grid.row_items, MOST_BLOCK_ITEMS), one);
     grid.block_items = size_ceildiv(grid.row_items, row_blocks);
-    grid.keeps_packed = size_min(size_lt(one, row_blocks), at_most(words, DEEPEST_KEPT));
+    grid.keeps_packed = contraction->taps_inside
+                            ? one
+                            : size_min(size_lt(one, row_blocks), at_most(words, DEEPEST_KEPT));
 
     /* Few rows give few items, and narrow blocks then let threads take equal shares. */
     const struct size *panels =
@@ -72,8 +74,10 @@ struct grid grid_choose(const struct prim *product, size_t count)
     const struct size *room = size_constant(one->pool, GROUP_BYTES / BLOCK_BYTES / (int64_t)count);
     grid.group = size_min(clamped(size_floordiv(room, words), 1, LARGEST_GROUP),
                           size_max(grid.column_blocks, one));
-    const struct size *packs = size_not(size_max(grid.takes_dots, grid_reads_in_place(&grid, product)));
-    const struct size *sharing = size_select(grid.keeps_packed, size_mul(grid.group, grid.row_items), grid.block_items);
+    const struct size *packs =
+        size_not(size_max(grid.takes_dots, grid_reads_in_place(&grid, product)));
+    const struct size *sharing =
+        size_select(grid.keeps_packed, size_mul(grid.group, grid.row_items), grid.block_items);
     grid.grain = contraction_has_panels(product) ? one : size_select(packs, sharing, one);
     return grid;
 }
@@ -94,7 +98,7 @@ const struct size *grid_reads_in_place(const struct grid *grid, const struct pri
 {
     const struct prim *right = product->operands[1];
     if (contraction_has_panels(product) || right->dtype != product->dtype ||
-        !size_is(stride_of(right, 2), 1))
+        product->contraction->taps_inside || !size_is(stride_of(right, 2), 1))
         return size_constant(grid->rows->pool, 0);
     return size_max(at_most(grid->rows, MOST_ROWS_IN_PLACE),
                     at_most(stride_of(right, 1), 2 * BLOCK_BYTES / dtype_def(right->dtype)->size));

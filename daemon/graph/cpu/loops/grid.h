@@ -15,7 +15,7 @@ struct grid {
     const struct size *takes_dots, *keeps_packed; /* conditions */
     const struct size *row_items, *block_items, *column_blocks, *group;
     const struct size *grain; /* the items that share what is packed for them */
-    int64_t block_columns; /* at most */
+    int64_t block_columns;    /* at most */
     int64_t count;
 };
 

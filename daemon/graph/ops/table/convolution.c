@@ -81,6 +81,28 @@ static struct prim *merge_last_window(struct lowering *lw, struct prim *image,
                         constant(lw, 0));
 }
 
+static struct prim *as_matrices(struct lowering *lw, struct prim *weight)
+{
+    const struct size *sizes[] = {
+        weight->shape[0], size_product(lw->graph->sizes, weight->shape + 1, weight->rank - 2),
+        weight->shape[weight->rank - 1]
+    };
+    return prim_reshape(lw->program, weight, (struct shape){ 3, sizes });
+}
+
+/* The weight with its taps inside its channels, if it lies so and kernels can rearrange it as they
+ * use it, which spares a pass over it in each call. Otherwise null. */
+static struct prim *with_taps_inside(struct lowering *lw, struct value *weight)
+{
+    struct value *moved = CALL(lw, "movedim", weight, value_int(lw, -2), value_int(lw, 1));
+    struct prim *matrices = as_matrices(lw, moved->prim);
+    bool has_taps = matrices->shape[1] != moved->prim->shape[1];
+    bool suits = has_taps && prim_is_memory(matrices->layout.base) &&
+                 size_is(matrices->layout.strides[1], 1) &&
+                 matrices->shape[1]->high <= DEEPEST_KEPT;
+    return suits && !matrices->frozen && matrices->dtype != DTYPE_BF16 ? matrices : NULL;
+}
+
 static struct value *lower_slide(struct lowering *lw, const struct op_call *call)
 {
     struct prim *image = as_tensor(lw, ARG("image")), *weight = as_tensor(lw, ARG("weight"));
@@ -97,16 +119,16 @@ static struct value *lower_slide(struct lowering *lw, const struct op_call *call
             .padding = as_sizes(lw, ARG("padding")).sizes[i],
         };
     }
+    struct prim *lying = NULL;
     struct window *last = &contraction.windows[image->rank - 1];
     if (image->shape[CHANNEL_DIM]->high < FEW_CHANNELS && !size_is(last->taps, 1) &&
         size_is(last->dilation, 1) && last->padding->low >= 0)
         image = merge_last_window(lw, image, sizes[image->rank - 1], last);
+    else
+        lying = with_taps_inside(lw, ARG("weight"));
 
-    const struct size *matrices[] = {
-        weight->shape[0], size_product(lw->graph->sizes, weight->shape + 1, weight->rank - 2),
-        sizes[CHANNEL_DIM]
-    };
-    weight = prim_reshape(lw->program, weight, (struct shape){ 3, matrices });
+    contraction.taps_inside = lying != NULL;
+    weight = lying ? lying : as_matrices(lw, weight);
     struct shape shape = { image->rank, sizes };
     return tensor_new(lw, prim_contract(lw->program, image, weight, shape, &contraction), NULL);
 }
