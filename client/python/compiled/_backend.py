@@ -87,7 +87,9 @@ class _Compiler:
         return document
 
 
-def _refuse_what_tracing_loses(module: GraphModule) -> None:
+def _refuse_what_tracing_loses(module: GraphModule, inputs: Sequence[Any]) -> None:
+    if any(isinstance(each, torch.Tensor) and each.is_mkldnn for each in inputs):
+        raise _document.UnsupportedError("an input has oneDNN's layout")  # its fake is strided
     for node in _torch.nodes_of(module):
         if _aliasing.returns_view(node):
             raise _document.UnsupportedError(f"{node.target} returns a view of its argument")
@@ -106,7 +108,7 @@ def _trace(
     sharing: _aliasing.Sharing,
     options: _options.Options,
 ) -> Any:
-    _refuse_what_tracing_loses(module)
+    _refuse_what_tracing_loses(module, inputs)
     _strides.correct_graph(module)
     function = _autograd.name_of_function()
     products = _torch.avoids_blas(), _torch.products_are_rounded()
