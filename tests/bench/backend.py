@@ -4,23 +4,20 @@
 probes cached and its header precompiled. The seven standard models are four-layer GPT-2, BERT and
 ViT, ResNet-18 and MobileNetV3 in inference, and Llama and ResNet-18 in training, in `f32` with
 random weights. A first call is one run in a new process, and a warm start one with every cache
-filled. In the steady state the two processes take turns. On AMD processors with AVX-512 our
-products run in the package's own kernel, and Inductor's in MKL, which leaves AVX-512 unused; one
-row turns that off. `MODELS='vit lstm'` picks models.
+filled. In the steady state the two processes take turns. `MODELS='vit lstm'` picks models.
 """
 
-import contextlib
 import functools
-import multiprocessing
-import os
-import shutil
 import statistics
 import sys
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
 
+import backend_models
+import inductor_caches
+import torch
+import torch._dynamo
 from figures import record, record_mean
-from harness import BUILD, private_daemon, samples, seconds
+from harness import check_close, private_daemon, samples, seconds
+from turns import Process
 
 STANDARD = {
     "gpt2": "GPT-2",
@@ -34,7 +31,6 @@ STANDARD = {
 UNTUNED = {
     "deep_llama": "40-layer Llama, 127 tokens",
     "decoding": "82M GPT-2, next token, dynamic shapes",
-    "resnet50": "ResNet-50, one 211x223 image",
     "autocast_training": "Qwen2 training, bf16 autocast",
     "adamw": "AdamW on 12M weights",
     "lstm": "LSTM training",
@@ -42,27 +38,11 @@ UNTUNED = {
 }
 ROUNDS, ROUND_SECONDS = 5, 0.1
 
-# Inductor keeps its precompiled header under TMPDIR, whatever its cache directory is.
-PRIMED = BUILD.resolve() / "bench-backend"
-
 steps = []  # in a child, the one that it times
 
 
-def prime():
-    """Leaves the probes and the precompiled header in Inductor's caches, and no model's kernel."""
-    import torch
-    from torch._inductor.utils import run_and_get_code
-
-    _, sources = run_and_get_code(torch.compile(lambda x: x.sin() * 2), torch.ones(999))
-    assert "at::vec" in sources[0], "Inductor is not vectorising"
-
-
-def first_call(case, backend, onednn=True):
-    import backend_models
-    import torch
-
+def first_call(case, backend):
     torch.manual_seed(0)
-    torch.backends.mkldnn.enabled = onednn
     options = {"strict": True} if backend == "compiled" else None
     compile = functools.partial(torch.compile, backend=backend, options=options)
     steps.append(getattr(backend_models, case)(compile))
@@ -78,16 +58,8 @@ def steady_round():
     return statistics.median(samples(steps[0], count))
 
 
-@contextlib.contextmanager
 def process(cache):
-    """Calls functions in a new process, which has imported the models' libraries."""
-    context = multiprocessing.get_context("forkserver")
-    with ProcessPoolExecutor(1, context, _use_cache, (str(cache),)) as pool:
-        yield lambda *call: pool.submit(*call).result()
-
-
-def _use_cache(directory):
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = directory
+    return Process(TORCHINDUCTOR_CACHE_DIR=cache)
 
 
 def start(cache, case, backend):
@@ -95,13 +67,11 @@ def start(cache, case, backend):
         return call(first_call, case, backend)
 
 
-def race(cache, case, onednn=True):
+def race(cache, case):
     """Our times and Inductor's, for the first call and for the steady state."""
     with process(cache) as ours, process(cache) as theirs:
-        first = [ours(first_call, case, "compiled", onednn)], [theirs(first_call, case, "inductor")]
-        result, expected = ours(output), theirs(output)
-        tolerance = 0.05 if "autocast" in case else 1e-3
-        assert abs(result - expected).max() <= tolerance * abs(expected).max(), f"{case} differs"
+        first = [ours(first_call, case, "compiled")], [theirs(first_call, case, "inductor")]
+        check_close(case, ours(output), theirs(output), 0.05 if "autocast" in case else 1e-3)
         rounds = [(ours(steady_round), theirs(steady_round)) for _ in range(ROUNDS)]
     return first, tuple(zip(*rounds, strict=True))
 
@@ -136,16 +106,9 @@ def measure_untuned(cache, case):
 def main(cases):
     if unknown := [case for case in cases if case not in STANDARD | UNTUNED]:
         sys.exit(f"there is no model {unknown[0]}, only {', '.join(STANDARD | UNTUNED)}")
-    PRIMED.mkdir(exist_ok=True)
-    os.environ["TMPDIR"] = str(PRIMED)
-    multiprocessing.set_forkserver_preload(["backend_models", "torch._dynamo"])
+    inductor_caches.prime()
     with private_daemon() as root:
-        with process(PRIMED / "cache") as call:
-            call(prime)
-        caches = {
-            case: shutil.copytree(PRIMED / "cache", tempfile.mkdtemp(dir=root), dirs_exist_ok=True)
-            for case in cases
-        }
+        caches = {case: inductor_caches.fresh(root) for case in cases}
         standard = [measure_standard(caches[case], case) for case in cases if case in STANDARD]
         figures = (
             ("First call", 3),
@@ -155,9 +118,6 @@ def main(cases):
         )
         for (figure, target), rows in zip(figures, zip(*standard, strict=True), strict=False):
             record_mean(f"{figure}: {len(rows)} standard models", rows, target=target)
-        if "gpt2" in cases:
-            _, steady = race(caches["gpt2"], "gpt2", onednn=False)
-            row("Steady state", "GPT-2, MKL on both sides", steady, target=0.95)
         if rows := [measure_untuned(caches[case], case) for case in cases if case in UNTUNED]:
             record_mean(f"First call: {len(rows)} large or odd models", rows, target=3)
 

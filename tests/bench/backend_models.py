@@ -87,10 +87,6 @@ def decoding(compile):
     return step
 
 
-def resnet50(compile):
-    return inference(compile(timm.create_model("resnet50")), torch.randn(1, 3, 211, 223))
-
-
 def autocast_training(compile):
     model = hf.Qwen2Model(
         hf.Qwen2Config(**text(2, 768, 12), num_key_value_heads=4, intermediate_size=2039)

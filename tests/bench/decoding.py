@@ -56,12 +56,12 @@ def prepare(form):
     cache = hf.StaticCache(model.config, max_cache_len=CACHE)
     # A prompt that repeats makes the model sure, so that rounding moves its logits little.
     prompt = torch.arange(PROMPT)[None] % 8 + 1000
-    token = model(prompt, past_key_values=cache, logits_to_keep=1).logits.argmax(-1)
+    token = model(prompt, cache=cache, logits_to_keep=1).logits.argmax(-1)
     options = {"strict": True, "freeze": True}
     ours = torch.compile(model, backend="compiled", fullgraph=True, options=options)
 
     def decode(run):
-        return run(token, past_key_values=cache).logits
+        return run(token, cache=cache).logits
 
     def two_steps(run):
         """The second reads what the first wrote to the cache."""

@@ -12,7 +12,8 @@ model's operations, with all of attention's scores. The daemon's time is that of
 with no daemon running and an empty cache, beside the faster engine's time to load the model.
 
 `MODELS='resnet50 minilm'`, `tuned` or `unseen` picks models, and `CONTENDERS` picks from `frozen`,
-`unfrozen`, `onnxruntime`, `openvino` and `inductor`. `PROFILE=1` prints the time of each step.
+`unfrozen`, `onnxruntime`, `openvino`, `engines` for both, and `inductor`. `PROFILE=1` prints the
+time of each step.
 """
 
 import contextlib

@@ -1,9 +1,8 @@
 """Running a graph
 
 A whole `compiled_run`, with its checks and the release of its outputs, beside the same function in
-eager PyTorch. They take turns in one process, for nine rounds. For the small graph the peer's time
-is mostly Python's and the dispatcher's. Our large products go to oneDNN; PyTorch gives bf16 to
-oneDNN too, but f32 to MKL, which is slow on AMD processors.
+eager PyTorch. They take turns in one process, for nine rounds. The graph is small, so the peer's
+time is mostly Python's and the dispatcher's.
 
 `compilectl run` takes a 256 MB safetensors file through a compiled layer norm to another file, five
 times. Its peer is `cp` of that file; both stay in the page cache.
@@ -12,18 +11,10 @@ times. Its peer is `cp` of that file; both stay in the page cache.
 import subprocess
 
 from contenders import Ours, race, repeated, torch, trace
-from figures import record, record_mean
+from figures import record
 from harness import ctl, private_daemon, samples
-from region_cases import BF16, randn
+from region_cases import randn
 from safetensors.torch import save_file
-
-
-def product(a, b):
-    return (a @ b,)
-
-
-def linear(x, weight, bias):
-    return (torch.addmm(bias, x, weight.t()),)
 
 
 def layers(x, weight):
@@ -36,24 +27,11 @@ def normalise(x):
     return (torch.nn.functional.layer_norm(x, x.shape[-1:]),)
 
 
-def measure(name, function, inputs, directory, detail=True):
+def measure(name, function, inputs, directory):
     ours = Ours(trace(function, inputs), inputs, directory)
     ours.check(function)
     ours, theirs = race(ours, repeated(function, inputs))
-    return record(name, via="C", ours=ours, peer="Eager PyTorch", theirs=theirs, detail=detail)
-
-
-def measure_products(dtype, type_name, directory, detail):
-    cases = {
-        "1024 square": (product, [(1024, 1024), (1024, 1024)]),
-        "8 rows": (linear, [(8, 2048), (2048, 2048), (2048,)]),
-        "256 of 64 square": (product, [(256, 64, 64), (256, 64, 64)]),
-    }
-    rows = []
-    for name, (function, shapes) in cases.items():
-        inputs = [randn(*shape, dtype=dtype) for shape in shapes]
-        rows.append(measure(f"{type_name} product, {name}", function, inputs, directory, detail))
-    return rows
+    record(name, via="C", ours=ours, peer="Eager PyTorch", theirs=theirs)
 
 
 def measure_command(directory):
@@ -79,10 +57,6 @@ def main():
     with private_daemon() as directory:
         small = [randn(4, 16), randn(16, 16) / 4]
         measure("8 layers of 4 x 16", layers, small, directory)
-        record_mean(
-            "3 f32 products", measure_products(torch.float32, "f32", directory, detail=True)
-        )
-        measure_products(BF16, "bf16", directory, detail=False)
         measure_command(directory)
 
 

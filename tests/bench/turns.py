@@ -15,6 +15,9 @@ PR_SET_PDEATHSIG = 1
 
 _run: Callable[[int], object]  # in a contender's process, what makes a number of calls
 
+# So that `timeout` leaves no daemon behind.
+signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+
 
 def chosen(variable: str, names: Collection[str], **groups: Collection[str]) -> list[str]:
     """The names that a variable of the environment picks, singly or in groups; by default, all."""
