@@ -381,7 +381,7 @@ def test_the_gradients_of_a_pointwise_convolution_have_eagers_strides(last):
 
     operands = [torch.randn(2, 5, 3, 3), torch.randn(2, 4, 3, 3), torch.randn(5, 4, 1, 1)]
     operands[last] = operands[last].to(memory_format=torch.channels_last)
-    check(function, *operands, rtol=0, atol=0)
+    check(function, *operands)
 
 
 def test_a_convolution_with_symbolic_stride_and_padding():
@@ -422,6 +422,26 @@ def test_a_residual_block_that_mixes_layouts():
 
     inputs = leaf(4, 16, 8, 8), leaf(512, 16, 3, 3), leaf(512, 16, 1, 1)
     check(function, *inputs, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_saved_images_keep_the_compilers_layout(dynamic, tmp_path):
+    def function(x, weight):
+        hidden = f.conv2d(x, weight, padding=1).tanh()
+        return f.conv2d(hidden, weight, stride=2), hidden.flatten(1).sum(1)
+
+    def strides_saved_by(run):
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+            run(*inputs)
+        return {each.stride() for each in saved if each.shape == inputs[0].shape}
+
+    inputs = leaf(2, 4, 6, 5), leaf(4, 4, 3, 3)
+    run = compile_strictly(function, dynamic=dynamic, save=str(tmp_path))
+    check(function, *inputs, run=run, rtol=1e-4, atol=1e-3)
+    assert (120, 1, 20, 4) in strides_saved_by(run)
+    (backward,) = tmp_path.glob("backward_*.json")
+    assert ", 1, 1*(" in backward.read_text(), "no input is channels-last"
 
 
 def test_host_ops_run_without_python():

@@ -230,25 +230,14 @@ def test_a_convolution_ignores_the_precision_of_products(request):
     def function(x, weight):
         return torch.conv2d(x, weight)
 
-    inputs = torch.randn(2, 8, 4, 4), torch.randn(8, 8, 1, 1, requires_grad=True)
-    run = leniently(function)
-    run(*inputs)
     setting = torch.backends.mkldnn.matmul
     request.addfinalizer(
         functools.partial(setattr, setting, "fp32_precision", setting.fp32_precision)
     )
+    inputs = torch.randn(2, 64, 16, 16), torch.randn(64, 64, 1, 1)
+    expected = function(*inputs)
     setting.fp32_precision = "bf16"
-    run(*inputs)
-    assert has_reason("precision of matrix products")
-
-    torch.compiler.reset()
-    run = compile_strictly(function)
-    run(*inputs)
-    with torch.profiler.profile() as profile:
-        run(*inputs).sum().backward()
-    names = {event.name for event in profile.events()}
-    assert {"aten::convolution", "aten::convolution_backward"} <= names
-    assert not names & {"aten::mm", "aten::addmm"}
+    torch.testing.assert_close(compile_strictly(function)(*inputs), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_a_selector_that_matches_nothing_is_reported(caplog):

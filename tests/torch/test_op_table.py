@@ -44,7 +44,7 @@ def test_every_core_op_has_a_row():
 def test_schemas_are_pytorchs():
     differences = []
     for target, row in op_table.rows().items():
-        if row["twin"] or target.count(".") == 1:
+        if row["twin"] or target.count(".") == 1 or target.startswith("compiled."):
             continue
         arguments = overload(target)._schema.arguments
         theirs = [[each.name, each.has_default_value(), each.kwarg_only] for each in arguments]

@@ -15,10 +15,10 @@ from compiled import (
     _dropin,
     _fallbacks,
     _freezing,
-    _layouts,
     _options,
     _replay,
     _rewrites,
+    _saved,
     _strides,
     _torch,
     _trace_key,
@@ -41,13 +41,14 @@ class _Compiler:
     def __init__(self, function: str, key: _trace_key.TraceKey, options: _options.Options) -> None:
         self._function, self._key, self._options = function, key, options
         self._user_outputs: int | None = None
-        self._saved_channels_last: set[str] = set()
         self.weights: list[str] = []
 
     def partition(self, joint: GraphModule, inputs: Any, **settings: Any) -> Any:
         self._user_outputs = settings["num_fwd_outputs"]
         forward, backward = _autograd.partition(joint, inputs, **settings)
         _rewrites.unwrap_random_ops(forward.graph, backward.graph)
+        if not self._options.only:
+            _saved.free_layouts(forward.graph, backward.graph, settings["num_fwd_outputs"])
         return forward, backward
 
     def compile(self, name: str, module: GraphModule, inputs: Sequence[Any]) -> Any:
@@ -77,14 +78,7 @@ class _Compiler:
         visible = self._user_outputs if name == "forward" else None
         _rewrites.read_storages_in_python(module.graph)
         _rewrites.conjugate_at_once(module.graph)
-        channels_last = set()
-        if not self._options.only:
-            channels_last = _layouts.choose(module.graph, self._saved_channels_last, visible)
-        document = _document.write(
-            module, channels_last, backward=name == "backward", visible_outputs=visible
-        )
-        self._saved_channels_last = {node.name for node in channels_last}
-        return document
+        return _document.write(module, backward=name == "backward", visible_outputs=visible)
 
 
 def _refuse_what_tracing_loses(module: GraphModule, inputs: Sequence[Any]) -> None:
@@ -111,14 +105,13 @@ def _trace(
     _refuse_what_tracing_loses(module, inputs)
     _strides.correct_graph(module)
     function = _autograd.name_of_function()
-    products = _torch.avoids_blas(), _torch.products_are_rounded()
     weights = _freezing.weights_of(module, inputs) if options.freeze else []
     key = _trace_key.TraceKey(
-        module, inputs, function, repr(options), products, sorted(sharing.overlaps), weights
+        module, inputs, function, repr(options), sorted(sharing.overlaps), weights
     )
     compiler = _Compiler(function, key, options)
     compiler.weights = weights
-    decompositions = _attention.DECOMPOSITIONS if _torch.avoids_blas() and not options.only else {}
+    decompositions = _attention.DECOMPOSITIONS if not options.only else {}
     try:
         return _autograd.compile_with_autograd(
             module, inputs, compiler.compile, compiler.partition, decompositions, key.tag

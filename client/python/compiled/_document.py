@@ -4,13 +4,13 @@ import dataclasses
 import json
 import math
 import operator
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
-from compiled import _autograd, _checks, _layouts, _rewrites, _torch
+from compiled import _autograd, _checks, _rewrites, _saved, _torch
 
 _MAX_NESTING = 60
 _MODULES = {"_operator": "operator", "math": "math", "builtins": "builtins", "torch": "torch"}
@@ -31,8 +31,11 @@ SHIFTED = "as_strided reads an input that does not start its storage"
 # itself, such as to its storage or its sizes, and the runtime sees only its memory.
 _WRITES = (torch.ops.aten.copy_.default, torch.ops.aten._foreach_copy_.default)
 
-# Host ops of the backend's own, which are no fallback.
-OWN_FUNCTIONS = {"python.swap_rng_state.default": _rewrites.swap_rng_state}
+# Ops that PyTorch does not have, and that are no fallback.
+OWN_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "python.swap_rng_state.default": _rewrites.swap_rng_state,
+    "compiled.any_layout.default": _saved.any_layout,
+}
 _OWN_TARGETS = {function: target for target, function in OWN_FUNCTIONS.items()}
 
 
@@ -65,13 +68,24 @@ class Document:
     gradient_sums: set[str] = dataclasses.field(default_factory=set)  # the nodes' names
     is_repeatable: bool = True  # running it has no effect but its results
     is_reversible: bool = True  # nor any but on its inputs and the generator
-    convolves_by_products: bool = False  # which only full precision allows
+
+    # By position, the sizes of the inputs whose strides only a call can tell.
+    any_layout: dict[int, list[str]] = dataclasses.field(default_factory=dict)
 
     # By target, the calls that the document only names.
     functions: dict[str, Callable[..., Any]] = dataclasses.field(default_factory=dict)
 
     def is_shifted(self, arguments: Sequence[Any]) -> bool:
         return any(arguments[position].storage_offset() for position in self.unshifted)
+
+    def laid_out_like(self, arguments: Sequence[Any]) -> "Document":
+        fields = json.loads(self.text)
+        for position, node in zip(self.inputs, fields["nodes"], strict=False):
+            if position in self.any_layout and not arguments[position].is_contiguous():
+                sizes = self.any_layout[position]
+                strides = _dense_strides(sizes, arguments[position].stride())
+                node["type"] = node["type"].partition("[")[0] + _sizes(sizes) + _sizes(strides)
+        return dataclasses.replace(self, text=json.dumps(fields), any_layout={})
 
     def positions_read(self) -> set[int]:
         return {*self.inputs, *self.outputs}
@@ -129,16 +143,21 @@ def _strides(tensor: torch.Tensor) -> str:
     return text
 
 
-def _type(value: object, channels_last: bool = False) -> str:
+def _dense_strides(sizes: Sequence[str], example: Sequence[int]) -> list[str]:
+    """With the dimensions in the order that the example's strides give them."""
+    order = sorted(range(len(sizes)), key=example.__getitem__)
+    inside = ([sizes[each] for each in order[: order.index(dim)]] for dim in range(len(sizes)))
+    return ["*".join(["1", *(f"({size})" for size in each)]) for each in inside]
+
+
+def _type(value: object) -> str:
     if isinstance(value, torch.Tensor):
         if flaw := _torch.flaw_of(value):
             raise UnsupportedError(f"the graph has {flaw}")
         text = _torch.dtype_name(value.dtype) + _sizes(value.shape)
-        if channels_last and value.ndim == 4:
-            return text + _sizes(_layouts.channels_last(value.shape))
         return text + _strides(value) if value.ndim else text
     if isinstance(value, tuple | list):
-        return f"({', '.join(_type(item, channels_last) for item in value)})"
+        return f"({', '.join(map(_type, value))})"
     if isinstance(value, torch.SymInt):
         return f"Sym({value})"
     for kind, symbolic in ((bool, torch.SymBool), (int, torch.SymInt), (float, torch.SymFloat)):
@@ -187,12 +206,9 @@ def _closure(node: Node, operands: list[Node], objects: Mapping[Node, object]) -
 
 
 class _Writer:
-    def __init__(
-        self, module: GraphModule, channels_last: Container[Node], unread: list[Node]
-    ) -> None:
+    def __init__(self, module: GraphModule, unread: list[Node]) -> None:
         self.module = module
         self.unread = unread
-        self.channels_last = channels_last
         self.placeholders: list[dict[str, Any]] = []
         self.calls: list[dict[str, Any]] = []
         self.arguments = {n: i for i, n in enumerate(module.graph.find_nodes(op="placeholder"))}
@@ -214,8 +230,9 @@ class _Writer:
             self.document.perhaps_lazy.append(self.positions[node])
         if _autograd.is_tangent(node):
             self.document.tangents.append(self.positions[node])
-        kind = _type(value, node in self.channels_last)
-        self.placeholders.append({"name": node.name, "op": "placeholder", "type": kind})
+        if isinstance(value, torch.Tensor) and _saved.has_any_layout(node):
+            self.document.any_layout[self.positions[node]] = list(map(str, value.shape))
+        self.placeholders.append({"name": node.name, "op": "placeholder", "type": _type(value)})
         self.document.inputs.append(self.positions[node])
 
     def add_attribute(self, node: Node) -> None:
@@ -271,8 +288,6 @@ class _Writer:
         is_foreign = _torch.is_op(target) and target.namespace not in ("aten", "prims")
         if changes or is_foreign or _torch.is_random(target) or _torch.is_with_effects(target):
             self.document.is_repeatable = False
-        if target is torch.ops.aten.convolution.default:
-            self.document.convolves_by_products = not _torch.products_are_rounded()
 
     def plain_call(self, node: Node) -> dict[str, Any]:
         function, args, value = node.target, node.args, node.meta.get("val")
@@ -290,7 +305,7 @@ class _Writer:
         if _torch.is_op(function):
             self.note_offset(call["target"], node)
         if _torch.is_op(function) or isinstance(value, torch.Tensor):
-            call["type"] = _type(value, node in self.channels_last)
+            call |= {} if function is _saved.any_layout else {"type": _type(value)}
         return call
 
     def opaque_call(self, node: Node) -> dict[str, Any]:
@@ -376,10 +391,13 @@ class _Writer:
         bases: dict[int | None, set[int]] = {}
         for node in reachable:
             if isinstance(node, Node):
-                bases.setdefault(_layouts.storage(node), set()).add(self.positions[node])
+                bases.setdefault(_torch.storage_of_node(node), set()).add(self.positions[node])
         bases.pop(None, None)
         for node in saved:
-            if isinstance(node, Node) and len(found := bases.get(_layouts.storage(node), ())) == 1:
+            if (
+                isinstance(node, Node)
+                and len(found := bases.get(_torch.storage_of_node(node), ())) == 1
+            ):
                 self.document.saved_views += [
                     (self.positions[node], base) for base in found if base != self.positions[node]
                 ]
@@ -400,16 +418,10 @@ class _Writer:
             raise UnsupportedError(f"the graph has an input of the type {type(value).__name__}")
 
 
-def write(
-    module: GraphModule,
-    channels_last: Container[Node],
-    *,
-    backward: bool,
-    visible_outputs: int | None,
-) -> Document:
+def write(module: GraphModule, *, backward: bool, visible_outputs: int | None) -> Document:
     """Only the first `visible_outputs` can reach the user, if that is given."""
     unread = [] if backward else _checks.unread_results(module.graph)
-    writer = _Writer(module, channels_last, unread)
+    writer = _Writer(module, unread)
     for node in module.graph.nodes:
         writer.add(node, backward, visible_outputs)
     fields = {

@@ -46,10 +46,9 @@ def build(text: str, functions: Functions) -> Callable[..., list[object]]:
         elif node["op"] == "output":
             graph.output(args)
         else:
-            # A compiled forward graph may have saved a tensor with other strides than eager's.
-            target = node["target"].replace("aten.view.default", "aten.reshape.default")
             kwargs = {key: _argument(item, nodes) for key, item in node.get("kwargs", {}).items()}
-            nodes[name] = graph.call_function(find_function(target, functions), (*args,), kwargs)
+            function = find_function(node["target"], functions)
+            nodes[name] = graph.call_function(function, (*args,), kwargs)
             dtype = _torch.dtype_named(node.get("type", "").partition("[")[0])
             if dtype and dtype.is_floating_point:
                 nodes[name] = graph.call_function(_as_traced, (nodes[name], dtype))

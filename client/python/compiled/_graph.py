@@ -24,7 +24,6 @@ from compiled._log import warn_once
 from compiled._options import Options
 
 _LINES_OF_A_FAILURE = 4
-_LESS_PRECISION = "the precision of matrix products was lowered after convolutions were traced"
 
 
 @functools.cache
@@ -103,15 +102,22 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
     def start(self) -> None:
         for reason in dict.fromkeys(self.document.fallbacks):
             self._fall_back(reason)
-        if self._options.save:
-            self._save(Path(self._options.save))
         if self._name != "backward":
             self._options.report_idle_selectors(self.document.annotations)
+        if not self.document.any_layout:
+            self._compile()
+
+    def _compile(self) -> None:
+        if self._options.save:
+            self._save(Path(self._options.save))
         if self._is_selected():
             with contextlib.suppress(Error):  # the first call tries again, and reports it
                 self._job = os.getpid(), self._submit()
 
     def __call__(self, values: list[Any]) -> Sequence[Any]:
+        if self.document.any_layout:
+            self.document = self.document.laid_out_like(values)
+            self._compile()
         document, program = self.document, self._program
         values += document.constants
         try:
@@ -122,8 +128,6 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
                     values[position] = self._resolve(values[position])
             if document.unshifted and document.is_shifted(values):
                 raise Error(Code.USAGE, SHIFTED)
-            if document.convolves_by_products and _torch.products_are_rounded():
-                raise Error(Code.USAGE, _LESS_PRECISION)
             if program is None:
                 self._run_eagerly(values)
             elif self._checks_strides:
@@ -228,19 +232,16 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         return job
 
     def _has_traced_strides(self, target: str) -> bool:
-        """Not the backend's own functions, nor ATen's ops where convolutions choose the layouts."""
-        if target.startswith("aten."):
-            return '"aten.convolution' not in self.document.text
+        """Not the backend's own functions."""
         return target not in OWN_FUNCTIONS and not target.startswith("python.as_strided_past")
 
     def _describe(self, target: str, is_fallback: bool) -> "_native.HostOp":
         if is_fallback and target not in self._functions:
             self._fall_back(f"no code is generated for {target}")
         function = _eager.find_function(target, self._functions)
-        is_product = target != "aten.convolution.default" or self.document.convolves_by_products
         checks = is_fallback and self._has_traced_strides(target)
         self._checks_strides |= checks
-        return _torch.describe_op(function, may_be_product=is_product, checks_strides=checks)
+        return _torch.describe_op(function, checks_strides=checks)
 
     @functools.cached_property
     def _eager(self) -> Callable[..., list[object]]:

@@ -9,11 +9,10 @@ Stamps = NewType("Stamps", object)
 _Entry = TypeVar("_Entry", bound=tuple[object, ...])
 
 # A function; its name and overload in the dispatcher; the codes of its results; and for each
-# parameter its name, its codes and perhaps a default; whether it may run as a matrix product;
-# whether a large one should avoid BLAS; and whether to check its results' strides.
+# parameter its name, its codes and perhaps a default; and whether to check its results' strides.
 # native/operator.h explains the codes.
 Parameter = tuple[object, ...]
-HostOp = tuple[Callable[..., object], str | None, str, str, tuple[Parameter, ...], bool, bool, bool]
+HostOp = tuple[Callable[..., object], str | None, str, str, tuple[Parameter, ...], bool]
 
 # A name, a region, a file and line, each node's name, target, annotations and stack trace, and
 # whether it runs once.
@@ -53,7 +52,9 @@ def submit_graph(
     uncached: bool,
     /,
 ) -> Job: ...
-def open_aten(torch: object, library: bytes, sample: object, implementation: int, /) -> Aten: ...
+def open_aten(
+    torch: object, wrap: object, library: bytes, sample: object, implementation: int, /
+) -> Aten: ...
 def note_fork(aten: Aten, /) -> None: ...
 def note_collection(aten: Aten, phase: str, facts: dict[str, int], /) -> None: ...
 def load_program(

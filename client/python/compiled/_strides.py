@@ -130,6 +130,14 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     return all(_hints(tensor.shape)) and None not in _hints(tensor.stride())
 
 
+def fills_storage(tensor: torch.Tensor) -> bool:
+    """Whether, in the call that is traced, it is contiguous and all that its storage holds."""
+    if not _is_plain(tensor) or not _has_order(tensor, range(tensor.ndim)):
+        return False
+    size = math.prod(_hints(tensor.shape)) * tensor.element_size()
+    return bool(size == _hint(tensor.untyped_storage().nbytes()))
+
+
 def _shrunk_strides(sizes: Sequence[int], strides: Sequence[int]) -> Sequence[int]:
     """A dense tensor stays so, since eager then takes short cuts that decide the strides of
     dimensions of size 1. Any other keeps its strides, as does a dimension that steps past it."""

@@ -140,41 +140,19 @@ def _is_native(op: Any) -> bool:
     return {each for each in torch.library._impls if each.startswith(prefix)} <= {f"{prefix}Meta"}
 
 
-def describe_op(op: Any, *, may_be_product: bool, checks_strides: bool) -> "HostOp":
+def describe_op(op: Any, *, checks_strides: bool) -> "HostOp":
     results = (
         [_type_codes(each.real_type) for each in op._schema.returns] if _is_native(op) else ["x"]
     )
     if not set(results) <= {"T", "[T", "i", "f", "b"}:
-        return op, None, "", "", (), False, False, checks_strides
+        return op, None, "", "", (), checks_strides
     parameters = tuple(
         (each.name, _type_codes(each.real_type), each.default_value)[: 2 + each.has_default_value()]
         for each in op._schema.arguments
     )
     codes = "".join(result[0] for result in results)
     names = op._schema.name, op._schema.overload_name
-    return op, *names, codes, parameters, may_be_product, avoids_blas(), checks_strides
-
-
-@functools.cache
-def _blas_is_narrow() -> bool:
-    """MKL leaves AVX-512 unused on AMD's processors, where native/gemm.c then multiplies faster."""
-    backends = torch.backends
-    if not backends.mkl.is_available():
-        return False
-    with open("/proc/cpuinfo") as cpus:
-        return "AuthenticAMD" in cpus.read(200) and backends.cpu.get_cpu_capability() == "AVX512"
-
-
-def avoids_blas() -> bool:
-    """For large products of `float32` matrices. Turning oneDNN off asks for MKL everywhere."""
-    return _blas_is_narrow() and bool(torch.backends.mkldnn.enabled)
-
-
-def products_are_rounded() -> bool:
-    """Whether ATen may now multiply `float32` matrices in fewer bits. The setting does not apply to
-    convolutions."""
-    precision = torch._C._get_fp32_precision_getter("mkldnn", "matmul")
-    return bool(precision == "bf16" or precision == "tf32" and torch.cpu._is_amx_fp16_supported())
+    return op, *names, codes, parameters, checks_strides
 
 
 def fills_new_memory() -> bool:
@@ -222,10 +200,11 @@ def caches_are_disabled() -> bool:
     return bool(torch.compiler.config.force_disable_caches)
 
 
-def shim_arguments() -> tuple[object, bytes, object, int]:
+def shim_arguments() -> tuple[object, object, bytes, object, int]:
     """For `_native.open_aten`."""
     sample = torch.empty(0, device="cpu")
-    return torch, b"libtorch_python.so", sample, sample._cdata
+    wrap = torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs
+    return torch, wrap, b"libtorch_python.so", sample, sample._cdata
 
 
 def dtype_name(dtype: Any) -> str:
@@ -255,6 +234,10 @@ def storage_of(value: Any) -> int | None:
     """A number that tensors have in common if they share memory."""
     has_storage = isinstance(value, torch.Tensor) and value.layout == torch.strided
     return int(value.untyped_storage()._cdata) if has_storage else None
+
+
+def storage_of_node(node: Any) -> int | None:
+    return storage_of(node.meta.get("val"))
 
 
 def any_overlap(tensors: list[torch.Tensor]) -> bool:

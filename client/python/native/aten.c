@@ -28,11 +28,6 @@ static const struct {
     FUNCTION(view_dtype, "aoti_torch_cpu_view_dtype"),
     FUNCTION(from_blob, "torch_from_blob"),
     FUNCTION(get_threads, "torch_get_num_threads"),
-    FUNCTION(parallel_for, "torch_parallel_for"),
-    FUNCTION(copy, "aoti_torch_copy_"),
-    FUNCTION(mm, "aoti_torch_cpu_mm_out"),
-    FUNCTION(bmm, "aoti_torch_cpu_bmm_out"),
-    FUNCTION(addmm, "aoti_torch_cpu_addmm_out"),
     FUNCTION(dispatch, "torch_call_dispatcher"),
     FUNCTION(new_list, "torch_new_list_reserve_size"),
     FUNCTION(list_push, "torch_list_push_back"),
@@ -41,9 +36,6 @@ static const struct {
     FUNCTION(delete_list, "torch_delete_list"),
     FUNCTION(new_string, "torch_new_string_handle"),
     FUNCTION(new_memory, "_Znwm"),
-
-    /* Outside the shim, which has its like only from PyTorch 2.14. */
-    FUNCTION(wrap, "_Z16THPVariable_WrapRKN2at10TensorBaseE"),
 };
 
 int native_to_aten(PyObject *capsule, void *aten)
@@ -160,6 +152,7 @@ static void free_aten(PyObject *capsule)
 {
     struct aten *aten = PyCapsule_GetPointer(capsule, ATEN_NAME);
     Py_DECREF(aten->torch);
+    Py_DECREF(aten->wrap);
     Py_DECREF(aten->tensor_type);
     free(aten);
 }
@@ -182,6 +175,7 @@ static bool find_functions(struct aten *aten, const char *path)
             return PyErr_Format(PyExc_ImportError, "this PyTorch lacks %s", functions[i].symbol);
         memcpy((char *)aten + functions[i].offset, &function, sizeof function);
     }
+    aten->to_object = find_symbol(library, "torch_tensor_to_pyobject");
     aten->last_error = find_symbol(library, "torch_exception_get_what_without_backtrace");
     return true;
 }
@@ -196,12 +190,14 @@ static PyObject *open_aten(PyObject *module, PyObject *arguments)
     PyObject *sample;
     const char *path;
     unsigned long long implementation;
-    if (!PyArg_ParseTuple(arguments, "OyOK", &aten->torch, &path, &sample, &implementation) ||
+    if (!PyArg_ParseTuple(arguments, "OOyOK", &aten->torch, &aten->wrap, &path, &sample,
+                          &implementation) ||
         !find_functions(aten, path))
         return NULL;
     if (*(uintptr_t *)(sample + 1) != implementation)
         return PyErr_Format(PyExc_ImportError, "this PyTorch lays its tensors out in another way");
     Py_INCREF(aten->torch);
+    Py_INCREF(aten->wrap);
     aten->tensor_type = PyObject_Type(sample);
     return PyCapsule_New(TAKE(aten), ATEN_NAME, free_aten);
 }

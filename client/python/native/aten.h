@@ -35,15 +35,6 @@ struct aten {
                              const uint8_t *opaque, int64_t opaque_size,
                              void (*deleter)(void *data, void *context), void *context);
     aten_status (*get_threads)(uint32_t *);
-    aten_status (*parallel_for)(int64_t begin, int64_t end, int64_t grain,
-                                void (*work)(int64_t begin, int64_t end, void *context),
-                                void *context);
-
-    aten_status (*copy)(aten_tensor *to, aten_tensor *from, int32_t non_blocking);
-    aten_status (*mm)(aten_tensor *out, aten_tensor *, aten_tensor *);
-    aten_status (*bmm)(aten_tensor *out, aten_tensor *, aten_tensor *);
-    aten_status (*addmm)(aten_tensor *out, aten_tensor *, aten_tensor *, aten_tensor *, double beta,
-                         double alpha);
 
     aten_status (*dispatch)(const char *name, const char *overload, aten_word *stack,
                             uint64_t version);
@@ -56,7 +47,8 @@ struct aten {
     void *(*new_memory)(size_t);     /* C++'s operator new: the dispatcher deletes optionals */
     const char *(*last_error)(void); /* null before PyTorch 2.13 */
 
-    PyObject *(*wrap)(aten_tensor *);
+    aten_status (*to_object)(aten_tensor *, void *type, PyObject **); /* null before PyTorch 2.14 */
+    PyObject *wrap; /* the same in Python, for a list of capsules, whose handles it takes over */
     PyObject *torch;
     PyObject *tensor_type;
 

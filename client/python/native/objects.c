@@ -41,14 +41,29 @@ bool value_from_object(const struct aten *aten, PyObject *object, compiled_value
     return !PyErr_Occurred();
 }
 
+/* Takes over the tensor. */
+static PyObject *wrap_in_python(const struct aten *aten, aten_tensor *tensor)
+{
+    AUTO_OBJECT PyObject *capsules = Py_BuildValue("[N]", PyCapsule_New(tensor, NULL, NULL));
+    if (!capsules) {
+        aten->delete_tensor(tensor);
+        return NULL;
+    }
+    AUTO_OBJECT PyObject *objects = PyObject_CallFunctionObjArgs(aten->wrap, capsules, NULL);
+    return objects ? PySequence_GetItem(objects, 0) : NULL;
+}
+
 static PyObject *tensor_to_object(const struct aten *aten, const compiled_value *value)
 {
     aten_tensor *tensor = aten_view(aten, value);
     if (!tensor)
         return PyErr_Format(PyExc_RuntimeError, "PyTorch could not make a tensor");
-    PyObject *object = aten->wrap(tensor);
+    if (!aten->to_object)
+        return wrap_in_python(aten, tensor);
+    PyObject *object;
+    aten_status failed = aten->to_object(tensor, NULL, &object);
     aten->delete_tensor(tensor);
-    return object;
+    return failed ? PyErr_Format(PyExc_RuntimeError, "PyTorch could not make a tensor") : object;
 }
 
 static PyObject *list_to_object(const struct aten *aten, const compiled_value *value)

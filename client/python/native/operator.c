@@ -32,12 +32,9 @@ static bool read_default(const struct aten *aten, PyObject *object, compiled_val
 bool host_op_read(struct host_op *op, const struct aten *aten, PyObject *description)
 {
     PyObject *parameters;
-    int may_be_product;
-    if (!PyArg_ParseTuple(description, "OzssO!ppp", &op->function, &op->name, &op->overload,
-                          &op->results, &PyTuple_Type, &parameters, &may_be_product,
-                          &op->avoids_blas, &op->checks_strides))
+    if (!PyArg_ParseTuple(description, "OzssO!p", &op->function, &op->name, &op->overload,
+                          &op->results, &PyTuple_Type, &parameters, &op->checks_strides))
         return false;
-    op->product = may_be_product && !*op->overload ? product_find(op->name) : NULL;
     if (!(op->parameters = calloc(PyTuple_Size(parameters) + 1, sizeof *op->parameters)))
         return PyErr_NoMemory();
     op->parameter_count = PyTuple_Size(parameters);
@@ -96,7 +93,7 @@ static bool fits(const char *type, const compiled_value *value)
     case 'i':
         return value->kind == COMPILED_INTEGER;
     case 'f':
-        return is_number(value);
+        return value->kind == COMPILED_REAL || value->kind == COMPILED_INTEGER;
     case 'b':
         return value->kind == COMPILED_BOOLEAN;
     case 's':
@@ -141,7 +138,7 @@ static aten_word to_word(const struct aten *aten, const char *type, const compil
         return (uintptr_t)view;
     }
     case 'f': {
-        double real = real_of(value);
+        double real = value->kind == COMPILED_REAL ? value->real : (double)value->integer;
         aten_word word;
         memcpy(&word, &real, sizeof word);
         return word;
@@ -214,17 +211,11 @@ enum host_outcome host_op_call(const struct host_op *op, const struct aten *aten
         return HOST_NEEDS_PYTHON;
     const compiled_value *arguments[op->parameter_count + 1];
     memset(arguments, 0, sizeof arguments);
-    bool all_fit = true;
     for (size_t i = 0; i < op->parameter_count; i++) {
         arguments[i] = find_argument(op, call, i);
-        if (!arguments[i])
+        if (!arguments[i] || !fits(op->parameters[i].type, arguments[i]))
             return HOST_NEEDS_PYTHON;
-        all_fit &= fits(op->parameters[i].type, arguments[i]);
     }
-    if (op->product && product_run(op, aten, call, arguments))
-        return HOST_DONE;
-    if (!all_fit)
-        return HOST_NEEDS_PYTHON;
 
     aten_word stack[op->parameter_count + strlen(op->results) + 1];
     bool failed = false;

@@ -20,9 +20,7 @@ struct host_op {
     const char *name; /* "aten::sort", or null if only Python can call it */
     const char *overload;
     const char *results;
-    const struct product *product; /* or null */
-    int avoids_blas;               /* for a large product */
-    int checks_strides;            /* of its results, since its fake may misstate them */
+    int checks_strides; /* of its results, since its fake may misstate them */
     struct parameter *parameters;
     size_t parameter_count;
 };
@@ -39,18 +37,3 @@ enum host_outcome {
 
 enum host_outcome host_op_call(const struct host_op *op, const struct aten *aten,
                                compiled_call *call, struct error *err);
-
-static inline bool is_number(const compiled_value *value)
-{
-    return value->kind == COMPILED_REAL || value->kind == COMPILED_INTEGER;
-}
-
-static inline double real_of(const compiled_value *value)
-{
-    return value->kind == COMPILED_REAL ? value->real : (double)value->integer;
-}
-
-/* In product.c. `arguments` has one for each parameter. False leaves the call undone. */
-const struct product *product_find(const char *name);
-bool product_run(const struct host_op *op, const struct aten *aten, compiled_call *call,
-                 const compiled_value *const *arguments);

@@ -34,7 +34,7 @@ static bool reaches_outside(const struct contraction *contraction, struct shape 
         const struct size *last =
             size_add(size_mul(size_add_int(shape.sizes[d], -1), window->stride),
                      size_mul(size_add_int(window->taps, -1), window->dilation));
-        if (window->padding->high > 0 ||
+        if (window->padding->high > 0 || window->dilation->low < 0 ||
             !size_is(size_lt(size_sub(last, window->padding), left->shape[d]), 1))
             return true;
     }
@@ -189,9 +189,17 @@ struct prim *prim_contract(struct program *program, struct prim *left, struct pr
                     right->dtype == DTYPE_BF16 && (size_is(odd, 0) || is_worth_padding);
     if (in_pairs && is_worth_padding)
         left = pad_to_multiple(program, left, contraction->column_dim, two);
-    struct prim *operands[2];
-    operands[0] = arrange_left(program, left, in_pairs ? DTYPE_BF16 : sums, shape, contraction);
-    operands[1] = arrange_right(program, right, operands[0], sums, rows);
+    left = arrange_left(program, left, in_pairs ? DTYPE_BF16 : sums, shape, contraction);
+    return prim_contract_in_place(program, left, right, shape, contraction);
+}
+
+struct prim *prim_contract_in_place(struct program *program, struct prim *left, struct prim *right,
+                                    struct shape shape, const struct contraction *contraction)
+{
+    enum dtype sums = left->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+    const struct size *rows = contraction_rows(contraction, shape);
+    struct prim *operands[] = { left, arrange_right(program, narrowest(program, right), left, sums,
+                                                    rows) };
 
     const struct size *strides[GRAPH_MAX_RANK];
     columns_innermost(shape, contraction, strides);

@@ -39,6 +39,11 @@ struct contraction {
 struct prim *prim_contract(struct program *program, struct prim *left, struct prim *right,
                            struct shape shape, const struct contraction *contraction);
 
+/* The same with a left operand that is read where it lies, so it may overlap itself. It has the
+ * type of the sums, and either its depth is adjacent or no window reaches outside it. */
+struct prim *prim_contract_in_place(struct program *program, struct prim *left, struct prim *right,
+                                    struct shape shape, const struct contraction *contraction);
+
 static inline bool is_row_dim(const struct contraction *contraction, size_t dim)
 {
     return dim != contraction->batch_dim && dim != contraction->column_dim;

@@ -1,6 +1,15 @@
 /* Rarer ops that are a line of commoner ones. */
 #include "daemon/graph/ops/table/families.h"
 
+/* A copy with the strides that kernels give the value anyway, which spares an output a transpose.
+ */
+static struct value *lower_any_layout(struct lowering *lw, const struct op_call *call)
+{
+    struct prim *self = as_tensor(lw, ARG("self"));
+    bool is_dense = strides_are_dense(lw, prim_shape(self), self->layout.strides);
+    return tensor_new(lw, self, is_dense ? self->layout.strides : NULL);
+}
+
 const struct op_def composite_ops[] = {
     { "dist(Tensor self, Tensor other, Scalar p=2)",
       .formula = "linalg_vector_norm(as_stored(self - other), p)" },
@@ -30,5 +39,6 @@ const struct op_def composite_ops[] = {
       .layout = LAYOUT_PRESERVED,
       .formula =
           "index_put(self, clamp_indices(self, indices), masked_fill(values, ~mask, 0), True)" },
+    { "compiled::any_layout(Tensor self)", .lower = lower_any_layout, .gradient = "d_self = grad" },
     { 0 },
 };

@@ -28,21 +28,30 @@ static bool may_equal(const struct size *a, const struct size *b)
     return !size_is(size_eq(a, b), 0);
 }
 
+/* Those of all groups together, along the weight's first or second dimension. */
+static const struct size *channels_of(const struct prim *weight, const struct size *groups,
+                                      bool second)
+{
+    return second ? size_mul(weight->shape[1], groups) : weight->shape[0];
+}
+
 static struct value *lower_is_plain(struct lowering *lw, const struct op_call *call)
 {
     const struct prim *input = as_tensor(lw, ARG("input")), *weight = as_tensor(lw, ARG("weight"));
     const struct prim *bias = is_none(ARG("bias")) ? NULL : as_tensor(lw, ARG("bias"));
     const struct size *groups = as_size(lw, ARG("groups"));
     size_t count = input->rank - 2;
+    bool transposed = as_truth(lw, ARG("transposed"));
     bool plain =
         (input->rank == 3 || input->rank == 4) && weight->rank == input->rank &&
         dtype_is_float(input->dtype) && weight->dtype == input->dtype &&
         are_at_least(lw, ARG("stride"), count, 1) && are_at_least(lw, ARG("padding"), count, 0) &&
         are_at_least(lw, ARG("dilation"), count, 1) && size_is_constant(groups) &&
         groups->value > 0 && may_equal(size_mod(weight->shape[0], groups), constant(lw, 0)) &&
-        may_equal(input->shape[1], size_mul(weight->shape[1], groups)) &&
+        (!transposed || are_at_least(lw, ARG("output_padding"), count, 0)) &&
+        may_equal(input->shape[1], channels_of(weight, groups, !transposed)) &&
         (!bias || (bias->dtype == input->dtype && bias->rank == 1 &&
-                   may_equal(bias->shape[0], weight->shape[0])));
+                   may_equal(bias->shape[0], channels_of(weight, groups, transposed))));
     for (size_t d = 0; plain && d < input->rank; d++)
         plain = !size_is(input->shape[d], 0) && !size_is(weight->shape[d], 0);
     return value_bool(lw, plain);
@@ -142,23 +151,36 @@ static struct value *lower_like_convolved(struct lowering *lw, const struct op_c
                       channels_last ? strides_channels_last(lw, prim_shape(result)) : NULL);
 }
 
-#define CONVOLUTION_IN(n)                                                                       \
-    {                                                                                           \
-        "conv" #n "d(Tensor input, Tensor weight, Tensor? bias=None, SymInt[" #n "] stride=1, " \
-        "SymInt[" #n "] padding=0, SymInt[" #n "] dilation=1, SymInt groups=1)",                \
-            .host = "convolution", .layout = LAYOUT_OWN,                                        \
-            .formula =                                                                          \
-                "require(weight.ndim == " #n " + 2, 'the weight has another rank');"            \
-                "batched = input.ndim == weight.ndim;"                                          \
-                "out = convolution(input if batched else unsqueeze(input, 0), weight, bias, "   \
-                "stride, padding, dilation, False, [0] * " #n ", groups);"                      \
-                "out if batched else squeeze(out, 0)"                                           \
+#define CONVOLUTION_IN(n)                                                                        \
+    {                                                                                            \
+        "conv" #n "d(Tensor input, Tensor weight, Tensor? bias=None, SymInt[" #n "] stride=1, "  \
+        "SymInt[" #n "] padding=0, SymInt[" #n "] dilation=1, SymInt groups=1)",                 \
+            .host = "convolution", .layout = LAYOUT_OWN,                                         \
+            .formula = "convolution_in(" #n ", input, weight, bias, stride, padding, dilation, " \
+                       "False, [0] * " #n ", groups)"                                            \
     }
+#define PADDED_BY_NAME(n)                                                                          \
+    {                                                                                              \
+        "conv" #n "d.padding(Tensor input, Tensor weight, Tensor? bias=None, SymInt[" #n           \
+        "] stride=1, str padding='valid', SymInt[" #n "] dilation=1, SymInt groups=1)",            \
+            .host = "convolution", .layout = LAYOUT_OWN,                                           \
+            .formula = "require(padding == 'valid' or padding == 'same', "                         \
+                       "'the padding must be valid or same');"                                     \
+                       "conv" #n "d(input, weight, bias, stride, [0] * " #n ", dilation, groups) " \
+                       "if padding == 'valid' else convolution_to_same_size(" #n                   \
+                       ", input, weight, bias, stride, for_each(dilation, " #n "), groups)"        \
+    }
+#define SETTINGS                                                              \
+    "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, " \
+    "SymInt[] output_padding, SymInt groups"
+#define AS_GIVEN "stride, padding, dilation, transposed, output_padding, groups"
 
 const struct op_def convolution_ops[] = {
-    { "helper::is_plain_convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, "
-      "SymInt[] padding, SymInt[] dilation, SymInt groups)",
+    { "helper::is_plain_convolution(Tensor input, Tensor weight, Tensor? bias, " SETTINGS ")",
       .lower = lower_is_plain },
+    { "helper::is_generated_convolution(Tensor input, Tensor weight, Tensor? bias, " SETTINGS ")",
+      .formula = "is_plain_convolution(input, weight, bias, " AS_GIVEN ") and "
+                 "not needs_library(input, input.numel)" },
     { "helper::for_each(SymInt[] items, int count)",
       .formula = "items * count if len(items) == 1 else items" },
     { "helper::like_convolved(Tensor result, Tensor input, Tensor weight)",
@@ -171,30 +193,34 @@ const struct op_def convolution_ops[] = {
       .lower = lower_slide },
     { "helper::require_position(SymInt count)",
       .formula = "require(count > 0, 'the kernel is larger than the padded input'); count" },
-    { "helper::convolve(Tensor input, Tensor weight, SymInt[] stride, SymInt[] padding, "
+    { "helper::convolved_size(Tensor input, Tensor weight, SymInt[] stride, SymInt[] padding, "
       "SymInt[] dilation, SymInt groups)",
+      .formula = "require(input.shape[1] == weight.shape[1] * groups and "
+                 "weight.shape[0] % groups == 0, 'the channels do not fit the weight');"
+                 "each('require_position', each('convolved', part(input.shape, 2), "
+                 "part(weight.shape, 2), stride, padding, dilation, None))" },
+    { "helper::convolve(Tensor input, Tensor weight, SymInt[] positions, SymInt[] stride, "
+      "SymInt[] padding, SymInt[] dilation, SymInt groups)",
       .formula =
           "image = part(input.shape, 2); taps = part(weight.shape, 2); each_in = weight.shape[1];"
-          "require(input.shape[1] == each_in * groups and weight.shape[0] % groups == 0, "
-          "'the channels do not fit the weight');"
-          "positions = each('require_position', each('convolved', image, taps, stride, padding, "
-          "dilation, None));"
           "grouped = reshape(weight, [groups, weight.shape[0] // groups, each_in] + taps);"
           "sums = slide(reshape(input, [input.shape[0], groups, each_in] + image), "
           "permute(grouped, [0] + span(3, weight.ndim + 1) + [2, 1]), positions, stride, padding, "
           "dilation);"
           "reshape(sums, [input.shape[0], weight.shape[0]] + positions)" },
 
-    { "convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "
-      "SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups)",
-      .host = "convolution", .layout = LAYOUT_OWN,
-      .formula = "n = input.ndim - 2; sums = convolve(input, weight, for_each(stride, n), "
-                 "for_each(padding, n), for_each(dilation, n), groups) "
-                 "if is_plain_convolution(input, weight, bias, stride, padding, dilation, groups) "
-                 "and not transposed "
-                 "and not needs_library(input, input.numel) else None;"
-                 "sums and like_convolved(soften(sums + along(widen(bias), sums, 1) if bias else "
-                 "sums, input.dtype), input, weight)",
+    { "convolution(Tensor input, Tensor weight, Tensor? bias, " SETTINGS ")", .host = "convolution",
+      .layout = LAYOUT_OWN,
+      .formula = "n = input.ndim - 2; s = for_each(stride, n); p = for_each(padding, n);"
+                 "d = for_each(dilation, n);"
+                 "size = convolved_size(input, weight, s, p, d, groups);"
+                 "sums = convolve_transposed(input, weight, s, p, d, for_each(output_padding, n), "
+                 "groups) if transposed else "
+                 "size and (depthwise_convolution(input, weight, s, p, d) or "
+                 "convolve(input, weight, size, s, p, d, groups));"
+                 "like_convolved(soften(sums + along(widen(bias), sums, 1) if bias else sums, "
+                 "input.dtype), input, weight) "
+                 "if is_generated_convolution(input, weight, bias, " AS_GIVEN ") else None",
       .types = "require(input.ndim > 2 and weight.ndim == input.ndim, 'the ranks do not fit');"
                "new_empty(input, [input.shape[0], weight.shape[1] * groups if transposed else "
                "weight.shape[0]] + "
@@ -211,15 +237,34 @@ const struct op_def convolution_ops[] = {
       .formula = "beyond = dilation * (kernel - 1) + 1 - 2 * padding;"
                  "(n - beyond) // stride + 1 if equals(output_padding, None) else "
                  "(n - 1) * stride + beyond + output_padding" },
-    { "convolution_backward(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, "
-      "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, "
-      "SymInt[] output_padding, SymInt groups, bool[3] output_mask)",
-      .host = "convolution",
-      .types = "[empty_like(input) if output_mask[0] else None, "
-               "empty_like(weight) if output_mask[1] else None, "
-               "new_empty(weight, [grad_output.shape[1]]) if output_mask[2] else None]" },
+
+    { "helper::convolution_in(int n, Tensor input, Tensor weight, Tensor? bias, " SETTINGS ")",
+      .formula =
+          "require(weight.ndim == n + 2, 'the weight has another rank');"
+          "batched = input.ndim == weight.ndim;"
+          "out = convolution(input if batched else unsqueeze(input, 0), weight, bias, " AS_GIVEN
+          "); out if batched else squeeze(out, 0)" },
+
+    /* Where the padding is odd in all, the end gets more. */
+    { "helper::same_padding(SymInt kernel, SymInt dilation)",
+      .formula = "dilation * (kernel - 1) // 2" },
+    { "helper::odd_padding(SymInt[] kernel, SymInt[] dilation)",
+      .formula = "kernel and odd_padding(part(kernel, 1), part(dilation, 1)) + "
+                 "[0, dilation[0] * (kernel[0] - 1) % 2]" },
+    { "helper::convolution_to_same_size(int n, Tensor input, Tensor weight, Tensor? bias, "
+      "SymInt[] stride, SymInt[] dilation, SymInt groups)",
+      .formula =
+          "require(weight.ndim == n + 2 and len(dilation) == n, 'the ranks do not fit');"
+          "require(equals(for_each(stride, n), [1] * n), 'the padding same takes no stride');"
+          "kernel = part(weight.shape, 2); odd = odd_padding(kernel, dilation);"
+          "convolution_in(n, input if equals(odd, [0, 0] * n) else constant_pad_nd(input, "
+          "odd), weight, bias, stride, each('same_padding', kernel, dilation), dilation, "
+          "False, [0] * n, groups)" },
     CONVOLUTION_IN(1),
     CONVOLUTION_IN(2),
     CONVOLUTION_IN(3),
+    PADDED_BY_NAME(1),
+    PADDED_BY_NAME(2),
+    PADDED_BY_NAME(3),
     { 0 },
 };
