@@ -105,6 +105,7 @@ def case_of(op, args, kwargs):
     words = [*map(describe, args), *(f"{key}={describe(value)}" for key, value in kwargs.items())]
     unset = any(word in str(op) for word in UNSET_RESULTS)
     case = Sample(f"{op}({', '.join(words)})", call, tensors, one_op=True, checks_values=not unset)
+    case.one_op = "attention" not in str(op)  # products and a softmax, which magnifies their error
     case.op, case.arguments = op, by_name(op, *tree_unflatten(leaves, tree))
     return case
 
@@ -186,7 +187,13 @@ def is_defined(case):
     """Whether eager's result is fixed by the arguments."""
     negative_unsigned = case.name.startswith("aten.arange") and "-" in case.name
     random_mask = case.name.startswith("aten.dropout") and case.name.endswith("True)")
-    return not (random_mask or negative_unsigned and "uint8" in case.name)
+    if random_mask or case.arguments.get("dropout_p"):
+        return False
+    if case.name.startswith("aten.topk"):
+        values = case.arguments["self"].sort(case.arguments["dim"]).values
+        has_ties = values.ndim > 0 and (values.diff(dim=case.arguments["dim"]) == 0).any()
+        return case.arguments["sorted"] and not has_ties
+    return not (negative_unsigned and "uint8" in case.name)
 
 
 def find_leaves(case):
@@ -216,6 +223,8 @@ def relaid(case, rng):
 
     def shuffled(x):
         order = rng.sample(range(x.ndim), x.ndim)
+        if "flash_attention" in case.name:  # eager takes rows to be contiguous
+            order.sort(key=lambda dim: dim == x.ndim - 1)
         return torch.empty_permuted(x.shape, order, dtype=x.dtype).copy_(x)
 
     inputs = [shuffled(x) for x in case.inputs]

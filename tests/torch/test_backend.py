@@ -12,7 +12,7 @@ import compiled
 import pytest
 import torch
 from beside_eager import backpropagate, check, compile_strictly
-from compiled import _client, _dropin, _torch
+from compiled import _client, _dropin
 from torch.nn import functional as f
 
 pytestmark = pytest.mark.usefixtures("fresh_backend")
@@ -343,7 +343,7 @@ def test_large_batched_products_in_every_layout():
 @pytest.mark.parametrize(
     ("dtype", "key_heads", "tolerance"), [(torch.float32, 4, 1e-5), (torch.bfloat16, 2, 0.04)]
 )
-def test_attention_as_products(dtype, key_heads, tolerance, monkeypatch):
+def test_attention_is_generated(dtype, key_heads, tolerance):
     def function(query, key, value, mask):
         attend = functools.partial(f.scaled_dot_product_attention, enable_gqa=True)
         return (
@@ -354,13 +354,14 @@ def test_attention_as_products(dtype, key_heads, tolerance, monkeypatch):
     def heads(length, count):
         return torch.randn(2, length, count, 24, dtype=dtype).transpose(1, 2).requires_grad_()
 
-    monkeypatch.setattr(_torch, "avoids_blas", lambda: True)
     mask = torch.rand(2, 1, 67, 71) > 0.3
     mask[1, 0, 5] = False
     inputs = heads(67, 4), heads(71, key_heads), heads(71, key_heads), mask
     with compiled.record() as steps:
         check(function, *inputs, rtol=tolerance, atol=tolerance)
-    assert [step["name"] for step in steps].count("aten.bmm.default") == 2 * (2 + 5)
+    names = [step["name"] for step in steps]
+    assert any("fused_scaled_dot_product" in name for name in names)
+    assert not [name for name in names if name.startswith("aten.")]
 
 
 @pytest.mark.parametrize(("side", "dynamic"), [(1, False), (3, True), (24, False)])
@@ -446,12 +447,12 @@ def test_saved_images_keep_the_compilers_layout(dynamic, tmp_path):
 
 def test_host_ops_run_without_python():
     def function(x, weight, image):
-        y = torch.addmm(x, x, weight, beta=0.5, alpha=2).sort(-1, descending=True).values
+        y = torch.addmm(x, x, weight, beta=0.5, alpha=2).sin()
         pooled = f.max_pool2d(f.conv2d(image, image), 1)
         unpacked = torch.ops.quantized.embedding_bag_byte_unpack(packed)  # a custom op in C++
         return (
             unpacked,
-            y.topk(2).indices,
+            y.kthvalue(2).indices,
             pooled,
             torch.rand(3, dtype=torch.float64),
             y[None] @ y[None],
@@ -480,7 +481,7 @@ def test_errors_are_raised_and_name_their_line():
 
 def test_a_call_keeps_no_tensor():
     x = leaf(8)
-    output = compile_strictly(lambda x: x.sort().values.sin())(x)
+    output = compile_strictly(lambda x: x.kthvalue(2).values.sin())(x)
     output.sum().backward()
     references = [weakref.ref(each.untyped_storage()) for each in (x, x.grad, output)]
     del x, output

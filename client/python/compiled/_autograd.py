@@ -176,7 +176,6 @@ def compile_with_autograd(
     inputs: Sequence[Any],
     compile_graph: Callable[[str, Any, Sequence[Any]], Any],
     partition_graph: Callable[..., Any],
-    decompositions: dict[Any, Callable[..., Any]],
     cache_tag: str | None,
 ) -> Callable[..., Any]:
     """`compile_graph` gets "inference", or "forward" and at once "backward"."""
@@ -196,7 +195,6 @@ def compile_with_autograd(
             fw_compiler=compiler("forward"),
             bw_compiler=compiler("backward"),
             partition_fn=partition_graph,
-            decompositions=decompositions,
             keep_inference_input_mutations=True,
         )(module, inputs)
     return innermost_fn(compiled)  # type: ignore[no-any-return]  # Dynamo wraps it again

@@ -8,7 +8,6 @@ from torch.fx import GraphModule
 
 from compiled import (
     _aliasing,
-    _attention,
     _autograd,
     _captures,
     _document,
@@ -111,10 +110,9 @@ def _trace(
     )
     compiler = _Compiler(function, key, options)
     compiler.weights = weights
-    decompositions = _attention.DECOMPOSITIONS if not options.only else {}
     try:
         return _autograd.compile_with_autograd(
-            module, inputs, compiler.compile, compiler.partition, decompositions, key.tag
+            module, inputs, compiler.compile, compiler.partition, key.tag
         )
     except (FallbackError, _document.UnsupportedError):
         raise

@@ -260,11 +260,3 @@ def accumulates_with_hook(node: Any) -> bool:
     return isinstance(node, torch._C._functions.AccumulateGrad) and bool(
         node.variable._backward_hooks
     )
-
-
-def fused_attention() -> tuple[Any, Any]:
-    """The ops of attention on the CPU, forward and backward."""
-    return (
-        torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default,
-        torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default,
-    )

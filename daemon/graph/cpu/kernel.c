@@ -368,77 +368,17 @@ static void write_statements(struct writer *writer)
     write_line(writer, NULL, "return 0;");
 }
 
-static void declare_pointers(struct writer *writer, bool written, size_t slot)
-{
-    for (size_t i = 0; i < writer->pointers->len; i++) {
-        const struct pointer *pointer = writer->pointers->pdata[i];
-        if (pointer->written != written)
-            continue;
-        const char *type = format(writer, "%s%s", written ? "" : "const ",
-                                  element_name(writer, pointer->element, false));
-        if (size_is(pointer->shift, 0)) {
-            write_line(writer, NULL, "%s *const %s = data[%zu];", type, pointer->name, slot++);
-            continue;
-        }
-        write_line(writer, NULL, "%s *const %s = (%s *)data[%zu] + scalars[%u];", type,
-                   pointer->name, type, slot++, writer->code->scalars->len);
-        struct kernel_scalar shift = { .size = pointer->shift };
-        g_array_append_val(writer->code->scalars, shift);
-    }
-}
-
-/* What the statements have turned out to need goes before them. */
-static void prepend_declarations(struct writer *writer)
-{
-    struct kernel_code *code = writer->code;
-    g_autoptr(GString) statements = g_steal_pointer(&writer->text);
-    size_t statement_count = code->line_count;
-    size_t scalar_count = code->scalars->len;
-
-    writer->text = g_string_new(NULL);
-    declare_pointers(writer, false, 0);
-    declare_pointers(writer, true, code->reads->len);
-    for (size_t i = 0; i < scalar_count; i++)
-        write_line(writer, NULL, "const i64 n%zu = scalars[%zu];", i, i);
-    for (size_t i = 0; i < writer->scratch->len; i++)
-        write_line(writer, NULL, "%s", (const char *)writer->scratch->pdata[i]);
-
-    for (size_t i = 0; i < code->lines->len; i++)
-        g_array_index(code->lines, struct kernel_line, i).line +=
-            code->line_count - statement_count;
-    g_string_append(writer->text, statements->str);
-    code->text = arena_own(writer->arena, g_string_free(writer->text, false), g_free);
-}
-
 const struct kernel_code *write_kernel(const struct nest *nest)
 {
-    struct arena *arena = nest->body->arena;
-    struct kernel_code *code = ARENA_NEW(arena, struct kernel_code, 1);
-    *code = (struct kernel_code){
-        .reads = arena_list(arena),
-        .writes = arena_list(arena),
-        .scalars = arena_array(arena, sizeof(struct kernel_scalar)),
-        .lines = arena_array(arena, sizeof(struct kernel_line)),
-        .faults = arena_list(arena),
-        .items = nest->parts ? nest->parts : nest_item_count(nest),
-        .work = nest_work(nest),
-        .grain = nest->grid ? nest->grid->grain : size_constant(nest->body->sizes, 1),
-        .scratch = size_constant(nest->body->sizes, 0),
-    };
-    struct writer writer = {
-        .nest = nest,
-        .arena = arena,
-        .code = code,
-        .text = g_string_new(NULL),
-        .pointers = arena_list(arena),
-        .scratch = arena_list(arena),
-        .names = ARENA_NEW(arena, const char *, nest->body->exprs->len),
-        .stashes = ARENA_NEW(arena, const char *, nest->body->exprs->len),
-    };
+    struct writer writer = writer_new(nest->body);
+    writer.nest = nest;
+    writer.code->items = nest->parts ? nest->parts : nest_item_count(nest);
+    writer.code->work = nest_work(nest);
+    if (nest->grid)
+        writer.code->grain = nest->grid->grain;
     for (size_t i = 0; i < nest->count; i++)
         writer.loop_names[nest->order[i]] = format(&writer, "at%zu", i);
     memcpy(writer.axis_names, writer.loop_names, sizeof writer.axis_names);
     write_statements(&writer);
-    prepend_declarations(&writer);
-    return code;
+    return writer_finish(&writer);
 }

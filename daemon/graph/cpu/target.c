@@ -4,6 +4,7 @@
 
 #include "daemon/graph/cpu/helpers.h"
 #include "daemon/graph/cpu/kernel.h"
+#include "daemon/graph/cpu/routines.h"
 #include "shared/cpu.h"
 #include "shared/scope.h"
 
@@ -24,8 +25,9 @@ static const struct kernel_code *write_loops(const struct backend *backend, cons
     return write_kernel(nest_build(body, ((const struct target *)backend)->vector_bytes));
 }
 
-#define WRITERS \
-    .write_kernel = write_loops, .write_preamble = write_helpers, .write_routine = write_routine
+#define WRITERS                                                            \
+    .write_kernel = write_loops, .write_routine_call = write_routine_call, \
+    .write_preamble = write_helpers, .write_routine = write_routine
 
 /* What goes beyond these flags is written in assembly. */
 #define AVX512_TARGET(...)                                                                     \

@@ -6,6 +6,30 @@ enum {
     SCRATCH_ALIGNMENT = 64
 };
 
+struct writer writer_new(const struct body *body)
+{
+    struct arena *arena = body->arena;
+    struct kernel_code *code = ARENA_NEW(arena, struct kernel_code, 1);
+    *code = (struct kernel_code){
+        .reads = arena_list(arena),
+        .writes = arena_list(arena),
+        .scalars = arena_array(arena, sizeof(struct kernel_scalar)),
+        .lines = arena_array(arena, sizeof(struct kernel_line)),
+        .faults = arena_list(arena),
+        .grain = size_constant(body->sizes, 1),
+        .scratch = size_constant(body->sizes, 0),
+    };
+    return (struct writer){
+        .arena = arena,
+        .code = code,
+        .text = g_string_new(NULL),
+        .pointers = arena_list(arena),
+        .scratch = arena_list(arena),
+        .names = ARENA_NEW(arena, const char *, body->exprs->len),
+        .stashes = ARENA_NEW(arena, const char *, body->exprs->len),
+    };
+}
+
 const char *format(struct writer *writer, const char *format, ...)
 {
     va_list arguments;
@@ -118,4 +142,46 @@ const char *reserve_scratch(struct writer *writer, const char *stem, const char 
     const struct size *lines = size_ceildiv(bytes, size_constant(bytes->pool, SCRATCH_ALIGNMENT));
     writer->code->scratch = size_add(used, size_mul_int(lines, SCRATCH_ALIGNMENT));
     return name;
+}
+
+static void declare_pointers(struct writer *writer, bool written, size_t slot)
+{
+    for (size_t i = 0; i < writer->pointers->len; i++) {
+        const struct pointer *pointer = writer->pointers->pdata[i];
+        if (pointer->written != written)
+            continue;
+        const char *type = format(writer, "%s%s", written ? "" : "const ",
+                                  element_name(writer, pointer->element, false));
+        if (size_is(pointer->shift, 0)) {
+            write_line(writer, NULL, "%s *const %s = data[%zu];", type, pointer->name, slot++);
+            continue;
+        }
+        write_line(writer, NULL, "%s *const %s = (%s *)data[%zu] + scalars[%u];", type,
+                   pointer->name, type, slot++, writer->code->scalars->len);
+        struct kernel_scalar shift = { .size = pointer->shift };
+        g_array_append_val(writer->code->scalars, shift);
+    }
+}
+
+const struct kernel_code *writer_finish(struct writer *writer)
+{
+    struct kernel_code *code = writer->code;
+    g_autoptr(GString) statements = g_steal_pointer(&writer->text);
+    size_t statement_count = code->line_count;
+    size_t scalar_count = code->scalars->len;
+
+    writer->text = g_string_new(NULL);
+    declare_pointers(writer, false, 0);
+    declare_pointers(writer, true, code->reads->len);
+    for (size_t i = 0; i < scalar_count; i++)
+        write_line(writer, NULL, "const i64 n%zu = scalars[%zu];", i, i);
+    for (size_t i = 0; i < writer->scratch->len; i++)
+        write_line(writer, NULL, "%s", (const char *)writer->scratch->pdata[i]);
+
+    for (size_t i = 0; i < code->lines->len; i++)
+        g_array_index(code->lines, struct kernel_line, i).line +=
+            code->line_count - statement_count;
+    g_string_append(writer->text, statements->str);
+    code->text = arena_own(writer->arena, g_string_free(writer->text, false), g_free);
+    return code;
 }

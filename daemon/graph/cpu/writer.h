@@ -34,6 +34,12 @@ struct writer {
     const char *axis_names[MAX_AXES]; /* the same, but for a strand's offset */
 };
 
+/* Without a nest, items or work. */
+struct writer writer_new(const struct body *body);
+
+/* Puts what the statements have turned out to need before them. */
+const struct kernel_code *writer_finish(struct writer *writer);
+
 const char *format(struct writer *writer, const char *format, ...) PRINTF_LIKE(2);
 
 /* `expr`, which may be null, is what the line computes. */

@@ -78,7 +78,7 @@ static void require_outputs(struct analysis *analysis, const struct port *ports,
 static bool must_run(const struct prim *prim)
 {
     return prim->kind == PRIM_HOST ? !prim->call->pure || host_binds_symbols(prim->call)
-                                   : prim_is_effect(prim);
+                                   : prim_is_effect(prim) && !prim->routine;
 }
 
 static double fraction(const struct program *program, const struct prim *part,
@@ -143,7 +143,7 @@ static void count_use(struct analysis *analysis, const struct prim *user,
         return;
     if (user->kind == PRIM_NUMBER)
         return;
-    if (user->kind == PRIM_HOST || user->kind == PRIM_ITEM || user->kind == PRIM_CONTRACT ||
+    if (prim_def(user->kind)->is_step || user->kind == PRIM_CONTRACT ||
         user->kind == PRIM_DEPTHWISE) {
         require_memory(analysis, operand);
         return;
@@ -189,7 +189,8 @@ static void count_uses(struct analysis *analysis)
 
         /* A result that nothing reads may still give a size. */
         fact->live |= must_run(prim) || prim->kind == PRIM_INPUT ||
-                      (prim->kind == PRIM_RESULT && host_binds_symbols(prim->operands[0]->call));
+                      (prim->kind == PRIM_RESULT && prim->operands[0]->call &&
+                       host_binds_symbols(prim->operands[0]->call));
         if (fact->live)
             count_operands(analysis, prim);
     }
@@ -259,7 +260,7 @@ static void measure(struct analysis *analysis, const struct prim *prim)
     for (size_t i = 0; i < prim->operand_count; i++) {
         const struct prim *operand = prim->operands[i];
         const struct usage *part = &analysis->usage[operand->id];
-        if (prim_repeats_operand(prim, i) || operand->kind == PRIM_HOST)
+        if (prim_repeats_operand(prim, i) || prim_is_effect(operand))
             continue;
         bool read = is_read(analysis->facts, operand);
         size_t bytes = read ? dtype_def(operand->dtype)->size : part->bytes;

@@ -372,7 +372,7 @@ static void place_effect(struct scheduler *scheduler, const struct prim *effect)
     begin_task(scheduler);
     collect_memory_operands(scheduler, effect);
     add_dependencies(scheduler, step);
-    scheduler->epoch += effect->kind != PRIM_HOST || host_binds_symbols(effect->call);
+    scheduler->epoch += effect->call ? host_binds_symbols(effect->call) : !effect->routine;
 }
 
 static bool follows_its_value(const struct prim *prim)

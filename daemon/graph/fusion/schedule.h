@@ -13,7 +13,7 @@
 
 /* A kernel, or else an effect. */
 struct step {
-    const struct prim *effect; /* a host op, an item or a check */
+    const struct prim *effect; /* a host op, a routine, an item or a check */
     GArray *tasks;
     struct space space;
     uint32_t region;

@@ -5,6 +5,7 @@
 
 struct body;
 struct expr;
+struct routine_call;
 
 /* One of the call's scalars: a size, or else a PRIM_NUMBER. */
 struct kernel_scalar {
@@ -35,6 +36,11 @@ struct backend {
      * kernels that do the same thing in different parts of a graph share a function. */
     const struct kernel_code *(*write_kernel)(const struct backend *backend,
                                               const struct body *body);
+
+    /* The same for a kernel that only calls a routine. The body's one expression stands for it. */
+    const struct kernel_code *(*write_routine_call)(const struct backend *backend,
+                                                    const struct body *body,
+                                                    const struct routine_call *call);
 
     /* Appends what must come before these functions in a translation unit. Adds the names of the
      * routines that they call to `routines`, unless it has them. */

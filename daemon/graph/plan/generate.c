@@ -2,6 +2,7 @@
 
 #include "daemon/graph/fusion/schedule.h"
 #include "daemon/graph/plan/units.h"
+#include "daemon/graph/prim/routine.h"
 
 struct generator {
     const struct program *program;
@@ -73,6 +74,33 @@ static Pb__Step__Call *plan_call(struct planner *planner, const struct kernel_co
     return call;
 }
 
+static void add_call(struct generator *generator, const struct step *step, const struct body *body,
+                     const struct kernel_code *code)
+{
+    g_autoptr(GArray) origins = g_array_new(false, false, sizeof(uint32_t));
+    for (size_t i = 0; i < body->traces->len; i++)
+        collect_origins(origins, g_array_index(body->traces, struct trace, i).prim, step->region);
+
+    Pb__Step__Call *call = plan_call(generator->planner, code);
+    call->kernel = function_set_add(generator->functions, body, code, origins, step->region);
+    plan_step(generator->planner, step->region, origins)->call = call;
+}
+
+static void generate_routine_call(struct generator *generator, const struct step *step)
+{
+    const struct backend *backend = generator->backend;
+    AUTO_BODY struct body *body = body_new(generator->program->graph->sizes, &step->space);
+    struct trace trace = { expr_integer(body, DTYPE_I32, 0), step->effect };
+    g_array_append_val(body->traces, trace);
+
+    struct routine_call call = *step->effect->routine;
+    for (size_t i = call.operand_count; i < call.count; i++) {
+        if (!generator->facts[call.tensors[i]->id].live && routine_may_omit(call.routine, i))
+            call.tensors[i] = NULL;
+    }
+    add_call(generator, step, body, backend->write_routine_call(backend, body, &call));
+}
+
 static bool generate_kernel(struct generator *generator, const struct step *step, struct error *err)
 {
     AUTO_BODY struct body *body =
@@ -87,15 +115,8 @@ static bool generate_kernel(struct generator *generator, const struct step *step
         return false;
 
     const struct kernel_code *code = generator->backend->write_kernel(generator->backend, body);
-    if (code->writes->len == 0 && code->faults->len == 0)
-        return true;
-    g_autoptr(GArray) origins = g_array_new(false, false, sizeof(uint32_t));
-    for (size_t i = 0; i < body->traces->len; i++)
-        collect_origins(origins, g_array_index(body->traces, struct trace, i).prim, step->region);
-
-    Pb__Step__Call *call = plan_call(generator->planner, code);
-    call->kernel = function_set_add(generator->functions, body, code, origins, step->region);
-    plan_step(generator->planner, step->region, origins)->call = call;
+    if (code->writes->len > 0 || code->faults->len > 0)
+        add_call(generator, step, body, code);
     return true;
 }
 
@@ -109,7 +130,9 @@ Pb__Plan *generate_plan(const struct program *program, const struct fact *facts,
     for (size_t i = 0; i < steps->len; i++) {
         const struct step *step = steps->pdata[i];
         generator.planner->once = step->once;
-        if (step->effect)
+        if (step->effect && step->effect->routine)
+            generate_routine_call(&generator, step);
+        else if (step->effect)
             plan_effect(generator.planner, step->effect);
         else if (!generate_kernel(&generator, step, err))
             return NULL;

@@ -34,6 +34,7 @@ static const struct prim_def prim_defs[PRIM_KIND_COUNT] = {
     [PRIM_DEPTHWISE] = { "depthwise", .class = CLASS_COMBINING },
 
     [PRIM_HOST] = { "host", .class = CLASS_EFFECT, .is_step = true },
+    [PRIM_ROUTINE] = { "routine", .class = CLASS_EFFECT, .is_step = true },
     [PRIM_ITEM] = { "item", .class = CLASS_EFFECT, .is_step = true },
     [PRIM_CHECK] = { "check", .class = CLASS_EFFECT, .is_step = true },
     [PRIM_REQUIRE] = { "require", .class = CLASS_EFFECT },

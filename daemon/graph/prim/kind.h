@@ -41,6 +41,7 @@ enum prim_kind {
 
     /* Effects. */
     PRIM_HOST,
+    PRIM_ROUTINE,
     PRIM_ITEM,
     PRIM_CHECK,
     PRIM_REQUIRE,

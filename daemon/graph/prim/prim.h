@@ -2,7 +2,7 @@
  * The primitive IR: what ATen ops are lowered to, and what kernels are made from.
  *
  * A prim is a pure tensor value, or an effect. Values have a type and a shape but no layout, except
- * those that are memory: inputs, stores and host results. Nothing is implicit: the operands of an
+ * those that are memory: inputs, stores and calls' results. Nothing is implicit: the operands of an
  * elementwise prim have one shape and one type. Constructors trust their caller to have checked
  * the user's input, and never fail. They copy their arrays, simplify, and return an equal prim of
  * the same region if there is one; values that nothing needs are dropped later. Effects run in the
@@ -115,6 +115,7 @@ struct prim {
     const struct host_call *call;
     const struct contraction *contraction;
     const struct sliding *sliding; /* of a depthwise convolution: down, then across */
+    struct routine_call *routine;
     const struct patch *patch; /* of a concatenation that is otherwise a copy of the place's base */
     const struct prim *whole;  /* of a write-back: all of its input's new value, if that is known */
 };

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/graph/prim/contract.h"
+#include "daemon/graph/prim/routine.h"
 
 static void write_sizes(GString *text, const struct size *const *sizes, size_t count)
 {
@@ -24,6 +25,9 @@ static void write_operation(GString *text, const struct prim *prim)
         g_string_append_printf(text, " %s", combines[prim->combine]);
     if (prim->call)
         g_string_append_printf(text, " %s", prim->call->target);
+    if (prim->routine)
+        g_string_append_printf(text, " %s(%" PRId64 ")", routine_name(prim->routine->routine),
+                               prim->routine->setting);
     for (size_t i = 0; i < prim->operand_count; i++)
         g_string_append_printf(text, "%s %%%u", i ? "," : "", prim->operands[i]->id);
 }

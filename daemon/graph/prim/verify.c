@@ -2,6 +2,7 @@
 
 #include "daemon/graph/prim/contract.h"
 #include "daemon/graph/prim/print.h"
+#include "daemon/graph/prim/routine.h"
 
 static bool sizes_agree(const struct size *a, const struct size *b)
 {
@@ -121,6 +122,8 @@ static bool has_right_shape(const struct program *program, const struct prim *pr
         return operands_have_shape(prim, 0, prim, prim->dims);
     case PRIM_CONTRACT:
         return contracts_like_depths(prim);
+    case PRIM_ROUTINE:
+        return routine_fits(prim->routine);
     case PRIM_WRITE_BACK:
         return operands_have_shape(prim, 0, prim, 0);
     default:

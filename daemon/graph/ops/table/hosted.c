@@ -4,8 +4,6 @@
  */
 #include "daemon/graph/ops/table/families.h"
 
-#define TO_SORTED "d_self = scatter(zeros_like(self), dim, result[1], grad[0])"
-
 const struct op_def host_ops[] = {
     { "avg_pool3d(...); avg_pool3d_backward(...); _adaptive_avg_pool3d(...); "
       "_adaptive_avg_pool3d_backward(...); max_pool3d_with_indices(...); "
@@ -24,9 +22,6 @@ const struct op_def host_ops[] = {
     { "histc(...); bincount(...); bucketize.Tensor(...); searchsorted.Tensor(...); "
       "repeat_interleave.Tensor(...)",
       .host = "sorting" },
-    { "_scaled_dot_product_flash_attention_for_cpu_backward(...)", .host = "attention" },
-    { "_scaled_dot_product_flash_attention_for_cpu(...); scaled_dot_product_attention(...)",
-      .host = "attention", .effectful = true },
     { "_native_multi_head_attention(...); _transformer_encoder_layer_fwd(...)",
       .host = "attention" },
     { "mkldnn_rnn_layer(...); mkldnn_rnn_layer_backward(...)", .host = "recurrent layers" },
@@ -40,18 +35,9 @@ const struct op_def host_ops[] = {
       .gradient = "d_self = require(False, 'it has no gradient for its first argument');"
                   "d_other = -grad * exp((self - 1) * log(other) - other - lgamma(self))" },
 
-    { "sort(Tensor self, int dim=-1, bool descending=False); "
-      "sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False)",
-      .host = "sorting", .types = "[empty_like(self), empty_like(self, dtype=int64)]",
-      .gradient = TO_SORTED },
     { "kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False)", .host = "sorting",
       .gradient = "d_self = scatter(zeros_like(self), dim, unreduce(result[1], self, dim), "
                   "unreduce(grad[0], self, dim))" },
-    { "topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True)",
-      .host = "sorting",
-      .types = "shape = self.shape and replace(self.shape, dim, [k]);"
-               "[new_empty(self, shape), empty(shape, dtype=int64)]",
-      .gradient = TO_SORTED },
 
     { "rand(SymInt[] size, *, " OPTIONS "); randn(SymInt[] size, *, " OPTIONS ")",
       .host = "random numbers", .effectful = true, .types = "empty(size, dtype=dtype)" },

@@ -31,6 +31,8 @@ static const struct op_def *const families[] = {
     depthwise_ops,
     transposed_convolution_ops,
     convolution_gradient_ops,
+    attention_ops,
+    sorting_ops,
     host_ops,
 };
 
