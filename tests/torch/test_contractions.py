@@ -96,14 +96,18 @@ def convolution_cases(dtype, count):
             [rng.choice(choices) for _ in range(rank)]
             for choices in ([1, 2, 3, 3, 5], [1, 1, 2, 3], [0, 1, 2], [1, 1, 2])
         )
-        sides = [(k - 1) * d + rng.choice([1, 2, 6, 13]) for k, d in zip(taps, dilation, strict=True)]
+        sides = [
+            (k - 1) * d + rng.choice([1, 2, 6, 13]) for k, d in zip(taps, dilation, strict=True)
+        ]
         x = whole_numbers(rng.choice([1, 2]), groups * each_in, *sides, dtype=dtype)
         w = whole_numbers(groups * each_out, each_in, *taps, dtype=dtype)
         if rank == 2 and rng.random() < 0.5:
             x, w = (t.contiguous(memory_format=torch.channels_last) for t in (x, w))
         inputs = [x, w] + [whole_numbers(len(w), dtype=dtype)] * rng.randrange(2)
 
-        def function(x, w, bias=None, settings=(stride, padding, dilation, False, [0] * rank, groups)):
+        def function(
+            x, w, bias=None, settings=(stride, padding, dilation, False, [0] * rank, groups)
+        ):
             return torch.convolution(x, w, bias, *settings).relu()
 
         name = f"{list(x.shape)} by {list(w.shape)}: {stride} {padding} {dilation}"

@@ -7,6 +7,7 @@ autograd cannot trace back, so differentiating their results is an error.
 """
 
 import contextlib
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -98,7 +99,7 @@ class _Call:
         self._random_state = torch.get_rng_state()
         self._refusal = _Refusal.apply(*computed) if computed else None  # these may be freed
         self._outputs: dict[int, int] = {}  # their positions, by those of their gradients
-        self._is_given: list[bool] = []  # of each gradient
+        self._noted = threading.local()  # threads may run a retained graph at once
         self._is_freed = False  # autograd has freed the saved tensors
         self._caller: _direct.Caller | None = None
 
@@ -109,13 +110,14 @@ class _Call:
 
     def note_gradients(self, gradients: Sequence[Any]) -> None:
         """Before autograd makes zeros for those of the unused outputs."""
-        self._is_given = [each is not None for each in gradients]
+        self._noted.is_given = [each is not None for each in gradients]
 
     def backward(self, node: Any, gradients: Sequence[Any], run: Callable[[], Any]) -> Any:
         """`run` runs the whole compiled graph."""
-        absent = {i for i, x in enumerate(gradients) if x is not None and not self._is_given[i]}
+        is_given = self._noted.is_given
+        absent = {i for i, x in enumerate(gradients) if x is not None and not is_given[i]}
         results = (None,) * len(node.needs_input_grad)
-        if any(self._is_given) or not self._is_freed:
+        if any(is_given) or not self._is_freed:
             results = self._differentiate(node, gradients, absent, run)
         self._is_freed |= not _autograd.keeps_graph()
         return _direct.with_zeros_for_hooks(node, results) if absent else results
