@@ -19,6 +19,8 @@ static const char *routine_type(struct writer *writer, enum dtype sums)
 
 static const char *routine_name(struct writer *writer, const struct prim *product)
 {
+    if (product->contraction->transformed)
+        return format(writer, "convolve_block_%s", routine_type(writer, product->dtype));
     bool pairs = factors_in_word(product->dtype, product->operands[0]->dtype) == 2;
     return format(writer, "multiply_block_%s_%s",
                   pairs ? "pairs" : dtype_def(product->operands[1]->dtype)->name,
@@ -74,7 +76,8 @@ static size_t find_row_windows(const struct prim *product, struct row_window *ro
                                   size_mul_int(left->layout.strides[d],
                                                dtype_def(left->dtype)->size),
                                   window->taps ? *window : plain };
-        if (!is_row_dim(product->contraction, d) || (is_plain(&row) && row.count == one))
+        bool is_idle = is_plain(&row) && row.count == one && !product->contraction->transformed;
+        if (!is_row_dim(product->contraction, d) || is_idle)
             continue;
         if (count > 0 && is_plain(&row) && is_plain(&rows[count - 1]) &&
             rows[count - 1].stride == size_mul(row.stride, row.count))
@@ -140,18 +143,29 @@ static const char *reserve_packed(struct writer *writer, const struct prim *prod
                            size_mul_int(words, BLOCK_BYTES));
 }
 
+/* A line of the patches has four parts, and each has a row of terms and one of the left matrix. */
+static void write_transformed(struct writer *writer, const struct expr *expr)
+{
+    int64_t row = BLOCK_BYTES + (CHUNK_WORDS + SPARE_WORDS) * dtype_def(expr->type)->size;
+    const struct size *bytes = size_constant(writer->nest->body->sizes, 4 * (MOST_PATCHES + 1) * row);
+    const char *patches = reserve_scratch(writer, "patches", dtype_def(expr->type)->name, bytes);
+    write_line(writer, expr, "    .transformed = %s, .patches = %s,", address_code(writer, expr->operands[2]), patches);
+}
+
 static void declare_product(struct writer *writer, const struct expr *expr)
 {
     const struct prim *product = expr->prim;
     const struct grid *grid = writer->nest->grid;
     const char *sums = writer->stashes[expr->id] =
         reserve_scratch(writer, "sums", dtype_def(product->dtype)->name,
-                        size_mul_int(grid->block_items, (int64_t)ROWS_IN_ITEM * BLOCK_BYTES));
+                        size_mul_int(grid->block_rows, BLOCK_BYTES));
     const char *packed = reserve_packed(writer, product);
     const char *left = address_code(writer, expr->operands[0]);
     write_line(writer, expr, "product_%s for_%s = {", routine_type(writer, product->dtype), sums);
     write_line(writer, expr, "    .left = %s, .right = %s, .sums = %s, .packed = %s,", left,
                address_code(writer, expr->operands[1]), sums, packed);
+    if (product->contraction->transformed)
+        write_transformed(writer, expr);
     WRITE_FIELDS(writer, { "rows", grid->rows }, { "columns", grid->columns },
                  { "taps", grid->taps }, { "depth", grid->depth });
     write_left(writer, product);

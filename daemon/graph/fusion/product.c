@@ -23,7 +23,7 @@ struct expr *build_product(struct builder *builder, const struct prim *prim,
         .prim = prim,
         .index = row,
     };
-    for (size_t i = 0; i < 2; i++)
+    for (size_t i = 0; i < prim->operand_count; i++)
         product.operands[i] = evaluate_address(
             builder, prim->operands[i], index_of_size(body, prim->operands[i]->layout.offset));
     return traced(builder, prim, expr_intern(body, product));

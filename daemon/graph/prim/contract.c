@@ -136,19 +136,11 @@ static struct prim *narrowest(struct program *program, struct prim *value)
     return program_intern(program, &draft);
 }
 
-static struct prim *pad_to_multiple(struct program *program, struct prim *value, size_t dim,
-                                    const struct size *unit)
-{
-    const struct size *padded = size_mul(size_ceildiv(value->shape[dim], unit), unit);
-    return prim_pad(program, value, dim, constant(program, 0), size_sub(padded, value->shape[dim]),
-                    prim_integer(program, value->dtype, (struct shape){ 0 }, 0));
-}
-
 static struct prim *in_panels(struct program *program, struct prim *right, enum dtype sums)
 {
     const struct size *width = constant(program, PANEL_BYTES / dtype_def(sums)->size);
     const struct size *factors = constant(program, (int64_t)factors_in_word(sums, right->dtype));
-    right = pad_to_multiple(program, pad_to_multiple(program, right, 2, width), 1, factors);
+    right = prim_pad_to_multiple(program, prim_pad_to_multiple(program, right, 2, width), 1, factors);
 
     const struct size *sizes[] = { right->shape[0], size_floordiv(right->shape[1], factors),
                                    factors, size_floordiv(right->shape[2], width), width };
@@ -158,14 +150,15 @@ static struct prim *in_panels(struct program *program, struct prim *right, enum 
 
 /* Kernels rearrange the right operand as they go, unless it is frozen or must be copied anyway. */
 static struct prim *arrange_right(struct program *program, struct prim *right,
-                                  const struct prim *left, enum dtype sums, const struct size *rows)
+                                  const struct prim *left, enum dtype sums, struct shape shape, const struct contraction *contraction)
 {
+    const struct size *rows = contraction_rows(contraction, shape);
     const struct prim *base = right->layout.base;
     bool lies_ready = !prim_is_leaf(base) && !(prim_is_view(base) && base == right) &&
                       (is_adjacent_along(right, 1) || is_adjacent_along(right, 2));
     bool has_fixed_sizes = size_is_constant(right->shape[1]) && size_is_constant(right->shape[2]);
     bool is_read_along_depth = rows->high <= FEW_ROWS_OF_PRODUCT && is_adjacent_along(right, 1);
-    bool packs = !lies_ready || (right->frozen && !is_read_along_depth);
+    bool packs = !lies_ready || (right->frozen && !is_read_along_depth && !contraction->transformed);
     if (packs && right->dtype == left->dtype && has_fixed_sizes)
         return in_panels(program, right, sums);
     return lies_ready ? right : prim_copy(program, right, NULL);
@@ -188,7 +181,7 @@ struct prim *prim_contract(struct program *program, struct prim *left, struct pr
     bool in_pairs = program->arithmetic.bf16_pairs && left->dtype == DTYPE_BF16 &&
                     right->dtype == DTYPE_BF16 && (size_is(odd, 0) || is_worth_padding);
     if (in_pairs && is_worth_padding)
-        left = pad_to_multiple(program, left, contraction->column_dim, two);
+        left = prim_pad_to_multiple(program, left, contraction->column_dim, two);
     left = arrange_left(program, left, in_pairs ? DTYPE_BF16 : sums, shape, contraction);
     return prim_contract_in_place(program, left, right, shape, contraction);
 }
@@ -197,9 +190,8 @@ struct prim *prim_contract_in_place(struct program *program, struct prim *left, 
                                     struct shape shape, const struct contraction *contraction)
 {
     enum dtype sums = left->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
-    const struct size *rows = contraction_rows(contraction, shape);
-    struct prim *operands[] = { left, arrange_right(program, narrowest(program, right), left, sums,
-                                                    rows) };
+    right = arrange_right(program, narrowest(program, right), left, sums, shape, contraction);
+    struct prim *operands[] = { left, right, contraction->transformed };
 
     const struct size *strides[GRAPH_MAX_RANK];
     columns_innermost(shape, contraction, strides);
@@ -208,7 +200,7 @@ struct prim *prim_contract_in_place(struct program *program, struct prim *left, 
         .dtype = sums,
         .rank = shape.rank,
         .shape = shape.sizes,
-        .operand_count = 2,
+        .operand_count = contraction->transformed ? 3 : 2,
         .operands = operands,
         .layout = { .strides = strides, .inherited = true },
         .contraction = arena_copy(program->graph->arena, contraction, sizeof *contraction),

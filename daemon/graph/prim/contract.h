@@ -33,6 +33,9 @@ struct contraction {
     /* The right operand is [batch, depth * taps, columns] instead, as PyTorch's weights lie. It is
      * then in memory, adjacent along that dimension, at most DEEPEST_KEPT deep and not bf16. */
     size_t taps_inside;
+
+    /* Null, or the right operand as winograd_weights() gives it. It is the third operand. */
+    struct prim *transformed;
 };
 
 /* The operands have one floating type. They are converted and laid out as kernels need them. */

@@ -256,6 +256,10 @@ struct prim *prim_concat(struct program *program, struct prim *const *values, si
 struct prim *prim_pad(struct program *program, struct prim *value, size_t dim,
                       const struct size *before, const struct size *after, struct prim *fill);
 
+/* With zeros at the end. */
+struct prim *prim_pad_to_multiple(struct program *program, struct prim *value, size_t dim,
+                                  const struct size *unit);
+
 /*
  * result[p] = source[indices[0][p], indices[1][p], ...]: one i64 index for each dimension of the
  * source, all of the result's shape. Pass prim_iota() for a dimension that is only carried along;

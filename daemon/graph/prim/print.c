@@ -34,6 +34,8 @@ static void write_operation(GString *text, const struct prim *prim)
 
 static void write_windows(GString *text, const struct prim *prim)
 {
+    if (prim->contraction->taps_inside)
+        g_string_append(text, " taps inside");
     for (size_t d = 0; d < prim->rank; d++) {
         const struct window *window = &prim->contraction->windows[d];
         if (window->taps)

@@ -146,3 +146,11 @@ struct prim *prim_pad(struct program *program, struct prim *value, size_t dim,
     pieces[2] = prim_expand(program, fill, resized(value, dim, after, sizes));
     return prim_concat(program, pieces, 3, dim);
 }
+
+struct prim *prim_pad_to_multiple(struct program *program, struct prim *value, size_t dim,
+                                    const struct size *unit)
+{
+    const struct size *padded = size_mul(size_ceildiv(value->shape[dim], unit), unit);
+    return prim_pad(program, value, dim, size_constant(unit->pool, 0), size_sub(padded, value->shape[dim]),
+                    prim_integer(program, value->dtype, (struct shape){ 0 }, 0));
+}

@@ -38,6 +38,21 @@ static const struct size *takes_dots(const struct grid *grid, const struct prim 
                     size_not(at_most(grid->depth, LEAST_DOT_DEPTH - 1)));
 }
 
+/* An item is two lines of an image. A block has about as many patches as are multiplied at once,
+ * and is not cut, since each part would read all its weights. */
+static void choose_lines(struct grid *grid, const struct prim *product)
+{
+    const struct size *const *sides = product->shape + product->rank - 2;
+    const struct size *one = size_constant(grid->rows->pool, 1);
+    const struct size *across = size_max(divided(sides[1], 2), one);
+    const struct size *most = size_max(size_floordiv(size_constant(one->pool, MOST_PATCHES), across), one);
+    grid->row_items = size_mul(product->shape[0], divided(sides[0], 2));
+    grid->block_items = size_ceildiv(grid->row_items, size_max(size_ceildiv(grid->row_items, most), one));
+    grid->block_rows = size_mul(grid->block_items, size_mul_int(sides[1], 2));
+    grid->grain = grid->block_items;
+    grid->group = one;
+}
+
 struct grid grid_choose(const struct prim *product, size_t count)
 {
     const struct contraction *contraction = product->contraction;
@@ -79,6 +94,9 @@ struct grid grid_choose(const struct prim *product, size_t count)
     const struct size *sharing =
         size_select(grid.keeps_packed, size_mul(grid.group, grid.row_items), grid.block_items);
     grid.grain = contraction_has_panels(product) ? one : size_select(packs, sharing, one);
+    grid.block_rows = size_mul_int(grid.block_items, ROWS_IN_ITEM);
+    if (contraction->transformed)
+        choose_lines(&grid, product);
     return grid;
 }
 

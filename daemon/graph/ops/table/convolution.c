@@ -1,6 +1,6 @@
 /* Convolution in one and two dimensions. The host has the other forms, and refuses bad ones. */
 #include "daemon/graph/ops/table/families.h"
-#include "daemon/graph/prim/contract.h"
+#include "daemon/graph/prim/winograd.h"
 
 /* A tap of fewer channels is too short for a kernel's innermost loop. */
 enum {
@@ -101,7 +101,7 @@ static struct prim *as_matrices(struct lowering *lw, struct prim *weight)
 
 /* The weight with its taps inside its channels, if it lies so and kernels can rearrange it as they
  * use it, which spares a pass over it in each call. Otherwise null. */
-static struct prim *with_taps_inside(struct lowering *lw, struct value *weight)
+static struct prim *with_taps_inside(struct lowering *lw, struct value *weight, bool is_spare)
 {
     struct value *moved = CALL(lw, "movedim", weight, value_int(lw, -2), value_int(lw, 1));
     struct prim *matrices = as_matrices(lw, moved->prim);
@@ -109,7 +109,7 @@ static struct prim *with_taps_inside(struct lowering *lw, struct value *weight)
     bool suits = has_taps && prim_is_memory(matrices->layout.base) &&
                  size_is(matrices->layout.strides[1], 1) &&
                  matrices->shape[1]->high <= DEEPEST_KEPT;
-    return suits && !matrices->frozen && matrices->dtype != DTYPE_BF16 ? matrices : NULL;
+    return suits && (is_spare || !matrices->frozen) && matrices->dtype != DTYPE_BF16 ? matrices : NULL;
 }
 
 static struct value *lower_slide(struct lowering *lw, const struct op_call *call)
@@ -128,13 +128,14 @@ static struct value *lower_slide(struct lowering *lw, const struct op_call *call
             .padding = as_sizes(lw, ARG("padding")).sizes[i],
         };
     }
+    contraction.transformed = winograd_weights(lw->program, weight, (struct shape){ image->rank, sizes }, &contraction);
     struct prim *lying = NULL;
     struct window *last = &contraction.windows[image->rank - 1];
     if (image->shape[CHANNEL_DIM]->high < FEW_CHANNELS && !size_is(last->taps, 1) &&
         size_is(last->dilation, 1) && last->padding->low >= 0)
         image = merge_last_window(lw, image, sizes[image->rank - 1], last);
     else
-        lying = with_taps_inside(lw, ARG("weight"));
+        lying = with_taps_inside(lw, ARG("weight"), contraction.transformed != NULL);
 
     contraction.taps_inside = lying != NULL;
     weight = lying ? lying : as_matrices(lw, weight);
