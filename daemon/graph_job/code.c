@@ -148,7 +148,9 @@ static Pb__Outcome *generate(const Pb__Task *task, const char *form, const struc
     unsigned first_routine = 0;
     for (size_t i = 0; i < plan->n_kernels; i++)
         first_routine = MAX(first_routine, plan->kernels[i]->unit + 1);
-    for (unsigned i = 0; i < plan->n_units; i++)
+
+    /* Routines take longest, so they start first. */
+    for (unsigned i = plan->n_units; i-- > 0;)
         MESSAGE_APPEND(
             needs, stages,
             unit_stage(label_of(task), plan->units[i], i, i >= first_routine, target, build));

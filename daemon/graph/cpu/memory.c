@@ -108,7 +108,7 @@ void write_tiles(struct writer *writer, enum expr_kind kind)
 static const char *stride_code(struct writer *writer, const struct expr *access)
 {
     const struct size *stride = index_factor(access->index, writer->nest->vector_axis);
-    return !stride ? "0" : size_is(stride, 1) ? NULL : size_code(writer, stride);
+    return !stride ? "0" : size_is(stride, 1) ? NULL : literal_code(writer, stride);
 }
 
 static const char *count_code(struct writer *writer)

@@ -27,15 +27,6 @@ static const char *routine_name(struct writer *writer, const struct prim *produc
                   routine_type(writer, product->dtype));
 }
 
-/* Zeros are left to the initialiser. */
-static void append_field(struct writer *writer, GString *text, const char *name,
-                         const struct size *value)
-{
-    if (!size_is(value, 0))
-        g_string_append_printf(text, "%s.%s = %s,", text->len ? " " : "", name,
-                               size_code(writer, value));
-}
-
 struct field {
     const char *name;
     const struct size *value;
@@ -45,9 +36,9 @@ static void write_fields(struct writer *writer, const struct field *fields)
 {
     g_autoptr(GString) text = g_string_new(NULL);
     for (; fields->name; fields++)
-        append_field(writer, text, fields->name, fields->value);
-    if (text->len > 0)
-        write_line(writer, NULL, "    %s", text->str);
+        g_string_append_printf(text, " .%s = %s,", fields->name,
+                               passed_code(writer, fields->value));
+    write_line(writer, NULL, "   %s", text->str);
 }
 #define WRITE_FIELDS(writer, ...) write_fields(writer, (const struct field[]){ __VA_ARGS__, { 0 } })
 
@@ -102,7 +93,7 @@ static void write_left(struct writer *writer, const struct prim *product)
                                        rows[i].stride };
         g_autoptr(GString) text = g_string_new(NULL);
         for (size_t k = 0; k < G_N_ELEMENTS(sizes); k++)
-            g_string_append_printf(text, "%s%s", k ? ", " : "", size_code(writer, sizes[k]));
+            g_string_append_printf(text, "%s%s", k ? ", " : "", passed_code(writer, sizes[k]));
         write_line(writer, NULL, "    .windows[%zu] = { %s },", i, text->str);
     }
     WRITE_FIELDS(writer,
@@ -147,9 +138,11 @@ static const char *reserve_packed(struct writer *writer, const struct prim *prod
 static void write_transformed(struct writer *writer, const struct expr *expr)
 {
     int64_t row = BLOCK_BYTES + (CHUNK_WORDS + SPARE_WORDS) * dtype_def(expr->type)->size;
-    const struct size *bytes = size_constant(writer->nest->body->sizes, 4 * (MOST_PATCHES + 1) * row);
+    const struct size *bytes =
+        size_constant(writer->nest->body->sizes, 4 * (MOST_PATCHES + 1) * row);
     const char *patches = reserve_scratch(writer, "patches", dtype_def(expr->type)->name, bytes);
-    write_line(writer, expr, "    .transformed = %s, .patches = %s,", address_code(writer, expr->operands[2]), patches);
+    write_line(writer, expr, "    .transformed = %s, .patches = %s,",
+               address_code(writer, expr->operands[2]), patches);
 }
 
 static void declare_product(struct writer *writer, const struct expr *expr)
@@ -196,9 +189,9 @@ static axis_set write_row(struct writer *writer, const struct expr *product)
         const struct size *inner = index_factor(product->index, axis);
         const char *code = size_is(inner, 1)
                                ? "position"
-                               : format(writer, "position / %s", size_code(writer, inner));
+                               : format(writer, "position / %s", literal_code(writer, inner));
         if (size_mul(inner, nest->extents[axis]) != total)
-            code = format(writer, "%s %% %s", code, size_code(writer, nest->extents[axis]));
+            code = format(writer, "%s %% %s", code, literal_code(writer, nest->extents[axis]));
         write_line(writer, NULL, "const i64 %s = %s;", writer->axis_names[axis], code);
     }
     return rows;

@@ -250,7 +250,7 @@ const char *value_code(struct writer *writer, const struct expr *expr)
     case EXPR_REMAINDER:
         return format(writer, "(%s) %c %s",
                       index_value_code(writer, expr->index, DTYPE_I64, vector),
-                      expr->kind == EXPR_QUOTIENT ? '/' : '%', size_code(writer, expr->size));
+                      expr->kind == EXPR_QUOTIENT ? '/' : '%', literal_code(writer, expr->size));
     case EXPR_INDEX:
         return index_value_code(writer, expr->index, expr->type, vector);
     case EXPR_NEGATIVE:

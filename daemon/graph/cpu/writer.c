@@ -96,11 +96,28 @@ static const char *scalar_name(struct writer *writer, struct kernel_scalar scala
     return format(writer, "n%zu", i);
 }
 
-const char *size_code(struct writer *writer, const struct size *size)
+const char *literal_code(struct writer *writer, const struct size *size)
 {
     if (size_is_constant(size) && size->value != INT64_MIN)
         return format(writer, "%" G_GINT64_FORMAT, size->value);
     return scalar_name(writer, (struct kernel_scalar){ .size = size });
+}
+
+/* Equal constants do not share a scalar, since in another layer they may differ. */
+const char *passed_code(struct writer *writer, const struct size *size)
+{
+    if (!size_is_constant(size))
+        return literal_code(writer, size);
+    struct kernel_scalar scalar = { .size = size };
+    g_array_append_val(writer->code->scalars, scalar);
+    return format(writer, "n%u", writer->code->scalars->len - 1);
+}
+
+const char *size_code(struct writer *writer, const struct size *size)
+{
+    bool is_general = writer->nest->grid || writer->nest->body->runs_once;
+    bool is_trivial = size_is(size, 0) || size_is(size, 1);
+    return is_general && !is_trivial ? passed_code(writer, size) : literal_code(writer, size);
 }
 
 const char *number_code(struct writer *writer, const struct prim *number)

@@ -56,8 +56,13 @@ const char *type_name(struct writer *writer, enum dtype type, bool vector);
 /* The same for a type in memory, where a bool is a byte. */
 const char *element_name(struct writer *writer, enum dtype element, bool vector);
 
-/* A literal, or the name of a scalar of the call. */
+/* A literal, or the name of a scalar of the call. Kernels that gain little from literals take their
+ * constants as scalars too, so that a model's layers of all sizes share a few functions. */
 const char *size_code(struct writer *writer, const struct size *size);
+
+/* The same, but a constant is always a literal, or never. */
+const char *literal_code(struct writer *writer, const struct size *size);
+const char *passed_code(struct writer *writer, const struct size *size);
 const char *number_code(struct writer *writer, const struct prim *number);
 
 const struct pointer *pointer_for(struct writer *writer, const struct expr *access);

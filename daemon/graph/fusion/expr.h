@@ -106,6 +106,7 @@ struct body {
     GPtrArray *exprs; /* the axes come first */
     GHashTable *interned;
     GArray *traces;
+    bool runs_once; /* so it is its time to build that counts */
 
     /* Set when indices would be simpler in a finer space. The body is then built again. */
     bool stale;

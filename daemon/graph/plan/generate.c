@@ -114,6 +114,7 @@ static bool generate_kernel(struct generator *generator, const struct step *step
     if (!check_types(generator->program, body, err))
         return false;
 
+    body->runs_once = step->once;
     const struct kernel_code *code = generator->backend->write_kernel(generator->backend, body);
     if (code->writes->len > 0 || code->faults->len > 0)
         add_call(generator, step, body, code);

@@ -140,7 +140,8 @@ static struct prim *in_panels(struct program *program, struct prim *right, enum 
 {
     const struct size *width = constant(program, PANEL_BYTES / dtype_def(sums)->size);
     const struct size *factors = constant(program, (int64_t)factors_in_word(sums, right->dtype));
-    right = prim_pad_to_multiple(program, prim_pad_to_multiple(program, right, 2, width), 1, factors);
+    right =
+        prim_pad_to_multiple(program, prim_pad_to_multiple(program, right, 2, width), 1, factors);
 
     const struct size *sizes[] = { right->shape[0], size_floordiv(right->shape[1], factors),
                                    factors, size_floordiv(right->shape[2], width), width };
@@ -150,7 +151,8 @@ static struct prim *in_panels(struct program *program, struct prim *right, enum 
 
 /* Kernels rearrange the right operand as they go, unless it is frozen or must be copied anyway. */
 static struct prim *arrange_right(struct program *program, struct prim *right,
-                                  const struct prim *left, enum dtype sums, struct shape shape, const struct contraction *contraction)
+                                  const struct prim *left, enum dtype sums, struct shape shape,
+                                  const struct contraction *contraction)
 {
     const struct size *rows = contraction_rows(contraction, shape);
     const struct prim *base = right->layout.base;
@@ -158,7 +160,8 @@ static struct prim *arrange_right(struct program *program, struct prim *right,
                       (is_adjacent_along(right, 1) || is_adjacent_along(right, 2));
     bool has_fixed_sizes = size_is_constant(right->shape[1]) && size_is_constant(right->shape[2]);
     bool is_read_along_depth = rows->high <= FEW_ROWS_OF_PRODUCT && is_adjacent_along(right, 1);
-    bool packs = !lies_ready || (right->frozen && !is_read_along_depth && !contraction->transformed);
+    bool packs =
+        !lies_ready || (right->frozen && !is_read_along_depth && !contraction->transformed);
     if (packs && right->dtype == left->dtype && has_fixed_sizes)
         return in_panels(program, right, sums);
     return lies_ready ? right : prim_copy(program, right, NULL);

@@ -148,9 +148,10 @@ struct prim *prim_pad(struct program *program, struct prim *value, size_t dim,
 }
 
 struct prim *prim_pad_to_multiple(struct program *program, struct prim *value, size_t dim,
-                                    const struct size *unit)
+                                  const struct size *unit)
 {
     const struct size *padded = size_mul(size_ceildiv(value->shape[dim], unit), unit);
-    return prim_pad(program, value, dim, size_constant(unit->pool, 0), size_sub(padded, value->shape[dim]),
+    return prim_pad(program, value, dim, size_constant(unit->pool, 0),
+                    size_sub(padded, value->shape[dim]),
                     prim_integer(program, value->dtype, (struct shape){ 0 }, 0));
 }

@@ -6,7 +6,7 @@ enum {
     BLOCK_COLUMNS = 64,
     CHANNEL_STEP = 16,
     FEWEST_CHANNELS = 32, /* below which the transforms cost what they save */
-    FEWEST_PIXELS = 100,   /* below which reading the larger weights does */
+    FEWEST_PIXELS = 100,  /* below which reading the larger weights does */
 };
 
 static bool is_three_adjacent_taps(const struct window *window)
@@ -59,8 +59,10 @@ struct prim *winograd_weights(struct program *program, struct prim *weight, stru
     const struct size *width = size_constant(program->graph->sizes, BLOCK_COLUMNS);
     weight = prim_pad_to_multiple(program, weight, 4, width);
     const struct size *const *old = weight->shape;
-    const struct size *sizes[] = { old[0], old[1], old[2], old[3], size_floordiv(old[4], width), width };
+    const struct size *sizes[] = { old[0], old[1], old[2], old[3], size_floordiv(old[4], width),
+                                   width };
     weight = prim_reshape(program, weight, (struct shape){ 6, sizes });
-    weight = prim_copy(program, prim_permute(program, weight, (size_t[]){ 0, 4, 1, 2, 3, 5 }), NULL);
+    weight =
+        prim_copy(program, prim_permute(program, weight, (size_t[]){ 0, 4, 1, 2, 3, 5 }), NULL);
     return prim_copy(program, spread(program, spread(program, weight, 2), 3), NULL);
 }

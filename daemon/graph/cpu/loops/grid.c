@@ -45,9 +45,11 @@ static void choose_lines(struct grid *grid, const struct prim *product)
     const struct size *const *sides = product->shape + product->rank - 2;
     const struct size *one = size_constant(grid->rows->pool, 1);
     const struct size *across = size_max(divided(sides[1], 2), one);
-    const struct size *most = size_max(size_floordiv(size_constant(one->pool, MOST_PATCHES), across), one);
+    const struct size *most =
+        size_max(size_floordiv(size_constant(one->pool, MOST_PATCHES), across), one);
     grid->row_items = size_mul(product->shape[0], divided(sides[0], 2));
-    grid->block_items = size_ceildiv(grid->row_items, size_max(size_ceildiv(grid->row_items, most), one));
+    grid->block_items =
+        size_ceildiv(grid->row_items, size_max(size_ceildiv(grid->row_items, most), one));
     grid->block_rows = size_mul(grid->block_items, size_mul_int(sides[1], 2));
     grid->grain = grid->block_items;
     grid->group = one;

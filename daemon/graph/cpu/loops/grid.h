@@ -6,7 +6,7 @@
 
 enum {
     ROWS_IN_ITEM = 6,
-    MOST_PATCHES = 54, /* as in embedded/winograd.in */
+    MOST_PATCHES = 54,             /* as in embedded/winograd.in */
     BLOCK_BYTES = 4 * PANEL_BYTES, /* of the sums of one row */
 };
 
@@ -15,9 +15,9 @@ struct grid {
     const struct size *batches, *rows, *columns, *taps, *depth;
     const struct size *takes_dots, *keeps_packed; /* conditions */
     const struct size *row_items, *block_items, *column_blocks, *group;
-    const struct size *grain; /* the items that share what is packed for them */
+    const struct size *grain;      /* the items that share what is packed for them */
     const struct size *block_rows; /* at most */
-    int64_t block_columns;    /* at most */
+    int64_t block_columns;         /* at most */
     int64_t count;
 };
 

@@ -84,6 +84,8 @@ static bool wants_strands(const struct nest *nest, size_t strands)
  * compiler, so a small kernel or a long body has only one. */
 static size_t strand_count(const struct nest *nest)
 {
+    if (nest->body->runs_once)
+        return 0;
     if (nest->lanes == 1 || cost_of_a_step(nest) > LONGEST_COPIED_BODY ||
         size_estimate(nest_work(nest)) < WORK_WORTH_COPIES ||
         nest->extents[nest->vector_axis]->high < (int64_t)nest->lanes)

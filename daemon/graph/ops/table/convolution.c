@@ -109,7 +109,8 @@ static struct prim *with_taps_inside(struct lowering *lw, struct value *weight, 
     bool suits = has_taps && prim_is_memory(matrices->layout.base) &&
                  size_is(matrices->layout.strides[1], 1) &&
                  matrices->shape[1]->high <= DEEPEST_KEPT;
-    return suits && (is_spare || !matrices->frozen) && matrices->dtype != DTYPE_BF16 ? matrices : NULL;
+    return suits && (is_spare || !matrices->frozen) && matrices->dtype != DTYPE_BF16 ? matrices
+                                                                                     : NULL;
 }
 
 static struct value *lower_slide(struct lowering *lw, const struct op_call *call)
@@ -128,7 +129,8 @@ static struct value *lower_slide(struct lowering *lw, const struct op_call *call
             .padding = as_sizes(lw, ARG("padding")).sizes[i],
         };
     }
-    contraction.transformed = winograd_weights(lw->program, weight, (struct shape){ image->rank, sizes }, &contraction);
+    contraction.transformed =
+        winograd_weights(lw->program, weight, (struct shape){ image->rank, sizes }, &contraction);
     struct prim *lying = NULL;
     struct window *last = &contraction.windows[image->rank - 1];
     if (image->shape[CHANNEL_DIM]->high < FEW_CHANNELS && !size_is(last->taps, 1) &&
