@@ -126,3 +126,41 @@ def test_a_product_of_no_terms_is_zero():
     for m, k, n in [(9, 0, 20), (0, 9, 20), (9, 9, 0)]:
         a, b = torch.ones(m, k), torch.ones(k, n)
         torch.testing.assert_close(program(a, b)[0], a @ b)
+
+
+class Layers(torch.nn.ModuleList):
+    def forward(self, inputs):
+        return [layer(x) for layer, x in zip(self, inputs, strict=True)]
+
+
+def frozen(*layers):
+    model = Layers(layers).requires_grad_(False)
+    for weight in model.parameters():
+        weight.copy_(whole_numbers(*weight.shape))
+    return model, torch.compile(model, backend="compiled", options={"freeze": True, "strict": True})
+
+
+@pytest.mark.usefixtures("fresh_backend")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_frozen_weights_of_any_size(dtype):
+    sizes = [(1, 40, 70), (5, 33, 1), (24, 400, 130), (200, 17, 48)]
+    linears = (torch.nn.Linear(k, n, dtype=dtype) for _, k, n in sizes)
+    model, compiled = frozen(*linears, torch.nn.Conv2d(3, 20, 7, 2, 3, dtype=dtype))
+    inputs = [whole_numbers(m, k, dtype=dtype) for m, k, _ in sizes]
+    inputs.append(whole_numbers(2, 3, 21, 30, dtype=dtype))
+    torch.testing.assert_close(compiled(inputs), model(inputs))
+
+
+@pytest.mark.usefixtures("fresh_backend")
+def test_frozen_three_by_three_convolutions_keep_infinities():
+    """These take Winograd's transform, which by itself would give NaN."""
+    sizes = [(1, 64, 64, 14, 14, 1, 1), (3, 48, 70, 9, 13, 0, 1), (2, 64, 80, 5, 131, 2, 2)]
+    sizes.append((1, 400, 32, 11, 11, 1, 1))
+    layers = [torch.nn.Conv2d(c, o, 3, padding=p, groups=g) for _, c, o, _, _, p, g in sizes]
+    layers[1].to(memory_format=torch.channels_last)
+    model, compiled = frozen(*layers)
+    inputs = [whole_numbers(n, c, h, w) for n, c, _, h, w, _, _ in sizes]
+    torch.testing.assert_close(compiled(inputs), model(inputs), rtol=0, atol=0)
+    for x in inputs:
+        x[0, 3, 2, 2], x[-1, -1, -1, -1], x[0, 0, 0, 7] = torch.inf, -torch.inf, torch.nan
+    torch.testing.assert_close(compiled(inputs), model(inputs), rtol=0, atol=0, equal_nan=True)
