@@ -376,6 +376,7 @@ const struct kernel_code *write_kernel(const struct nest *nest)
     writer.code->work = nest_work(nest);
     if (nest->grid)
         writer.code->grain = nest->grid->grain;
+    writer.passes_constants = nest->grid || nest->body->runs_once;
     for (size_t i = 0; i < nest->count; i++)
         writer.loop_names[nest->order[i]] = format(&writer, "at%zu", i);
     memcpy(writer.axis_names, writer.loop_names, sizeof writer.axis_names);

@@ -115,9 +115,9 @@ const char *passed_code(struct writer *writer, const struct size *size)
 
 const char *size_code(struct writer *writer, const struct size *size)
 {
-    bool is_general = writer->nest->grid || writer->nest->body->runs_once;
     bool is_trivial = size_is(size, 0) || size_is(size, 1);
-    return is_general && !is_trivial ? passed_code(writer, size) : literal_code(writer, size);
+    return writer->passes_constants && !is_trivial ? passed_code(writer, size)
+                                                   : literal_code(writer, size);
 }
 
 const char *number_code(struct writer *writer, const struct prim *number)

@@ -28,6 +28,7 @@ struct writer {
     const char **names;   /* of expressions, by id */
     const char **stashes; /* an expression's accumulator, tile or cache */
     size_t name_count;
+    bool passes_constants;
     bool streams;
     bool masked; /* in a loop where only `count` lanes hold elements */
     const char *loop_names[MAX_AXES];
