@@ -1,5 +1,6 @@
 #include "client/run/code.h"
 
+#include "client/run/frame.h"
 #include "shared/cpu.h"
 #include "shared/memory.h"
 #include "shared/paths.h"
@@ -47,6 +48,20 @@ static bool load_kernels(struct code *code, struct error *err)
     return true;
 }
 
+static struct location *locate_tensors(const struct artifact *artifact)
+{
+    const Pb__Plan *plan = artifact->plan;
+    struct location *locations = calloc(plan->n_tensors + 1, sizeof *locations);
+    struct frame without_symbols = { .scalars = artifact->constants };
+    for (size_t i = 0; locations && i < plan->n_tensors; i++) {
+        struct placement placed = { 0 };
+        bool is_fixed = frame_place(&without_symbols, plan->tensors[i], &placed, NULL);
+        locations[i] =
+            (struct location){ plan->tensors[i]->buffer, is_fixed, placed.offset, placed.end };
+    }
+    return locations;
+}
+
 struct code *code_load(struct artifact *artifact, struct error *err)
 {
     const Pb__Plan *plan = artifact->plan;
@@ -58,6 +73,7 @@ struct code *code_load(struct artifact *artifact, struct error *err)
     *code = (struct code){
         .references = 1,
         .artifact = artifact,
+        .locations = locate_tensors(artifact),
         .products = calloc(plan->n_steps + 1, sizeof *code->products),
         .openmp = openmp_find(),
         .pool = compiled_pool_new(),
@@ -66,7 +82,8 @@ struct code *code_load(struct artifact *artifact, struct error *err)
         if (plan->steps[i]->host)
             code->products[i] = matmul_form(plan, plan->steps[i]->host);
     }
-    if (allocated(code->products, err) && allocated(code->pool, err) && load_kernels(code, err))
+    if (allocated(code->products, err) && allocated(code->locations, err) &&
+        allocated(code->pool, err) && load_kernels(code, err))
         return code;
     code_unref(code);
     return NULL;
@@ -86,6 +103,7 @@ void code_unref(struct code *code)
     compiled_module_free(code->module);
     artifact_free(code->artifact);
     free(code->kernels);
+    free(code->locations);
     free(code->products);
     free(code);
 }

@@ -11,11 +11,20 @@
 #include "client/run/matmul.h"
 #include "client/run/openmp.h"
 
+/* Where a tensor lies. A run reads this table rather than the plan, whose messages are scattered
+ * and have left the cache by the time that a large kernel ends. */
+struct location {
+    uint32_t buffer;
+    bool is_fixed; /* no symbol decides the offset or the end */
+    size_t offset, end;
+};
+
 struct code {
     atomic_size_t references;
     struct artifact *artifact;
     compiled_module *module;
     kernel_function **kernels;
+    struct location *locations;           /* by tensor */
     const struct product_form **products; /* by step; null for all but matrix products */
     struct openmp openmp;
     struct blas blas;

@@ -121,7 +121,7 @@ static bool ask_host(struct frame *frame, uint32_t buffer, struct placement *pla
     return succeeded || host_failed(err, "allocator");
 }
 
-bool frame_allocate(struct frame *frame, uint32_t buffer, struct error *err)
+static bool allocate_as_planned(struct frame *frame, uint32_t buffer, struct error *err)
 {
     const Pb__Buffer *planned = frame->plan->buffers[buffer];
     const struct buffer_use *use = &frame->program->uses[buffer];
@@ -152,6 +152,17 @@ bool frame_allocate(struct frame *frame, uint32_t buffer, struct error *err)
     return slot->present = true;
 }
 
+bool frame_allocate(struct frame *frame, uint32_t buffer, struct error *err)
+{
+    size_t size = frame->program->uses[buffer].plain_size;
+    if (size == 0)
+        return allocate_as_planned(frame, buffer, err);
+    struct storage *storage = storage_allocate(frame->pool, size, err);
+    if (storage)
+        frame->slots[buffer] = (struct slot){ storage->data, size, storage, .present = true };
+    return storage != NULL;
+}
+
 void frame_drop(struct frame *frame, uint32_t buffer)
 {
     storage_unref(frame->slots[buffer].storage);
@@ -180,11 +191,11 @@ bool frame_scratch(struct frame *frame, struct launch *launch, int64_t size,
 
 bool frame_address(struct frame *frame, uint32_t tensor, void **address, struct error *err)
 {
-    const Pb__Tensor *planned = frame->plan->tensors[tensor];
-    const struct slot *slot = &frame->slots[planned->buffer];
-    size_t offset = 0;
-    if ((!slot->present && !frame_allocate(frame, planned->buffer, err)) ||
-        !get_offset(frame, planned, &offset, err))
+    const struct location *location = &frame->program->code->locations[tensor];
+    const struct slot *slot = &frame->slots[location->buffer];
+    size_t offset = location->offset;
+    if ((!slot->present && !frame_allocate(frame, location->buffer, err)) ||
+        (!location->is_fixed && !get_offset(frame, frame->plan->tensors[tensor], &offset, err)))
         return false;
     *address = slot->base ? slot->base + offset : NULL;
     return true;

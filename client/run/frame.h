@@ -26,6 +26,7 @@ struct frame {
     int64_t *arguments;        /* room for any kernel call's */
     const compiled_step *step; /* that is running, or null */
     bool has_kept;             /* an earlier run has done the steps that run once */
+    bool has_staged;           /* some input is worked on in a copy */
 };
 
 bool frame_open(struct frame *frame, const compiled_program *program, const compiled_host *host,

@@ -87,7 +87,7 @@ static bool check_input(struct frame *frame, const struct port *port, const comp
     if (locate(slot, value, &planned) && same_strides)
         return true;
     if (frame->host->copy_inputs)
-        return slot->staged = true;
+        return frame->has_staged = slot->staged = true;
     if (!same_strides)
         return error_set(err, ERR_INPUT, "its strides are %s, but the graph has %s",
                          dimensions_text(given.strides, given.rank).text,
@@ -208,10 +208,10 @@ bool frame_take_inputs(struct frame *frame, const compiled_value *inputs, struct
     return (program->artifact->all_constant || for_each_input(frame, inputs, bind_symbols, err)) &&
            for_each_input(frame, inputs, check_input, err) &&
            (!program->writes_inputs || check_overlap(frame, inputs, err)) &&
-           (!frame->host->copy_inputs || for_each_input(frame, inputs, copy_in, err));
+           (!frame->has_staged || for_each_input(frame, inputs, copy_in, err));
 }
 
 bool frame_return_inputs(struct frame *frame, const compiled_value *inputs, struct error *err)
 {
-    return !frame->host->copy_inputs || for_each_input(frame, inputs, copy_back, err);
+    return !frame->has_staged || for_each_input(frame, inputs, copy_back, err);
 }

@@ -1,8 +1,8 @@
 #include "client/run/openmp.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 /* Less work than this for each thread is done sooner than the thread can join in. */
 enum {
@@ -12,8 +12,25 @@ enum {
     NEIGHBOURS_HELPED = 3,
 };
 
+/* How many forks lie between the first process and this one. To ask for the process's id at each
+ * launch would take a system call. */
+static unsigned generation;
+
+static void note_fork(void)
+{
+    generation++;
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
 struct openmp openmp_find(void)
 {
+    static pthread_once_t watching = PTHREAD_ONCE_INIT;
+    pthread_once(&watching, watch_forks);
+
     /* LLVM's and Intel's runtimes export GNU's interface too. Ours is never closed, because its
      * threads outlive every program. */
     void *library = RTLD_DEFAULT;
@@ -25,7 +42,7 @@ struct openmp openmp_find(void)
         .set_max_threads = dlsym(library, "omp_set_num_threads"),
         .team_size = dlsym(library, "omp_get_num_threads"),
         .thread_number = dlsym(library, "omp_get_thread_num"),
-        .process = getpid(),
+        .generation = generation,
     };
 }
 
@@ -40,7 +57,7 @@ void openmp_divide(const struct openmp *openmp, struct launch *launch, int64_t w
 {
     int64_t useful = least(launch->items, work / WORK_PER_THREAD);
     launch->team = launch->workers = 1;
-    if (useful > 1 && openmp->parallel && getpid() == openmp->process) {
+    if (useful > 1 && openmp->parallel && generation == openmp->generation) {
         launch->team = limit > 0 ? limit : openmp->max_threads();
         launch->workers = least(useful, launch->team);
     }

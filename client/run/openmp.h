@@ -2,8 +2,8 @@
  * that the host's threads and ours are the same threads. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
-#include <sys/types.h>
 
 #include "client/run/shares.h"
 
@@ -16,7 +16,7 @@ struct openmp {
     void (*set_max_threads)(int);
     int (*team_size)(void);
     int (*thread_number)(void);
-    pid_t process;
+    unsigned generation; /* of the process that found it */
 };
 
 struct launch {

@@ -116,6 +116,18 @@ static void schedule_deaths(compiled_program *program)
     }
 }
 
+static void find_plain_buffers(compiled_program *program)
+{
+    for (size_t i = 0; i < program->plan->n_buffers; i++) {
+        const Pb__Buffer *buffer = program->plan->buffers[i];
+        const struct location *location = &program->code->locations[buffer->tensor];
+        struct buffer_use *use = &program->uses[i];
+        if (location->is_fixed && !buffer->has_constant && !use->kept && use->output < 0 &&
+            !use->seen_by_callback && !use->seen_by_product)
+            use->plain_size = location->end;
+    }
+}
+
 static const int64_t *describe_dimensions(const struct scalars *constants, const uint32_t *scalars,
                                           size_t rank, int64_t **next)
 {
@@ -189,6 +201,7 @@ static bool finish(compiled_program *program)
     if (!once_plan(program))
         return false;
     schedule_deaths(program);
+    find_plain_buffers(program);
     return describe(program);
 }
 

@@ -27,6 +27,7 @@ struct buffer_use {
     bool seen_by_product;
     bool used_once, used_always; /* by a step that runs once, and by one of every run */
     bool kept;                   /* from the steps that run once, for the program's life */
+    size_t plain_size; /* of a temporary of a fixed size that only kernels use; or else 0 */
 };
 
 struct compiled_program {
