@@ -35,6 +35,7 @@ class Case:
     checks_values: bool = True
     checks_strides: bool = True
     symbolic: bool = False  # each size above 1 of a contiguous input is a symbol
+    frozen: int = 0  # a bit for each input, which is frozen unless its memory is written
     leaves: tuple = ()  # positions of the inputs whose gradients are checked; by default all
 
 
@@ -70,6 +71,7 @@ class Recorder(TorchDispatchMode):
         self.placeholders, self.calls, self.inputs = [], [], []
         self.names = {}
         self.alive = []
+        self.written = set()  # the addresses of storages
 
     def add(self, nodes, value, **fields):
         name = f"{self.prefix}_{len(self.placeholders) + len(self.calls)}"
@@ -106,6 +108,9 @@ class Recorder(TorchDispatchMode):
         fields = {"op": "call_function", "target": str(op), "args": self.argument(args)}
         fields["kwargs"] = {key: self.argument(value) for key, value in kwargs.items()}
         result = op(*args, **kwargs)
+        if op._schema.is_mutable:
+            tensors = (x for x in tree_leaves(result) if isinstance(x, torch.Tensor))
+            self.written |= {x.untyped_storage().data_ptr() for x in tensors}
 
         # Types are stated only where they must be, so that their inference is tested.
         several = isinstance(result, tuple | list)
@@ -138,11 +143,19 @@ class Trace:
             self.recorder.add_input(tensor)
         with torch.inference_mode(), self.recorder:
             self.expected = tree_leaves(case.function(*self.after))
+        self.freeze()
         self.inputs = twin_of(case.inputs) + self.recorder.inputs[len(case.inputs) :]
         self.outputs = [self.recorder.output(value) for value in self.expected]
         self.tangents = []
         if joint:
             self.differentiate()
+
+    def freeze(self):
+        memories = [tensor.untyped_storage().data_ptr() for tensor in self.after]
+        varying = {memory for i, memory in enumerate(memories) if not self.case.frozen >> i & 1}
+        for memory, placeholder in zip(memories, self.recorder.placeholders, strict=False):
+            if memory not in varying | self.recorder.written:
+                placeholder["frozen"] = True
 
     def gradients(self, dtype=None):
         leaves = twin_of(self.case.inputs, dtype)
@@ -259,10 +272,21 @@ def document_of(traces):
     return {"version": 1, "nodes": [*placeholders, *calls, output]}
 
 
+def _run_first(program, traces):
+    """So that the run which is checked uses kept results."""
+    inputs = []
+    for trace in traces:
+        triples = zip(trace.inputs, twin_of(trace.inputs), trace.recorder.placeholders, strict=True)
+        inputs += [x if node.get("frozen") else twin for x, twin, node in triples]
+    program(*inputs)
+
+
 def _run_together(traces, options, host_ops):
     program = compile_document(document_of(traces), *options)
     for trace in traces:
         trace.inputs[: len(trace.case.inputs)] = twin_of(trace.case.inputs)
+    if any(trace.case.frozen for trace in traces):
+        _run_first(program, traces)
     inputs = [x for t in traces for x in t.inputs] + [x for t in traces for x in t.tangents]
     results = iter(program(*inputs))
     host_ops += program.host_ops

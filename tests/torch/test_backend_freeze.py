@@ -9,6 +9,7 @@ import fresh_process
 import pytest
 import torch
 from beside_eager import compile_strictly
+from cases import assert_matches_eager
 from test_backend_memory import megabytes
 from torch import nn
 from torch.testing import assert_close
@@ -224,3 +225,22 @@ def keep_and_release():
 
 def test_graphs_share_what_they_keep_and_it_goes_with_the_model():
     fresh_process.run(keep_and_release)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_layers_with_packed_weights_match_eager(dtype):
+    model = nn.Sequential(
+        nn.Conv2d(3, 20, 3),
+        nn.BatchNorm2d(20),
+        nn.utils.parametrizations.weight_norm(nn.Conv2d(20, 20, 3, groups=20)),
+        nn.Flatten(),
+        nn.Linear(80, 70),
+    )
+    model(torch.randn(4, 3, 6, 6))
+    exact = copy.deepcopy(model.eval().to(dtype)).double()
+    run = compile_strictly(model, freeze=True, dynamic=True)
+    for rows in (2, 7):
+        x = torch.randn(rows, 3, 6, 6, dtype=dtype)
+        with compiled.record() as events:
+            assert_matches_eager(run(x), model(x), lambda x=x: exact(x.double()))
+        assert any(each["once"] for each in events) == (rows == 2)

@@ -1,6 +1,7 @@
 """Seeded random programs against eager, and their gradients against autograd."""
 
 import dataclasses
+import itertools
 
 import cases
 import pytest
@@ -32,6 +33,14 @@ def test_programs_with_symbolic_sizes(sweep):
 def test_programs_of_mixed_types_odd_shapes_and_special_values(symbolic, sweep):
     programs = [exact_case(seed) for seed in seeds(50000 + 10000 * symbolic, 15, sweep)]
     assert not cases.check([dataclasses.replace(case, symbolic=symbolic) for case in programs])
+
+
+@pytest.mark.filterwarnings("ignore:Use of .* on expanded tensors")
+def test_programs_with_frozen_inputs(sweep):
+    programs = [random_case(seed) for seed in seeds(80000, 6, sweep)]
+    programs += [exact_case(seed) for seed in seeds(90000, 10, sweep)]
+    masks = (~(i % 8) for i in itertools.count())
+    assert not cases.check([dataclasses.replace(case, frozen=next(masks)) for case in programs])
 
 
 @pytest.mark.filterwarnings("ignore:Use of .* on expanded tensors")

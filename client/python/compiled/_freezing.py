@@ -91,17 +91,13 @@ def _marked(document: Document, frozen: Collection[int]) -> Document:
 
 def freeze(document: Document, module: GraphModule, weights: Collection[str]) -> Document:
     """For AOTAutograd's inference graph. What that changes is left as it is."""
-    targets: list[Node] = []
-    for node in module.graph.nodes:
-        if _torch.changes_argument(node.target):
-            torch.fx.map_arg(node.args[0], targets.append)
-    changed = {_torch.storage_of(each.meta["val"]) for each in targets}
     known = set(weights)
     frozen = {
         position
         for position, node in enumerate(module.graph.find_nodes(op="placeholder"))
         if repr(_outermost(node.meta.get("desc"))) in known
-        and _torch.storage_of(node.meta.get("val")) not in (None, *changed)
+        and isinstance(node.meta.get("val"), torch.Tensor)
+        and position not in document.changed
     }
     return _marked(document, frozen) if frozen else document
 
