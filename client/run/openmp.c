@@ -118,7 +118,7 @@ static void run_thread(void *data)
 
 int openmp_run(const struct openmp *openmp, const struct launch *launch)
 {
-    if (launch->workers == 1)
+    if (launch->workers <= 1)
         return launch->kernel(launch->data, launch->scalars, 0, launch->items, launch->scratch);
     struct share shares[launch->workers];
     struct region region = { openmp, launch, .shares = launch->cuts.grain ? shares : NULL };
