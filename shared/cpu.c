@@ -29,6 +29,7 @@ bool cpu_has(const char *feature)
            IS_SUPPORTED("fma") || IS_SUPPORTED("bmi2") || IS_SUPPORTED("avx512f") ||
            IS_SUPPORTED("avx512bw") || IS_SUPPORTED("avx512dq") || IS_SUPPORTED("avx512vl") ||
            IS_SUPPORTED_AS("avx512_bf16", "avx512bf16") ||
+           IS_SUPPORTED_AS("avx512_vnni", "avx512vnni") ||
            (strcmp(feature, "amx_bf16") == 0 && has_amx_bf16()) ||
            (strcmp(feature, "f16c") == 0 && has_f16c());
 }

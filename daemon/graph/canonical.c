@@ -169,6 +169,7 @@ char *canonical_form(const struct graph *graph)
 {
     AUTO_GRAPH struct graph *form = graph_new();
     form->default_dtype = graph->default_dtype;
+    form->int4_block = graph->int4_block;
     struct renamer renamer = {
         .form = form,
         .symbols =

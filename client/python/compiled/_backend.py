@@ -13,6 +13,7 @@ from compiled import (
     _document,
     _dropin,
     _fallbacks,
+    _int4,
     _freezing,
     _options,
     _replay,
@@ -106,7 +107,13 @@ def _trace(
     function = _autograd.name_of_function()
     weights = _freezing.weights_of(module, inputs) if options.freeze else []
     key = _trace_key.TraceKey(
-        module, inputs, function, repr(options), sorted(sharing.overlaps), weights
+        module,
+        inputs,
+        function,
+        repr(options),
+        _int4.capability(),
+        sorted(sharing.overlaps),
+        weights,
     )
     compiler = _Compiler(function, key, options)
     compiler.weights = weights

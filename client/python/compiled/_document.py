@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node, map_arg
 
-from compiled import _autograd, _checks, _rewrites, _saved, _torch
+from compiled import _autograd, _checks, _int4, _rewrites, _saved, _torch
 
 _MAX_NESTING = 60
 _MODULES = {"_operator": "operator", "math": "math", "builtins": "builtins", "torch": "torch"}
@@ -427,6 +427,7 @@ def write(module: GraphModule, *, backward: bool, visible_outputs: int | None) -
     fields = {
         "version": 1,
         "default_dtype": _name(torch.get_default_dtype()),
+        **_int4.describe_layout(module.graph),
         "nodes": writer.placeholders + writer.calls,
     }
     writer.document.text = json.dumps(fields, separators=(",", ":"))

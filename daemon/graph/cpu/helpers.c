@@ -30,6 +30,9 @@ static const unsigned char forms_text[] = {
 static const unsigned char dots_text[] = {
 #include "daemon/graph/cpu/embedded/dots.in.inc"
 };
+static const unsigned char nibbles_text[] = {
+#include "daemon/graph/cpu/embedded/nibbles.in.inc"
+};
 static const unsigned char winograd_text[] = {
 #include "daemon/graph/cpu/embedded/winograd.in.inc"
 };
@@ -81,9 +84,9 @@ static GArray *read_templates(void)
 {
     /* The functions come last, since they end with templates that take any name. */
     static const unsigned char *const files[] = {
-        types_text,     memory_text,  arithmetic_text, special_text,  tiles_text,
-        forms_text,     dots_text,    products_text,   winograd_text, depthwise_text,
-        attention_text, sorting_text, functions_text,
+        types_text,     memory_text,    arithmetic_text, special_text,   tiles_text,
+        forms_text,     dots_text,      nibbles_text,    products_text,  winograd_text,
+        depthwise_text, attention_text, sorting_text,    functions_text,
     };
     GArray *templates = g_array_new(false, false, sizeof(struct template));
     g_array_set_clear_func(templates, clear_template);

@@ -17,14 +17,31 @@ static const char *routine_type(struct writer *writer, enum dtype sums)
     return format(writer, "%sx%zu", def->name, writer->nest->vector_bytes / def->size);
 }
 
+static const char *form_of(const struct prim *product)
+{
+    size_t factors = factors_in_word(product->dtype, product->operands[0]->dtype);
+    if (factors > 1)
+        return factors == 2 ? "pairs" : "quads";
+    return dtype_def(product->operands[product->operand_count - 1]->dtype)->name;
+}
+
 static const char *routine_name(struct writer *writer, const struct prim *product)
 {
     if (product->contraction->transformed)
         return format(writer, "convolve_block_%s", routine_type(writer, product->dtype));
-    bool pairs = factors_in_word(product->dtype, product->operands[0]->dtype) == 2;
-    return format(writer, "multiply_block_%s_%s",
-                  pairs ? "pairs" : dtype_def(product->operands[1]->dtype)->name,
-                  routine_type(writer, product->dtype));
+    const struct grid *grid = writer->nest->grid;
+    bool nibbles = contraction_has_nibbles(product);
+    const char *end =
+        format(writer, "%s_%s", form_of(product), routine_type(writer, product->dtype));
+    const char *many = format(writer, "multiply_%s_%s", nibbles ? "nibbles" : "block", end);
+    const char *few = format(writer, "%s_%s",
+                             nibbles            ? "add_nibbles"
+                             : grid->takes_dots ? "take_dots"
+                                                : "add_rows",
+                             end);
+    if (size_is_constant(grid->has_few_rows))
+        return grid->has_few_rows->value ? few : many;
+    return format(writer, "(%s ? %s : %s)", size_code(writer, grid->has_few_rows), few, many);
 }
 
 struct field {
@@ -109,6 +126,10 @@ static void write_right(struct writer *writer, const struct prim *product)
     if (contraction_has_panels(product))
         WRITE_FIELDS(writer, { "batch_stride", right->layout.strides[0] },
                      { "panel_stride", right->layout.strides[1] });
+    else if (contraction_has_nibbles(product))
+        WRITE_FIELDS(
+            writer, { "depth_stride", right->shape[3] },
+            { "group_depth", size_floordiv(right->shape[2], product->operands[2]->shape[0]) });
     else
         WRITE_FIELDS(writer, { "batch_stride", stride_of(right, 0) },
                      { "depth_stride", stride_of(right, 1) },
@@ -125,7 +146,7 @@ static const char *address_code(struct writer *writer, const struct expr *addres
 static const char *reserve_packed(struct writer *writer, const struct prim *product)
 {
     const struct grid *grid = writer->nest->grid;
-    if (contraction_has_panels(product) || size_is(grid->takes_dots, 1))
+    if (contraction_has_panels(product) || size_is(grid->has_few_rows, 1))
         return "0";
     const struct size *kept = size_add_int(size_mul(grid->taps, grid->depth), SPARE_WORDS);
     const struct size *words = size_select(grid->keeps_packed, size_mul(kept, grid->group),
@@ -149,9 +170,10 @@ static void declare_product(struct writer *writer, const struct expr *expr)
 {
     const struct prim *product = expr->prim;
     const struct grid *grid = writer->nest->grid;
+    const struct dtype_def *def = dtype_def(product->dtype);
     const char *sums = writer->stashes[expr->id] =
-        reserve_scratch(writer, "sums", dtype_def(product->dtype)->name,
-                        size_mul_int(grid->block_rows, BLOCK_BYTES));
+        reserve_scratch(writer, "sums", def->name,
+                        size_mul_int(size_mul(grid->block_rows, grid->sums_stride), def->size));
     const char *packed = reserve_packed(writer, product);
     const char *left = address_code(writer, expr->operands[0]);
     write_line(writer, expr, "product_%s for_%s = {", routine_type(writer, product->dtype), sums);
@@ -159,6 +181,8 @@ static void declare_product(struct writer *writer, const struct expr *expr)
                address_code(writer, expr->operands[1]), sums, packed);
     if (product->contraction->transformed)
         write_transformed(writer, expr);
+    if (contraction_has_nibbles(product))
+        write_line(writer, expr, "    .scales = %s,", address_code(writer, expr->operands[2]));
     WRITE_FIELDS(writer, { "rows", grid->rows }, { "columns", grid->columns },
                  { "taps", grid->taps }, { "depth", grid->depth });
     write_left(writer, product);
@@ -167,9 +191,10 @@ static void declare_product(struct writer *writer, const struct expr *expr)
     WRITE_FIELDS(writer,
                  { "taps_inside", size_constant(sizes, product->contraction->taps_inside != 0) },
                  { "has_odd_depth", size_constant(sizes, contraction_has_odd_depth(product)) },
-                 { "takes_dots", grid->takes_dots },
                  { "reads_in_place", grid_reads_in_place(grid, product) },
                  { "keeps_packed", grid->keeps_packed });
+    WRITE_FIELDS(writer, { "item_columns", grid->item_columns }, { "span_items", grid->span_items },
+                 { "sums_stride", grid->sums_stride });
     WRITE_FIELDS(writer, { "row_items", grid->row_items }, { "block_items", grid->block_items },
                  { "column_blocks", grid->column_blocks }, { "group", grid->group });
     write_line(writer, NULL, "};");
@@ -227,7 +252,8 @@ axis_set open_product_loops(struct writer *writer)
 const char *product_code(struct writer *writer, const struct expr *product)
 {
     size_t axis = writer->nest->vector_axis;
-    const char *row = format(writer, "row * %d", BLOCK_BYTES / dtype_def(product->type)->size);
+    const char *row =
+        format(writer, "row * %s", size_code(writer, writer->nest->grid->sums_stride));
     const char *sums = writer->stashes[product->id];
     if (axis == NO_AXIS)
         return format(writer, "%s[%s]", sums, row);

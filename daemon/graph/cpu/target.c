@@ -43,10 +43,10 @@ static const struct kernel_code *write_loops(const struct backend *backend, cons
 static const struct target targets[] = {
     { .backend = { WRITERS, .arithmetic = { .bf16_pairs = true, .matrix_unit = true } },
       .name = "avx512_amx",
-      AVX512_TARGET("avx512_bf16", "amx_bf16") },
+      AVX512_TARGET("avx512_bf16", "avx512_vnni", "amx_bf16") },
     { .backend = { WRITERS, .arithmetic = { .bf16_pairs = true } },
       .name = "avx512_bf16",
-      AVX512_TARGET("avx512_bf16") },
+      AVX512_TARGET("avx512_bf16", "avx512_vnni") },
     { .backend = { WRITERS }, .name = "avx512", AVX512_TARGET(NULL) },
     { .backend = { WRITERS },
       .name = "avx2",

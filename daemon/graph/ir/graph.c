@@ -37,6 +37,7 @@ struct graph *graph_derive(const struct graph *source)
 {
     struct graph *graph = empty_graph(source->arena, source->sizes, source->store);
     graph->default_dtype = source->default_dtype;
+    graph->int4_block = source->int4_block;
     return graph;
 }
 
@@ -49,6 +50,13 @@ void graph_free(struct graph *graph)
     if (--graph->store->references == 0)
         arena_free(graph->arena);
     g_free(graph);
+}
+
+bool graph_set_int4_block(struct graph *graph, int64_t columns, struct error *err)
+{
+    graph->int4_block = (int)columns;
+    return columns == 32 || columns == 64 ||
+           error_set(err, ERR_INPUT, "the block of int4 weights must be 32 or 64 columns");
 }
 
 bool graph_set_default_dtype(struct graph *graph, const char *name, struct error *err)

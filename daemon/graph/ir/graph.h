@@ -129,6 +129,7 @@ struct graph {
     size_t count;
     struct node **nodes;
     enum dtype default_dtype;  /* what Python floats and factories stand for */
+    int int4_block;            /* columns in a block of packed int4 weights; 0 if not known */
     struct graph_store *store; /* private, as is the rest */
     GPtrArray *list;
     GHashTable *names;
@@ -148,6 +149,7 @@ static inline void graph_release(struct graph **graph)
 
 /* By PyTorch's name, which may be null. Fails unless kernels compute with it as a float. */
 bool graph_set_default_dtype(struct graph *graph, const char *name, struct error *err);
+bool graph_set_int4_block(struct graph *graph, int64_t columns, struct error *err);
 
 /* One copy of each string. */
 const char *graph_intern(struct graph *graph, const char *text);

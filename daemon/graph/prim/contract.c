@@ -59,7 +59,7 @@ bool contraction_has_odd_depth(const struct prim *contraction)
 {
     const struct size *depth =
         contraction->operands[0]->shape[contraction->contraction->column_dim];
-    return !contraction_has_panels(contraction) && !has_taps(contraction->contraction) &&
+    return contraction->operands[1]->rank == 3 && !has_taps(contraction->contraction) &&
            depth == size_add_int(contraction->operands[1]->shape[1], 1);
 }
 
@@ -99,7 +99,7 @@ static struct prim *arrange_left(struct program *program, struct prim *left, enu
                                  struct shape shape, const struct contraction *contraction)
 {
     size_t depth = contraction->column_dim;
-    bool any_stride = left->dtype == dtype && dtype != DTYPE_BF16 &&
+    bool any_stride = left->dtype == dtype && dtype_def(dtype)->size >= 4 &&
                       shape.sizes[depth]->high <= FEW_COLUMNS &&
                       !reaches_outside(contraction, shape, left);
     left = prim_soft_cast(program, left, dtype);
@@ -162,15 +162,41 @@ static struct prim *arrange_right(struct program *program, struct prim *right,
     bool is_read_along_depth = rows->high <= FEW_ROWS_OF_PRODUCT && is_adjacent_along(right, 1);
     bool packs =
         !lies_ready || (right->frozen && !is_read_along_depth && !contraction->transformed);
-    if (packs && right->dtype == left->dtype && has_fixed_sizes)
+    bool holds_words = dtype_def(right->dtype)->size == dtype_def(left->dtype)->size;
+    if (packs && holds_words && has_fixed_sizes)
         return in_panels(program, right, sums);
     return lies_ready ? right : prim_copy(program, right, NULL);
+}
+
+static enum dtype type_of_sums(const struct prim *left)
+{
+    return left->dtype == DTYPE_U8 ? DTYPE_I32 : left->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+}
+
+static struct prim *contraction_of(struct program *program, struct prim **operands, size_t count,
+                                   enum dtype sums, struct shape shape,
+                                   const struct contraction *contraction)
+{
+    const struct size *strides[GRAPH_MAX_RANK];
+    columns_innermost(shape, contraction, strides);
+    struct prim draft = {
+        .kind = PRIM_CONTRACT,
+        .dtype = sums,
+        .rank = shape.rank,
+        .shape = shape.sizes,
+        .operand_count = count,
+        .operands = operands,
+        .layout = { .strides = strides, .inherited = true },
+        .contraction = arena_copy(program->graph->arena, contraction, sizeof *contraction),
+    };
+    return program_intern(program, &draft);
 }
 
 struct prim *prim_contract(struct program *program, struct prim *left, struct prim *right,
                            struct shape shape, const struct contraction *contraction)
 {
-    enum dtype sums = left->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+    bool in_quads = left->dtype == DTYPE_U8;
+    enum dtype sums = type_of_sums(left);
     const struct size *rows = contraction_rows(contraction, shape);
     if (size_is(prim_numel(program, left), 0) || size_is(prim_numel(program, right), 0))
         return prim_integer(program, sums, shape, 0);
@@ -185,28 +211,33 @@ struct prim *prim_contract(struct program *program, struct prim *left, struct pr
                     right->dtype == DTYPE_BF16 && (size_is(odd, 0) || is_worth_padding);
     if (in_pairs && is_worth_padding)
         left = prim_pad_to_multiple(program, left, contraction->column_dim, two);
-    left = arrange_left(program, left, in_pairs ? DTYPE_BF16 : sums, shape, contraction);
+    left =
+        arrange_left(program, left, in_pairs || in_quads ? left->dtype : sums, shape, contraction);
     return prim_contract_in_place(program, left, right, shape, contraction);
 }
 
 struct prim *prim_contract_in_place(struct program *program, struct prim *left, struct prim *right,
                                     struct shape shape, const struct contraction *contraction)
 {
-    enum dtype sums = left->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+    enum dtype sums = type_of_sums(left);
     right = arrange_right(program, narrowest(program, right), left, sums, shape, contraction);
     struct prim *operands[] = { left, right, contraction->transformed };
+    return contraction_of(program, operands, contraction->transformed ? 3 : 2, sums, shape,
+                          contraction);
+}
 
-    const struct size *strides[GRAPH_MAX_RANK];
-    columns_innermost(shape, contraction, strides);
-    struct prim draft = {
-        .kind = PRIM_CONTRACT,
-        .dtype = sums,
-        .rank = shape.rank,
-        .shape = shape.sizes,
-        .operand_count = contraction->transformed ? 3 : 2,
-        .operands = operands,
-        .layout = { .strides = strides, .inherited = true },
-        .contraction = arena_copy(program->graph->arena, contraction, sizeof *contraction),
-    };
-    return program_intern(program, &draft);
+static struct prim *contiguous(struct program *program, struct prim *value)
+{
+    bool lies_ready = !prim_is_leaf(value->layout.base) && layout_is_contiguous(value);
+    return lies_ready ? value : prim_copy(program, value, NULL);
+}
+
+struct prim *prim_contract_nibbles(struct program *program, struct prim *left, struct prim *blocks,
+                                   struct prim *scales)
+{
+    const struct contraction plain = { .batch_dim = 0, .column_dim = 2 };
+    const struct size *sizes[] = { left->shape[0], left->shape[1], scales->shape[1] };
+    struct prim *operands[] = { contiguous(program, prim_soft_cast(program, left, DTYPE_F32)),
+                                contiguous(program, blocks), contiguous(program, scales) };
+    return contraction_of(program, operands, 3, DTYPE_F32, (struct shape){ 3, sizes }, &plain);
 }

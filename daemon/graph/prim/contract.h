@@ -38,7 +38,8 @@ struct contraction {
     struct prim *transformed;
 };
 
-/* The operands have one floating type. They are converted and laid out as kernels need them. */
+/* The operands have one floating type, or else are u8 and i8 with a depth that 4 divides. They are
+ * converted and laid out as kernels need them. */
 struct prim *prim_contract(struct program *program, struct prim *left, struct prim *right,
                            struct shape shape, const struct contraction *contraction);
 
@@ -46,6 +47,20 @@ struct prim *prim_contract(struct program *program, struct prim *left, struct pr
  * type of the sums, and either its depth is adjacent or no window reaches outside it. */
 struct prim *prim_contract_in_place(struct program *program, struct prim *left, struct prim *right,
                                     struct shape shape, const struct contraction *contraction);
+
+/*
+ * [1, rows, depth] by weights of 4 bits, in a multiple of 64 columns. `blocks` is u8
+ * [1, block, depth, byte], where the low halves of 16 or 32 bytes are the block's first columns and
+ * the high halves its last. `scales` is [group of the depth, column, 2]. A weight is its level
+ * less 8, times the first of those two numbers, plus the second.
+ */
+struct prim *prim_contract_nibbles(struct program *program, struct prim *left, struct prim *blocks,
+                                   struct prim *scales);
+
+static inline bool contraction_has_nibbles(const struct prim *contraction)
+{
+    return contraction->operands[1]->rank == 4;
+}
 
 static inline bool is_row_dim(const struct contraction *contraction, size_t dim)
 {
@@ -60,7 +75,7 @@ bool contraction_is_padded(const struct prim *contraction);
 /* Whether the right operand is [batch, panel, word of the depth, column, factor in the word]. */
 static inline bool contraction_has_panels(const struct prim *contraction)
 {
-    return contraction->operands[1]->rank > 3;
+    return contraction->operands[1]->rank == 5;
 }
 
 /* Whether the left operand has one more column than the right has rows, to fill its last word. */

@@ -86,6 +86,9 @@ static bool contracts_like_depths(const struct prim *prim)
     if (!shapes_agree_outside(left, prim, free_dims) ||
         !sizes_agree(right->shape[0], prim->shape[contraction->batch_dim]))
         return false;
+    if (contraction_has_nibbles(prim))
+        return sizes_agree(right->shape[2], depth) &&
+               sizes_agree(prim->operands[2]->shape[1], prim->shape[contraction->column_dim]);
     if (contraction_has_panels(prim))
         return sizes_agree(size_mul(right->shape[2], right->shape[4]), depth);
     return (sizes_agree(right->shape[1], depth) || contraction_has_odd_depth(prim)) &&

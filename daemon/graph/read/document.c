@@ -341,6 +341,9 @@ static bool read_selection(struct reader *reader, enum selection selection, cons
     json_auto_t *header = json_stream_load(&stream, text, size, reader->err);
     if (!header || !check_header(header, reader->err) || reader->failed)
         return false;
+    const json_t *block = json_object_get(header, "int4_block");
+    if (block && !graph_set_int4_block(reader->graph, json_integer_value(block), reader->err))
+        return false;
     const json_t *dtype = json_object_get(header, "default_dtype");
     return !dtype || graph_set_default_dtype(reader->graph, json_string_value(dtype), reader->err);
 }

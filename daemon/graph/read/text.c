@@ -189,6 +189,14 @@ static bool read_frozen(struct frame *frame, const struct expr *call)
     return true;
 }
 
+static bool read_int4_block(struct frame *frame, const struct expr *call)
+{
+    bool is_number = call->count == 1 && call->items[0]->kind == EXPR_INT;
+    return graph_set_int4_block(frame->reader->graph, is_number ? call->items[0]->integer : 0,
+                                frame->reader->err) ||
+           frame_blame(frame, call->start);
+}
+
 /* Which only graph_print() writes too. It holds for the whole graph. */
 static bool read_default_dtype(struct frame *frame, const struct expr *call)
 {
@@ -244,6 +252,8 @@ static bool read_assignment(struct frame *frame, struct prologue *prologue, cons
         return bind_inputs(frame, prologue) && read_frozen(frame, left);
     if (expr_is(left, EXPR_CALL, "torch.set_default_dtype"))
         return read_default_dtype(frame, left);
+    if (expr_is(left, EXPR_CALL, "assume_int4_block"))
+        return read_int4_block(frame, left);
 
     struct expr *type = NULL;
     if (left->kind == EXPR_NAME && accept(at, ':') && !(type = parse(frame, at)))

@@ -111,6 +111,8 @@ char *document_write(const struct graph *graph)
     if (graph->default_dtype != DTYPE_F32)
         g_string_append_printf(out, "\"default_dtype\": \"%s\", ",
                                dtype_def(graph->default_dtype)->torch_name);
+    if (graph->int4_block)
+        g_string_append_printf(out, "\"int4_block\": %d, ", graph->int4_block);
     g_string_append(out, "\"nodes\": [");
     for (size_t i = 0; i < graph->count; i++) {
         json_auto_t *node = node_to_json(graph, graph->nodes[i]);

@@ -164,6 +164,8 @@ char *graph_print_with(const struct graph *graph, bool sort_keys)
     if (graph->default_dtype != DTYPE_F32)
         g_string_append_printf(out, INDENT "torch.set_default_dtype(torch.%s)\n",
                                dtype_def(graph->default_dtype)->torch_name);
+    if (graph->int4_block)
+        g_string_append_printf(out, INDENT "assume_int4_block(%d)\n", graph->int4_block);
 
     g_autoptr(GString) comment = g_string_new(NULL);
     struct printer printer = { .out = out, .sort_keys = sort_keys, .comment = comment };

@@ -6,6 +6,7 @@ enum {
     LARGEST_GROUP = 16,
     MOST_DOT_ROWS = 16,
     LEAST_DOT_DEPTH = 16,
+    SPAN_BYTES = 32 << 10, /* of the sums of a block with few rows */
     MOST_ROWS_IN_PLACE = 288,
     MULTIPLICATIONS_PER_WORK = 8,
 };
@@ -26,13 +27,13 @@ static const struct size *clamped(const struct size *size, int64_t low, int64_t 
                     size_constant(size->pool, low));
 }
 
-static const struct size *takes_dots(const struct grid *grid, const struct prim *product)
+static const struct size *has_few_rows(const struct grid *grid, const struct prim *product)
 {
-    const struct prim *left = product->operands[0];
+    bool adds_rows =
+        contraction_has_nibbles(product) || size_is(stride_of(product->operands[1], 2), 1);
     if (contraction_has_panels(product) || !size_is(grid->taps, 1) ||
         contraction_is_padded(product) || contraction_has_odd_depth(product) ||
-        !size_is(stride_of(product->operands[1], 1), 1) ||
-        !size_is(stride_of(left, product->contraction->column_dim), 1))
+        !(grid->takes_dots || adds_rows))
         return size_constant(grid->rows->pool, 0);
     return size_min(at_most(grid->rows, MOST_DOT_ROWS),
                     size_not(at_most(grid->depth, LEAST_DOT_DEPTH - 1)));
@@ -55,6 +56,30 @@ static void choose_lines(struct grid *grid, const struct prim *product)
     grid->group = one;
 }
 
+/* With few rows an item is all the rows of a few columns, so that threads take equal shares. */
+static void choose_spans(struct grid *grid, const struct prim *product)
+{
+    struct size_pool *pool = grid->rows->pool;
+    const struct size *few = grid->has_few_rows, *one = size_constant(pool, 1);
+    int64_t item_bytes = grid->takes_dots ? PANEL_BYTES : BLOCK_BYTES;
+    int64_t size = dtype_def(product->dtype)->size;
+    grid->item_columns = size_constant(pool, item_bytes / size);
+    const struct size *items = size_ceildiv(grid->columns, grid->item_columns);
+    const struct size *room = size_floordiv(size_constant(pool, SPAN_BYTES / item_bytes),
+                                            clamped(grid->rows, 1, MOST_DOT_ROWS));
+    grid->span_items = size_min(room, items);
+
+    /* A panel more keeps the rows apart in the cache. */
+    const struct size *span = size_mul(grid->span_items, grid->item_columns);
+    grid->sums_stride = size_select(few, size_add_int(span, PANEL_BYTES / size),
+                                    size_constant(pool, grid->block_columns));
+    grid->column_blocks = size_select(few, items, grid->column_blocks);
+    bool needs_width = !grid->takes_dots && !contraction_has_nibbles(product);
+    grid->grain = size_select(few, needs_width ? grid->span_items : one, grid->grain);
+    grid->row_items = size_select(few, size_min(grid->rows, one), grid->row_items);
+    grid->block_rows = size_select(few, grid->rows, grid->block_rows);
+}
+
 struct grid grid_choose(const struct prim *product, size_t count)
 {
     const struct contraction *contraction = product->contraction;
@@ -75,7 +100,10 @@ struct grid grid_choose(const struct prim *product, size_t count)
             grid.taps = size_mul(grid.taps, contraction->windows[d].taps);
     const struct size *words = size_max(size_mul(grid.taps, grid.depth), one);
 
-    grid.takes_dots = takes_dots(&grid, product);
+    grid.takes_dots = !contraction_has_nibbles(product) &&
+                      size_is(stride_of(product->operands[1], 1), 1) &&
+                      size_is(stride_of(left, contraction->column_dim), 1);
+    grid.has_few_rows = has_few_rows(&grid, product);
     grid.row_items = divided(grid.rows, ROWS_IN_ITEM);
     const struct size *row_blocks = size_max(divided(grid.row_items, MOST_BLOCK_ITEMS), one);
     grid.block_items = size_ceildiv(grid.row_items, row_blocks);
@@ -83,22 +111,20 @@ struct grid grid_choose(const struct prim *product, size_t count)
                             ? one
                             : size_min(size_lt(one, row_blocks), at_most(words, DEEPEST_KEPT));
 
-    /* Few rows give few items, and narrow blocks then let threads take equal shares. */
     const struct size *panels =
         divided(grid.columns, PANEL_BYTES / dtype_def(product->dtype)->size);
-    grid.column_blocks =
-        size_select(grid.takes_dots, panels, divided(panels, BLOCK_BYTES / PANEL_BYTES));
+    grid.column_blocks = divided(panels, BLOCK_BYTES / PANEL_BYTES);
     const struct size *room = size_constant(one->pool, GROUP_BYTES / BLOCK_BYTES / (int64_t)count);
     grid.group = size_min(clamped(size_floordiv(room, words), 1, LARGEST_GROUP),
                           size_max(grid.column_blocks, one));
-    const struct size *packs =
-        size_not(size_max(grid.takes_dots, grid_reads_in_place(&grid, product)));
+    const struct size *packs = size_not(grid_reads_in_place(&grid, product));
     const struct size *sharing =
         size_select(grid.keeps_packed, size_mul(grid.group, grid.row_items), grid.block_items);
     grid.grain = contraction_has_panels(product) ? one : size_select(packs, sharing, one);
     grid.block_rows = size_mul_int(grid.block_items, ROWS_IN_ITEM);
     if (contraction->transformed)
         choose_lines(&grid, product);
+    choose_spans(&grid, product);
     return grid;
 }
 

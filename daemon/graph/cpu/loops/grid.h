@@ -13,11 +13,13 @@ enum {
 /* The fields are those of a product in embedded/products.in. */
 struct grid {
     const struct size *batches, *rows, *columns, *taps, *depth;
-    const struct size *takes_dots, *keeps_packed; /* conditions */
+    const struct size *has_few_rows, *keeps_packed; /* conditions */
     const struct size *row_items, *block_items, *column_blocks, *group;
     const struct size *grain;      /* the items that share what is packed for them */
     const struct size *block_rows; /* at most */
-    int64_t block_columns;         /* at most */
+    const struct size *item_columns, *span_items, *sums_stride;
+    bool takes_dots;       /* if it has few rows */
+    int64_t block_columns; /* at most */
     int64_t count;
 };
 

@@ -73,7 +73,7 @@ static bool wants_strands(const struct nest *nest, size_t strands)
     const struct size *extent = nest->extents[nest->vector_axis];
     size_t step = strands * nest->lanes;
     if (nest->grid &&
-        !(size_is(nest->grid->takes_dots, 0) && is_multiple(extent, nest->grid->block_columns)))
+        !(size_is(nest->grid->has_few_rows, 0) && is_multiple(extent, nest->grid->block_columns)))
         return false;
     return !nest->reduced && nest->order[nest->count - 1] == nest->vector_axis &&
            cost_of_a_step(nest) >= LONG_CHAIN && !calls_a_function(nest) &&

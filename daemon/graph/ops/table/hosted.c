@@ -17,8 +17,7 @@ const struct op_def host_ops[] = {
       "fractional_max_pool3d_backward(...); adaptive_max_pool3d(...); "
       "adaptive_max_pool3d_backward(...)",
       .host = "pooling and resampling" },
-    { "_grouped_mm(...); _int_mm(...); _weight_int8pack_mm(...); _weight_int4pack_mm_for_cpu(...)",
-      .host = "matrix products" },
+    { "_grouped_mm(...)", .host = "matrix products" },
     { "histc(...); bincount(...); bucketize.Tensor(...); searchsorted.Tensor(...); "
       "repeat_interleave.Tensor(...)",
       .host = "sorting" },

@@ -23,6 +23,7 @@ static const struct op_def *const families[] = {
     special_ops,
     bit_ops,
     quantized_ops,
+    quantized_product_ops,
     composite_ops,
     convolution_ops,
     window_ops,
