@@ -71,7 +71,7 @@ def depthwise(rng):
     def each(choices):
         return [rng.choice(choices) for _ in range(dims)]
 
-    channels, multiplier = rng.choice([2, 8, 16, 24, 32, 67, 260]), rng.choice([1, 1, 1, 2])
+    channels, multiplier = rng.choice([2, 5, 8, 16, 24, 32, 67, 260]), rng.choice([1, 1, 1, 2])
     kernel, stride = each([1, 2, 3, 3, 4, 5, 7, 9]), each([1, 1, 1, 2, 2, 3, 5])
     settings = (stride, each([0, 1, 1, 3, 6]), each([1, 1, 1, 2]), False, [0] * dims, channels)
     x = image(rng, [rng.randint(1, 2), channels, *each([1, 4, 7, 15, 30])], dtype)

@@ -39,7 +39,7 @@ static int64_t room_along(const struct nest *nest, enum image_dim dim, int64_t m
 
 static int64_t column_pitch(const struct nest *nest)
 {
-    return room_along(nest, DIM_CHANNELS, FEWEST_DEPTHWISE_CHANNELS);
+    return room_along(nest, DIM_CHANNELS, MAX((int64_t)nest->lanes, depthwise_run(nest).lanes));
 }
 
 static int64_t row_pitch(const struct nest *nest)
@@ -95,10 +95,10 @@ static const char *routine_name(struct writer *writer)
 
     int trailing = (int)CLAMP(beyond->high, 0, span);
     int leading = (int)CLAMP(across->padding, 0, span - trailing);
-    return format(writer, "depthwise_%s_%d_%d_%d_%d_%d_%sx%zu", dtype_def(image->dtype)->name,
+    return format(writer, "depthwise_%s_%d_%d_%d_%d_%d_%sx%d", dtype_def(image->dtype)->name,
                   (int)run.columns, (int)run.taps, (int)across->stride, leading, trailing,
                   dtype_def(prim->dtype)->name,
-                  writer->nest->vector_bytes / dtype_def(prim->dtype)->size);
+                  (int)run.lanes);
 }
 
 void write_depthwise(struct writer *writer)

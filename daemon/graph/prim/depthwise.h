@@ -12,7 +12,7 @@ enum image_dim {
 };
 
 enum {
-    FEWEST_DEPTHWISE_CHANNELS = 16,
+    FEWEST_DEPTHWISE_CHANNELS = 4,
     LONGEST_DEPTHWISE_STRIDE = 4, /* across */
 };
 

@@ -31,7 +31,10 @@ struct run depthwise_run(const struct nest *nest)
         taps--;
     int64_t registers = nest->vector_bytes == 64 ? 32 : 16;
     int64_t room = MIN(registers - taps - 2, MOST_COLUMNS);
-    return (struct run){ even_part(prim->shape[DIM_COLUMNS], room), taps };
+    int64_t lanes = (int64_t)(nest->vector_bytes / dtype_def(prim->dtype)->size);
+    while (lanes > prim->shape[DIM_CHANNELS]->value)
+        lanes /= 2;
+    return (struct run){ lanes, even_part(prim->shape[DIM_COLUMNS], room), taps };
 }
 
 size_t depthwise_axis(const struct nest *nest, enum image_dim dim)
@@ -49,10 +52,10 @@ size_t depthwise_cost(const struct nest *nest)
     return weights->shape[0]->value * weights->shape[1]->value / 4;
 }
 
-static int64_t channel_block(const struct size *channels)
+static int64_t channel_block(const struct size *channels, int64_t lanes)
 {
     int64_t block = ceil_div(even_part(channels, MOST_CHANNELS), CHANNEL_STEP) * CHANNEL_STEP;
-    while ((channels->value - 1) % block + 1 < FEWEST_DEPTHWISE_CHANNELS)
+    while ((channels->value - 1) % block + 1 < lanes)
         block += CHANNEL_STEP;
     return MIN(block, channels->value);
 }
@@ -66,9 +69,9 @@ static void cut_dim(struct nest *nest, enum image_dim dim, int64_t block)
 void cut_depthwise(struct nest *nest)
 {
     const struct size *const *shape = nest->depthwise->prim->shape;
-    int64_t channels = channel_block(shape[DIM_CHANNELS]);
-    int64_t columns = depthwise_run(nest).columns;
-    int64_t runs = MAX(ITEM_SUMS / (channels * columns), 1);
+    struct run run = depthwise_run(nest);
+    int64_t channels = channel_block(shape[DIM_CHANNELS], run.lanes);
+    int64_t runs = MAX(ITEM_SUMS / (channels * run.columns), 1);
     int64_t rows = even_part(shape[DIM_ROWS], runs);
     if (nest->tile_axis != NO_AXIS) {
         rows = 1;
@@ -76,5 +79,5 @@ void cut_depthwise(struct nest *nest)
     }
     cut_dim(nest, DIM_CHANNELS, channels);
     cut_dim(nest, DIM_ROWS, rows);
-    cut_dim(nest, DIM_COLUMNS, runs / rows * columns);
+    cut_dim(nest, DIM_COLUMNS, runs / rows * run.columns);
 }

@@ -10,6 +10,7 @@
 
 /* What the routine keeps in registers. */
 struct run {
+    int64_t lanes;
     int64_t columns; /* of sums */
     int64_t taps; /* that follow each other in a row of the window, which may have several such */
 };

@@ -9,6 +9,7 @@
 enum {
     SMALLEST_TILE = 8,
     FOLD_COST = 10, /* of combining the lanes of a vector */
+    SCATTERED_UPDATE_WEIGHT = 3, /* it loads, stores, and the next may have to wait for it */
     CACHE_LINE = 64,
     MASKED_BYTES = 64, /* only a target with vectors this long can store some of their lanes */
 };
@@ -93,6 +94,8 @@ static double vector_cost(const struct nest *nest, const struct expr *expr, size
     double weight = expr_is_statement(expr) ? 1.2 : 1;
     if (!(index_axes(expr->index) & axis_bit(axis)) || has_unit_stride(expr, axis))
         return weight;
+    if (expr->kind == EXPR_UPDATE)
+        weight *= SCATTERED_UPDATE_WEIGHT;
     return weight * scattered_cost(nest, expr, axis, lanes);
 }
 

@@ -52,7 +52,7 @@ const struct op_def depthwise_ops[] = {
     { "helper::for_each_filter(Tensor image, SymInt filters)",
       .formula = "image if equals(image.shape[1], filters) else "
                  "repeat_interleave(image, filters // image.shape[1], 1)" },
-    { "helper::over_taps(Tensor filters)",
+    { "helper::for_all_windows(Tensor filters)",
       .formula = "reshape(filters, [filters.shape[0], 1, 1] + plane(filters))" },
 
     { "helper::in_registers(Tensor image, Tensor weights, SymInt[] counts, " SETTINGS ")",
@@ -61,7 +61,7 @@ const struct op_def depthwise_ops[] = {
       .formula = "weights = permute(squeeze(filters, 1), [1, 2, 0]);"
                  "taps = windows(image, counts, plane(filters), stride, padding, dilation, 0);"
                  "in_registers(image, weights, counts, stride, padding, dilation) or "
-                 "sum(widen(taps) * over_taps(filters), [-2, -1])" },
+                 "sum(widen(taps) * for_all_windows(filters), [-2, -1])" },
 
     { "helper::depthwise_convolution(Tensor input, Tensor weight, " SETTINGS ")",
       .formula = AS_IMAGES
@@ -73,7 +73,7 @@ const struct op_def depthwise_ops[] = {
     { "helper::depthwise_input_gradient(Tensor grad, Tensor input, Tensor weight, " SETTINGS ")",
       .formula = AS_IMAGES
       "g = as_image(grad); margins = [d[0] * (k[0] - 1) - p[0], d[1] * (k[1] - 1) - p[1]];"
-      "taps = unsqueeze(unsqueeze(widen(g), -1), -1) * over_taps(w);"
+      "taps = over_window(widen(g)) * for_all_windows(w);"
       "all = filtered(g, flip(w, [2, 3]), plane(x), s, margins, d) if equals(s, [1, 1]) else "
       "fold_windows(taps, for_each_filter(x, channels), k, s, p, d);"
       "like_input(all if equals(x.shape[1], channels) else "
@@ -82,7 +82,7 @@ const struct op_def depthwise_ops[] = {
     { "helper::depthwise_weight_gradient(Tensor grad, Tensor input, Tensor weight, " SETTINGS ")",
       .formula = AS_IMAGES "g = widen(as_image(grad)); taps = windows(for_each_filter(x, "
                            "channels), plane(g), k, s, p, d, 0);"
-                           "reshape(sum(widen(taps) * unsqueeze(unsqueeze(g, -1), -1), [0, 2, 3]), "
+                           "reshape(sum(widen(taps) * over_window(g), [0, 2, 3]), "
                            "weight.shape)" IF_DEPTHWISE },
     { 0 },
 };

@@ -50,36 +50,51 @@ const struct op_def pooling_ops[] = {
 
     { "helper::lowest_of(Tensor self)", .formula = "-inf if self.is_float else least(self.dtype)" },
 
+    /* Where windows are large and overlap, it is less work to reduce down, and then across. */
+    { "helper::reduced_taps(Tensor taps, bool sums)",
+      .formula = "sum(widen(taps), [-2, -1]) if sums else highest(widen(taps), [-2, -1], False)" },
+    { "helper::reduced_windows(Tensor self, SymInt[] counts, SymInt[] k, SymInt[] s, SymInt[] p, "
+      "SymInt[] d, bool sums)",
+      .formula = "fill = 0 if sums else lowest_of(self);"
+                 "down = reduced_windows(self, [counts[0], self.shape[-1]], [k[0], 1], [s[0], 1], "
+                 "[p[0], 0], d, sums);"
+                 "reduced_windows(down, counts, [1, k[1]], [1, s[1]], [0, p[1]], d, sums) "
+                 "if known(k[0] > 3 * s[0] and k[1] > 3 * s[1]) else "
+                 "reduced_taps(windows(self, counts, k, s, p, d, fill), sums)" },
+
     /* Each window's maximum, and its place in the plane: that of the last NaN, or else of the first
-     * tap that has it. `cells` are the rows and the columns of the taps. */
-    { "helper::highest_taps(Tensor taps, Tensor[] cells, Tensor image)",
-      .formula = "x = widen(taps); top = highest(x, [-2, -1], True); at = crossed(cells);"
-                 "place = at[0] * image.shape[-1] + at[1];"
-                 "rank = where(x == top, place, 9223372036854775807);"
+     * tap that has it. `cells` are the rows and the columns of the taps, and lie below `ends`. */
+    { "helper::with_places(Tensor top, Tensor taps, Tensor[] cells, SymInt[] ends, Tensor image)",
+      .formula = "x = widen(taps); at = crossed(cells); width = image.shape[-1];"
+                 "short = known(ends[0] * width + ends[1] < greatest(int32));"
+                 "place = cast(at[0] * width + at[1], int32 if short else int64);"
+                 "rank = where(x == over_window(top), place, "
+                 "greatest(int32) if short else 9223372036854775807);"
                  "best = lowest(where(isnan(x), ~place, rank) if x.is_float else rank, [-2, -1], "
                  "False);"
-                 "[laid_out_like(soften(squeeze(top, [-2, -1]), image.dtype), image), "
-                 "laid_out_like(where(best < 0, ~best, best), image)]" },
+                 "[laid_out_like(soften(top, image.dtype), image), "
+                 "laid_out_like(cast(maximum(best, ~best), int64), image)]" },
     { "helper::picked(Tensor image, Tensor indices)",
       .formula = "reshape(gather(flatten(image, -2), -1, flatten(indices, -2)), indices.shape)" },
-    { "helper::unpicked(Tensor grad, Tensor image, Tensor indices)",
-      .formula =
-          "require_type(indices, int64, 'the indices');"
-          "require_sizes(indices, grad.shape, 'the indices'); none = indices == -1;"
-          "sums = sum_into_planes(image, [product(plane(image))], [where(none, 0, indices)], "
-          "where(none, 0, widen(grad)));"
-          "laid_out_like(soften(reshape(sums, image.shape), image.dtype), image)" },
 
-    /* A tap before the image stands for the first one that is not, where eager starts its search.
-     */
+    /* As in eager, an index of -1 takes no gradient. */
+    { "helper::unpicked(Tensor grad, Tensor image, Tensor indices)",
+      .formula = "require_type(indices, int64, 'the indices');"
+                 "require_sizes(indices, grad.shape, 'the indices');"
+                 "sums = sum_into_planes(image, [product(plane(image))], [maximum(indices, 0)], "
+                 "where(indices < 0, 0, widen(grad)));"
+                 "laid_out_like(soften(reshape(sums, image.shape), image.dtype), image)" },
+
+    /* A tap before the image stands for the first that is not, where eager starts its search. */
     { "helper::searched_cells(SymInt count, SymInt kernel, SymInt stride, SymInt padding, "
       "SymInt dilation)",
       .formula = "cells = tap_cells(count, kernel, stride, dilation) - padding;"
                  "cells if equals(padding, 0) else "
                  "maximum(cells, 0 if equals(dilation, 1) else cells % dilation)" },
     { "max_pool2d_with_indices" MAX_POOL("2"), .layout = LAYOUT_OWN,
-      .formula = MAX_SETTINGS "highest_taps(windows(self, counts, k, s, p, d, lowest_of(self)), "
-                              "each('searched_cells', counts, k, s, p, d), self)",
+      .formula = MAX_SETTINGS "with_places(reduced_windows(self, counts, k, s, p, d, False), "
+"windows(self, counts, k, s, p, d, lowest_of(self)), "
+"each('searched_cells', counts, k, s, p, d), each('reach', counts, k, s, d), self)",
       .gradient = "d_self = max_pool2d_with_indices_backward(grad[0], self, kernel_size, stride, "
                   "padding, dilation, ceil_mode, result[1])" },
     { "max_pool2d_with_indices_backward" BACKWARD
@@ -106,21 +121,20 @@ const struct op_def pooling_ops[] = {
                  "minimum(start + kernel, n + margin) - maximum(start, -margin)" },
     { "helper::area(Any sizes)",
       .formula = "(unsqueeze(sizes[0], 1) if is_tensor(sizes[0]) else sizes[0]) * sizes[1]" },
-    { "helper::tap_mean(Tensor taps, Any divisor, Tensor image)",
-      .formula = "total = sum(widen(taps), [-2, -1]);"
-                 "laid_out_like(soften(total / divisor if taps.is_float else "
+    { "helper::window_mean(Tensor total, Any divisor, Tensor image)",
+      .formula = "laid_out_like(soften(total / divisor if total.is_float else "
                  "div(total, divisor, rounding_mode='trunc'), image.dtype), image)" },
-    { "helper::tap_shares(Tensor grad, Any divisor)",
-      .formula = "unsqueeze(unsqueeze(widen(grad) / divisor, -1), -1)" },
     { "avg_pool2d" AVERAGE_POOL("2") ", int? divisor_override=None)", .layout = LAYOUT_OWN,
-      .formula = AVERAGE_SETTINGS "tap_mean(windows(self, counts, k, s, p, d, 0), divisor, self)",
+      .formula = AVERAGE_SETTINGS "window_mean(reduced_windows(self, counts, k, s, p, d, True), divisor, self)",
       .gradient = "d_self = avg_pool2d_backward(grad, self, kernel_size, stride, padding, "
                   "ceil_mode, count_include_pad, divisor_override)" },
     { "avg_pool2d_backward" BACKWARD
       "bool ceil_mode, bool count_include_pad, int? divisor_override)",
       .layout = LAYOUT_OWN,
       .formula = AVERAGE_SETTINGS REQUIRE_GRADIENT
-      "sums = fold_windows(tap_shares(grad_output, divisor), self, k, s, p, d);"
+      "shares = widen(grad_output) / divisor; margins = [k[0] - 1 - p[0], k[1] - 1 - p[1]];"
+"sums = reduced_windows(shares, plane(self), k, s, margins, d, True) if equals(s, [1, 1]) else "
+"fold_windows(over_window(shares), self, k, s, p, d);"
       "laid_out_like(soften(sums, self.dtype), self)",
       .gradient = "d_grad_output = avg_pool2d(grad, kernel_size, stride, padding, ceil_mode, "
                   "count_include_pad, divisor_override); d_self = zeros_like(self)" },
@@ -154,7 +168,8 @@ const struct op_def pooling_ops[] = {
     { "adaptive_max_pool2d(Tensor self, int[2] output_size)", .layout = LAYOUT_OWN,
       .formula = ADAPTED_TAPS
       "require_image(self);"
-      "highest_taps(taps, each('tap_cells', counts, k, k, 1) if even else cells, self)",
+      "with_places(reduced_taps(taps, False), taps, "
+"each('tap_cells', counts, k, k, 1) if even else cells, size, self)",
       .gradient = "d_self = adaptive_max_pool2d_backward(grad[0], self, result[1])" },
     { "adaptive_max_pool2d_backward(Tensor grad_output, Tensor self, Tensor indices)",
       .layout = LAYOUT_OWN,
@@ -168,11 +183,11 @@ const struct op_def pooling_ops[] = {
       "adaptive_avg_pool2d(Tensor self, SymInt[2] output_size)",
       .layout = LAYOUT_OWN,
       .formula = ADAPTED_TAPS ADAPTED_AREA
-      "tap_mean(taps if even else where(own[0] & own[1], taps, 0), divisor, self)",
+      "window_mean(reduced_taps(taps if even else where(own[0] & own[1], taps, 0), True), " "divisor, self)",
       .gradient = "d_self = _adaptive_avg_pool2d_backward(grad, self)" },
     { "_adaptive_avg_pool2d_backward(Tensor grad_output, Tensor self)", .layout = LAYOUT_OWN,
       .formula = "counts = plane(grad_output);" ADAPTED ADAPTED_AREA REQUIRE_GRADIENT
-                 "shares = tap_shares(grad_output, divisor);"
+                 "shares = over_window(widen(grad_output) / divisor);"
                  "sums = fold_windows(shares, self, k, k, [0, 0], [1, 1]) if even else "
                  "sum_into_planes(self, size, crossed(cells), where(own[0] & own[1], shares, 0));"
                  "laid_out_like(soften(sums, self.dtype), self)",

@@ -62,11 +62,8 @@ static struct value *lower_sum_into(struct lowering *lw, const struct op_call *c
                               true);
     }
     struct prim *sums = prim_scatter(program, zeros, indices, updates, COMBINE_SUM, false);
-    sums = move_dim(lw, sums, inner, false);
-
-    /* Storing costs nothing here, and tells users to keep the order. */
-    return tensor_new(
-        lw, inner < shape.rank ? prim_store(program, sums, sums->layout.strides) : sums, NULL);
+    sums->layout.inherited |= inner < shape.rank;
+    return tensor_new(lw, move_dim(lw, sums, inner, false), NULL);
 }
 
 #define SLIDING "SymInt[] kernel, SymInt[] stride, SymInt[] padding, SymInt[] dilation"
@@ -101,6 +98,9 @@ const struct op_def window_ops[] = {
                  "torch.sym_max(ends[0] - padding[0] - self.shape[-2], 0)], fill);"
                  "down = windows_along(padded, -2, counts[0], kernel[0], stride[0], dilation[0]);"
                  "windows_along(down, -2, counts[1], kernel[1], stride[1], dilation[1])" },
+
+    /* A value for each window, shaped to broadcast over its taps. */
+    { "helper::over_window(Tensor self)", .formula = "unsqueeze(unsqueeze(self, -1), -1)" },
 
     /* [count, kernel]: where the taps are, counted from the start of the padding. */
     { "helper::tap_cells(SymInt count, SymInt kernel, SymInt stride, SymInt dilation)",
