@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "daemon/graph/prim/depthwise.h"
 #include "tests/support/support.h"
 
 struct trial *trial_new(void)
@@ -238,13 +239,36 @@ static number moved(struct trial *trial, const struct prim *prim, const struct a
 {
     int64_t from[GRAPH_MAX_RANK] = { 0 };
     for (size_t d = 0; d < x->rank; d++)
-        from[prim->kind == PRIM_PERMUTE ? prim->order[d] : d] = point[d + prim->rank - x->rank];
+        from[prim->kind == PRIM_PERMUTE ? prim->order[d] : d] =
+            point[prim->kind == PRIM_EXPAND ? d + prim->rank - x->rank : d];
+    if (prim->kind == PRIM_WINDOWS)
+        from[prim->dim] = from[prim->dim] * trial_size(trial, prim->step) +
+                          point[x->rank] * trial_size(trial, prim->size);
     if (prim->kind == PRIM_SLICE)
         from[prim->dim] =
             trial_size(trial, prim->size) + from[prim->dim] * trial_size(trial, prim->step);
     for (; prim->kind == PRIM_CONCAT && from[prim->dim] >= x->sizes[prim->dim]; x++)
         from[prim->dim] -= x->sizes[prim->dim];
     return *element(x, from);
+}
+
+static number depthwise_sum(const struct prim *prim, const struct array *image,
+                            const struct array *weights, const int64_t *point)
+{
+    number sum = 0;
+    for (int64_t tap = 0; tap < weights->sizes[0] * weights->sizes[1]; tap++) {
+        int64_t at[] = { tap / weights->sizes[1], tap % weights->sizes[1], point[DIM_CHANNELS] };
+        int64_t from[IMAGE_RANK] = { point[DIM_BATCH], point[DIM_CHANNELS] };
+        bool inside = true;
+        for (size_t d = DIM_ROWS; d < IMAGE_RANK; d++) {
+            const struct sliding *sliding = &prim->sliding[d - DIM_ROWS];
+            from[d] = point[d] * sliding->stride + at[d - DIM_ROWS] * sliding->dilation -
+                      sliding->padding;
+            inside &= from[d] >= 0 && from[d] < image->sizes[d];
+        }
+        sum += inside ? *element(image, from) * *element(weights, at) : 0;
+    }
+    return sum;
 }
 
 static number compute(struct trial *trial, const struct prim *prim, const struct array *x,
@@ -268,8 +292,11 @@ static number compute(struct trial *trial, const struct prim *prim, const struct
     case PRIM_PERMUTE:
     case PRIM_EXPAND:
     case PRIM_SLICE:
+    case PRIM_WINDOWS:
     case PRIM_CONCAT:
         return moved(trial, prim, x, point);
+    case PRIM_DEPTHWISE:
+        return depthwise_sum(prim, &x[0], &x[1], point);
     case PRIM_GATHER:
         return *indexed(x, x + 1, i);
     case PRIM_REDUCE:

@@ -2,6 +2,7 @@
  * thrown away, so results can be compared exactly. */
 #include <math.h>
 
+#include "daemon/graph/prim/depthwise.h"
 #include "shared/scope.h"
 #include "tests/support/prims.h"
 
@@ -253,6 +254,47 @@ static struct prim *reduce(struct maker *maker, struct prim *x)
     return prim_reduce(maker->program, x, any_combine(maker, x), dims);
 }
 
+/* As pooling does. */
+static struct prim *pool(struct maker *maker, struct prim *x)
+{
+    size_t dim = below(maker, x->rank);
+    int length = ONE_OF(maker, 2, 3), step = ONE_OF(maker, 1, 2, 3), dilation = ONE_OF(maker, 1, 2);
+    const struct size *count = size_ceildiv(x->shape[dim], constant(maker, step));
+    x = prim_pad(maker->program, x, dim, constant(maker, dilation),
+                 constant(maker, (int64_t)(length - 2) * dilation),
+                 partner(maker, x->dtype, (struct shape){ 0 }));
+    x = prim_windows(maker->program, x, dim, count, constant(maker, step), constant(maker, length),
+                     constant(maker, dilation));
+    x = prim_reduce(maker->program, x, any_combine(maker, x), 1U << (x->rank - 1));
+    return prim_reshape(maker->program, x, (struct shape){ x->rank - 1, x->shape });
+}
+
+static struct prim *convolve(struct maker *maker, struct prim *x)
+{
+    enum dtype dtype = dtype_is_float(x->dtype) ? x->dtype : DTYPE_F32;
+    const struct size *sizes[] = { constant(maker, ONE_OF(maker, 1, 2)),
+                                   constant(maker, ONE_OF(maker, 4, 9, 16, 35, 270)),
+                                   constant(maker, ONE_OF(maker, 1, 4)),
+                                   below(maker, 2) ? maker->symbols[0] : constant(maker, 15) };
+    bool is_image = x->rank == IMAGE_RANK && size_is_constant(x->shape[DIM_CHANNELS]) &&
+                    x->shape[DIM_CHANNELS]->value >= FEWEST_DEPTHWISE_CHANNELS;
+    x = is_image ? cast_to(maker, x, dtype)
+                 : partner(maker, dtype, (struct shape){ IMAGE_RANK, sizes });
+
+    struct sliding sliding[2];
+    const struct size *counts[2], *taps[] = { NULL, NULL, x->shape[DIM_CHANNELS] };
+    for (size_t d = 0; d < 2; d++) {
+        sliding[d].stride = ONE_OF(maker, 1, 1, 2, 4);
+        sliding[d].dilation = ONE_OF(maker, 1, 1, 2);
+        sliding[d].padding = ONE_OF(maker, -1, 0, 1, 3);
+        taps[d] = constant(maker, ONE_OF(maker, 1, 3, 3, 8));
+        counts[d] = size_ceildiv(x->shape[DIM_ROWS + d], constant(maker, sliding[d].stride));
+    }
+    struct prim *weights =
+        partner(maker, dtype == DTYPE_F64 ? dtype : DTYPE_F32, (struct shape){ 3, taps });
+    return prim_depthwise(maker->program, x, weights, sliding, counts);
+}
+
 /* As a norm or a softmax does. */
 static struct prim *normalise(struct maker *maker, struct prim *x)
 {
@@ -357,7 +399,7 @@ static void add_operation(struct maker *maker)
     static struct prim *(*const operations[])(struct maker *, struct prim *) = {
         fresh,     cast,           arithmetic,        arithmetic, arithmetic,   choice, costly,
         costly,    permute,        reshape,           slice,      concatenate,  reduce, normalise,
-        normalise, search_or_scan, gather_or_scatter, assign,     update_input,
+        normalise, search_or_scan, gather_or_scatter, assign,     update_input, pool,   convolve,
     };
     size_t count = maker->values->len;
     struct prim *x =

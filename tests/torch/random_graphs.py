@@ -1,4 +1,4 @@
-"""Seeded random programs of pointwise ops, reductions, views, indexing and writes."""
+"""Seeded random programs of pointwise ops, reductions, views, indexing, windows and writes."""
 
 import random
 
@@ -116,6 +116,24 @@ def index(rng, x, _y):
     )
 
 
+def window(rng, x, _y):
+    size, step, count = rng.randint(2, 3), rng.randint(1, 2), rng.choice(SIZES)
+    mode = rng.choice(["nearest", "nearest-exact", "linear"])
+
+    def filters(y):
+        return y.flatten()[: x.shape[-2] * size].view(-1, 1, size) / size
+
+    return rng.choice(
+        [
+            lambda x, _y: F.max_pool2d(x, size, step, 1),
+            lambda x, _y: F.avg_pool2d(x, size, step, 1, count_include_pad=False),
+            lambda x, _y: F.adaptive_avg_pool1d(x, count),
+            lambda x, _y: F.interpolate(x, 2 * x.shape[-1], mode=mode),
+            lambda x, y: F.conv1d(x, filters(y), None, step, 1, groups=x.shape[-2]),
+        ]
+    )
+
+
 def product(_rng, _x, _y):
     return lambda x, y: x @ y.transpose(-2, -1) / x.shape[-1]
 
@@ -126,7 +144,7 @@ def write(rng, _x, _y):
 
 
 STEPS = [unary] * 4 + [binary] * 6 + [view] * 5 + [reduction] * 2
-STEPS += [masked, along, normalise, rearrange, rearrange, index, product]
+STEPS += [masked, along, normalise, rearrange, rearrange, index, window, product]
 
 
 def random_input(rng, shape, dtype):

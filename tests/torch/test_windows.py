@@ -109,4 +109,4 @@ def test_symbolic_sizes(kind, sweep):
 @pytest.mark.parametrize("kind", KINDS)
 def test_gradients(kind, sweep):
     wide = [case for case in drawn(kind, 24 * sweep, 2) if case.inputs[0].itemsize > 2]
-    assert set(cases.check(wide, joint=True)) <= {"aten.convolution_backward.default"}
+    assert cases.check(wide, joint=True) == []

@@ -97,8 +97,7 @@ static const char *routine_name(struct writer *writer)
     int leading = (int)CLAMP(across->padding, 0, span - trailing);
     return format(writer, "depthwise_%s_%d_%d_%d_%d_%d_%sx%d", dtype_def(image->dtype)->name,
                   (int)run.columns, (int)run.taps, (int)across->stride, leading, trailing,
-                  dtype_def(prim->dtype)->name,
-                  (int)run.lanes);
+                  dtype_def(prim->dtype)->name, (int)run.lanes);
 }
 
 void write_depthwise(struct writer *writer)

@@ -8,7 +8,7 @@
 
 enum {
     SMALLEST_TILE = 8,
-    FOLD_COST = 10, /* of combining the lanes of a vector */
+    FOLD_COST = 10,              /* of combining the lanes of a vector */
     SCATTERED_UPDATE_WEIGHT = 3, /* it loads, stores, and the next may have to wait for it */
     CACHE_LINE = 64,
     MASKED_BYTES = 64, /* only a target with vectors this long can store some of their lanes */

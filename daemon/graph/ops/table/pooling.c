@@ -92,9 +92,10 @@ const struct op_def pooling_ops[] = {
                  "cells if equals(padding, 0) else "
                  "maximum(cells, 0 if equals(dilation, 1) else cells % dilation)" },
     { "max_pool2d_with_indices" MAX_POOL("2"), .layout = LAYOUT_OWN,
-      .formula = MAX_SETTINGS "with_places(reduced_windows(self, counts, k, s, p, d, False), "
-"windows(self, counts, k, s, p, d, lowest_of(self)), "
-"each('searched_cells', counts, k, s, p, d), each('reach', counts, k, s, d), self)",
+      .formula = MAX_SETTINGS
+      "with_places(reduced_windows(self, counts, k, s, p, d, False), "
+      "windows(self, counts, k, s, p, d, lowest_of(self)), "
+      "each('searched_cells', counts, k, s, p, d), each('reach', counts, k, s, d), self)",
       .gradient = "d_self = max_pool2d_with_indices_backward(grad[0], self, kernel_size, stride, "
                   "padding, dilation, ceil_mode, result[1])" },
     { "max_pool2d_with_indices_backward" BACKWARD
@@ -125,7 +126,8 @@ const struct op_def pooling_ops[] = {
       .formula = "laid_out_like(soften(total / divisor if total.is_float else "
                  "div(total, divisor, rounding_mode='trunc'), image.dtype), image)" },
     { "avg_pool2d" AVERAGE_POOL("2") ", int? divisor_override=None)", .layout = LAYOUT_OWN,
-      .formula = AVERAGE_SETTINGS "window_mean(reduced_windows(self, counts, k, s, p, d, True), divisor, self)",
+      .formula = AVERAGE_SETTINGS
+      "window_mean(reduced_windows(self, counts, k, s, p, d, True), divisor, self)",
       .gradient = "d_self = avg_pool2d_backward(grad, self, kernel_size, stride, padding, "
                   "ceil_mode, count_include_pad, divisor_override)" },
     { "avg_pool2d_backward" BACKWARD
@@ -133,8 +135,9 @@ const struct op_def pooling_ops[] = {
       .layout = LAYOUT_OWN,
       .formula = AVERAGE_SETTINGS REQUIRE_GRADIENT
       "shares = widen(grad_output) / divisor; margins = [k[0] - 1 - p[0], k[1] - 1 - p[1]];"
-"sums = reduced_windows(shares, plane(self), k, s, margins, d, True) if equals(s, [1, 1]) else "
-"fold_windows(over_window(shares), self, k, s, p, d);"
+      "sums = reduced_windows(shares, plane(self), k, s, margins, d, True) if equals(s, [1, 1]) "
+      "else "
+      "fold_windows(over_window(shares), self, k, s, p, d);"
       "laid_out_like(soften(sums, self.dtype), self)",
       .gradient = "d_grad_output = avg_pool2d(grad, kernel_size, stride, padding, ceil_mode, "
                   "count_include_pad, divisor_override); d_self = zeros_like(self)" },
@@ -166,10 +169,9 @@ const struct op_def pooling_ops[] = {
     "own = crossed(each('operator.getitem', axes, 1));" \
     "divisor = area(k if even else each('operator.getitem', axes, 2));"
     { "adaptive_max_pool2d(Tensor self, int[2] output_size)", .layout = LAYOUT_OWN,
-      .formula = ADAPTED_TAPS
-      "require_image(self);"
-      "with_places(reduced_taps(taps, False), taps, "
-"each('tap_cells', counts, k, k, 1) if even else cells, size, self)",
+      .formula = ADAPTED_TAPS "require_image(self);"
+                              "with_places(reduced_taps(taps, False), taps, "
+                              "each('tap_cells', counts, k, k, 1) if even else cells, size, self)",
       .gradient = "d_self = adaptive_max_pool2d_backward(grad[0], self, result[1])" },
     { "adaptive_max_pool2d_backward(Tensor grad_output, Tensor self, Tensor indices)",
       .layout = LAYOUT_OWN,
@@ -183,7 +185,8 @@ const struct op_def pooling_ops[] = {
       "adaptive_avg_pool2d(Tensor self, SymInt[2] output_size)",
       .layout = LAYOUT_OWN,
       .formula = ADAPTED_TAPS ADAPTED_AREA
-      "window_mean(reduced_taps(taps if even else where(own[0] & own[1], taps, 0), True), " "divisor, self)",
+      "window_mean(reduced_taps(taps if even else where(own[0] & own[1], taps, 0), True), "
+      "divisor, self)",
       .gradient = "d_self = _adaptive_avg_pool2d_backward(grad, self)" },
     { "_adaptive_avg_pool2d_backward(Tensor grad_output, Tensor self)", .layout = LAYOUT_OWN,
       .formula = "counts = plane(grad_output);" ADAPTED ADAPTED_AREA REQUIRE_GRADIENT
