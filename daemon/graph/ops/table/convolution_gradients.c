@@ -91,23 +91,26 @@ const struct op_def convolution_gradient_ops[] = {
       "SymInt[] taps, " SETTINGS ")",
       .lower = lower_correlate },
 
-    /* A plain product gives it in the weight's own order, but needs a copy of every window. That
-     * pays where the copy is no larger than the image or the weight. */
+    /* [group, image and position, channel and tap]. Taps are gathered with the channels innermost,
+     * and then transposed. */
+    { "helper::patches(Tensor taps, SymInt groups)",
+      .formula =
+          "gathered = stored(permute(split_groups(taps, 1, groups), [1, 0, 3, 4, 5, 6, 2]));"
+          "reshape(stored(movedim(gathered, -1, 4)), [groups, taps.shape[0] * taps.shape[2] * "
+          "taps.shape[3], taps.shape[1] // groups * product(plane(taps))])" },
+
+    /* A plain product gives it in the weight's own order, but needs a copy of every window. */
     { "helper::weight_gradient(Tensor grad, Tensor input, Tensor weight, " SETTINGS
       ", SymInt groups)",
-      .formula =
-          "x = as_image(input); g = as_image(grad); k = plane(as_image(weight));"
-          "s = as_pair(stride, input, 1); p = as_pair(padding, input, 0);"
-          "d = as_pair(dilation, input, 1); count = g.shape[0] * product(plane(g));"
-          "each_out = g.shape[1] // groups;"
-          "by_position = reshape(permute(split_groups(g, 1, groups), [1, 0, 3, 4, 2]), "
-          "[groups, count, each_out]);"
-          "patches = reshape(permute(split_groups(windows(x, plane(g), k, s, p, d, 0), 1, groups), "
-          "[1, 0, 3, 4, 2, 5, 6]), [groups, count, product(part(weight.shape, 1))]);"
-          "reshape(contract(transpose(by_position, 1, 2), patches) "
-          "if equals(k, [1, 1]) or known(count <= each_out) else "
-          "correlate(permute(split_groups(widen(x), 1, groups), [0, 3, 4, 1, 2]), "
-          "widen(by_position), weight, plane(g), k, s, p, d), weight.shape)" },
+      .formula = "x = as_image(input); g = as_image(grad); k = plane(as_image(weight));"
+                 "s = as_pair(stride, input, 1); p = as_pair(padding, input, 0);"
+                 "d = as_pair(dilation, input, 1); taps = windows(x, plane(g), k, s, p, d, 0);"
+                 "by_channel = transpose(by_position(g, groups), 1, 2);"
+                 "reshape(contract(by_channel, by_position(flatten(taps, 3), groups)) "
+                 "if equals(k, [1, 1]) else "
+                 "contract(by_channel, patches(taps, groups)) if has_few_positions(g, groups) else "
+                 "correlate(permute(split_groups(widen(x), 1, groups), [0, 3, 4, 1, 2]), "
+                 "widen(by_position(g, groups)), weight, plane(g), k, s, p, d), weight.shape)" },
 
     { "helper::fitted(Tensor self, SymInt[] size, str name)",
       .formula = "require_sizes(self, size, name); reshape(self, size)" },

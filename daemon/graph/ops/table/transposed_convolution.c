@@ -203,6 +203,12 @@ static struct value *lower_spread(struct lowering *lw, const struct op_call *cal
     return tensor_new(lw, prim_permute(lw->program, result, order), NULL);
 }
 
+/* Makes kernels put the value in memory, contiguous, so that its users find it so. */
+static struct value *lower_stored(struct lowering *lw, const struct op_call *call)
+{
+    return tensor_new(lw, prim_copy(lw->program, as_tensor(lw, ARG("self")), NULL), NULL);
+}
+
 #define SETTINGS "SymInt[] stride, SymInt[] padding, SymInt[] dilation"
 
 #define TRANSPOSED_IN(n, overload)                                                               \
@@ -221,12 +227,46 @@ const struct op_def transposed_convolution_ops[] = {
       .lower = lower_spread },
     { "helper::split_groups(Tensor self, int dim, SymInt groups)",
       .formula = "reshape(self, replace(self.shape, dim, [groups, self.shape[dim] // groups]))" },
+    { "helper::stored(Tensor self)", .lower = lower_stored },
+
+    /* [group, image and position, channel] */
+    { "helper::by_position(Tensor image, SymInt groups)",
+      .formula = "reshape(permute(split_groups(image, 1, groups), [1, 0, 3, 4, 2]), "
+                 "[groups, position_count(image), image.shape[1] // groups])" },
+    { "helper::position_count(Tensor image)",
+      .formula = "image.shape[0] * product(part(image.shape, 2))" },
+
+    /* Whether a value for every tap of every window takes no more room than the weight. */
+    { "helper::has_few_positions(Tensor grad, SymInt groups)",
+      .formula = "known(position_count(grad) * groups <= grad.shape[1])" },
+
+    /* Multiplies by the weight as it lies, and then adds each tap's product where it belongs. */
+    { "helper::spread_products(Tensor grad, Tensor weight, Tensor like, " SETTINGS
+      ", SymInt groups)",
+      .formula = "g = as_image(grad); k = plane(as_image(weight));"
+                 "products = contract(by_position(g, groups), reshape(weight, "
+                 "[groups, weight.shape[0] // groups, product(part(weight.shape, 1))]));"
+                 "all = reshape(products, [groups, g.shape[0]] + plane(g) + [weight.shape[1]] + k);"
+                 "taps = flatten(stored(permute(all, [1, 2, 3, 5, 6, 0, 4])), -2);"
+                 "like_input(fold_windows(permute(taps, [0, 5, 1, 2, 3, 4]), as_image(like), k, "
+                 "as_pair(stride, grad, 1), as_pair(padding, grad, 0), as_pair(dilation, grad, "
+                 "1)), grad)" },
+
+    /* Whether the first window has a tap beyond the padding, which fold_windows needs. */
+    { "helper::reaches_image(SymInt kernel, SymInt padding, SymInt dilation)",
+      .formula = "known(padding <= (kernel - 1) * dilation)" },
     { "helper::input_gradient(Tensor grad, Tensor weight, SymInt[] size, " SETTINGS
       ", SymInt groups)",
-      .formula = "like = new_empty(grad, [grad.shape[0], weight.shape[1] * groups] + size);"
-                 "depthwise_input_gradient(grad, like, weight, stride, padding, dilation) or "
-                 "spread(split_groups(grad, 1, groups), split_groups(weight, 0, groups), size, "
-                 "stride, padding, dilation)" },
+      .formula =
+          "kernel = part(weight.shape, 2);"
+          "like = movedim(stored(new_empty(grad, [grad.shape[0]] + size + "
+          "[weight.shape[1] * groups])), -1, 1);"
+          "folds = equals(each('reaches_image', kernel, padding, dilation), [True] * len(size));"
+          "is_small = known(product(kernel) > 1) and has_few_positions(grad, groups);"
+          "folds and (depthwise_input_gradient(grad, like, weight, stride, padding, dilation) or "
+          "is_small and spread_products(grad, weight, like, stride, padding, dilation, groups)) or "
+          "spread(split_groups(grad, 1, groups), split_groups(weight, 0, groups), size, "
+          "stride, padding, dilation)" },
 
     { "helper::require_output_padding(SymInt output_padding, SymInt stride, SymInt dilation)",
       .formula = "require(output_padding >= 0 and (output_padding < stride or output_padding < "
