@@ -174,7 +174,7 @@ def opinfo_cases(samples_per_op, dtypes_per_op):
 
 def is_checked(target):
     host = op_table.rows()[target]["host"]
-    return host in (None, "matrix products", "nonzero", "sorting")
+    return host in (None, "matrix products", "convolution", "nonzero", "sorting")
 
 
 def pool(sweep):

@@ -256,7 +256,8 @@ def test_checkpointing_recomputes():
 
     with compiled.record() as steps:
         check(function, leaf(4, 4), leaf(4, 4))
-    assert [step["name"] for step in steps].count("aten.mm.default") == 2 + 1 + 4
+    nodes = {(s["graph"], node["name"], node["target"]) for s in steps for node in s["nodes"]}
+    assert [target for *_, target in nodes].count("aten.mm.default") == 2 + 1 + 4
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -466,6 +467,20 @@ def test_host_ops_run_without_python():
     run(*inputs)
     sys.setprofile(None)
     assert not [name for name in called if name.endswith("torch/_ops.py")]
+
+
+def test_products_and_convolutions_that_are_left_to_pytorch():
+    def function(x, image):
+        with torch.fx.traceback.annotate({"part": "fast"}):
+            y = x.sin()
+        products = torch.addmm(x, y, x, beta=0.5), y @ x, y[None] @ x[None]
+        return *products, f.conv2d(image, image, padding=1)
+
+    run = compile_strictly(function, only=["part=fast"])
+    with compiled.record() as steps:
+        check(function, leaf(4, 4), leaf(2, 2, 3, 3), run=run)
+    names = {"addmm", "mm", "bmm", "convolution", "convolution_backward"}
+    assert {f"aten.{name}.default" for name in names} <= {step["name"] for step in steps}
 
 
 def test_errors_are_raised_and_name_their_line():

@@ -54,7 +54,7 @@ def test_convolutions_match_autograd():
         (([2, 2], [1, 1], [1, 1], True, [1, 0], 2), plane, torch.randn(4, 3, 3, 3), torch.randn(6)),
     ]
     found = [cases.Case(str(how), convolution(*how), list(inputs)) for how, *inputs in calls]
-    assert "aten.convolution_backward.default" in cases.check(found, joint=True)
+    assert not cases.check(found, joint=True)
 
 
 @pytest.mark.parametrize(("p", "train"), [(0.25, True), (0.25, None), (1.0, True), (0.5, False)])

@@ -13,6 +13,7 @@ from extra_samples import extra_cases
 from runner import compile_document
 
 RMS_BACKWARD = "aten._fused_rms_norm_backward.default"
+ANY_LAYOUT = "compiled.any_layout.default"  # test_backend
 COMPLEX_VIEWS = {"aten.view_as_complex.default", "aten.view_as_real.default"}  # test_element_types
 
 
@@ -36,6 +37,7 @@ def test_values_types_and_strides(pool, sweep):
 
     tested = {case.name.partition("(")[0] for case in picked + extra} | {
         RMS_BACKWARD,
+        ANY_LAYOUT,
         *COMPLEX_VIEWS,
     }
     rows = [row for row in op_table.rows().values() if not row["host"] and not row["twin"]]
