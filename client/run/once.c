@@ -31,9 +31,19 @@ static void spread_variation(uint32_t tensor, bool written, void *context)
     *varies |= written;
 }
 
+static bool takes_symbol(const struct artifact *artifact, const Pb__Step__Call *call)
+{
+    for (size_t i = 0; call && i < call->n_scalars; i++) {
+        if (!artifact->constants.known[call->scalars[i]])
+            return true;
+    }
+    return false;
+}
+
 static bool runs_once(struct scan scan, const Pb__Step *step)
 {
-    scan.found = !step->once || step->item || step->check;
+    scan.found = !step->once || step->item || step->check ||
+                 takes_symbol(scan.program->artifact, step->call);
     step_visit_tensors(step, find_variation, &scan);
     return !scan.found;
 }

@@ -69,6 +69,8 @@ void find_once(const struct program *program, struct fact *facts)
         facts[id].once = prim->invariant && !(prim->call && host_binds_symbols(prim->call));
         if (prim->kind == PRIM_HOST && !facts[id].once)
             exclude_arguments(program, prim, facts);
+        if (prim->kind == PRIM_RESULT && !prim->invariant)
+            facts[prim->operands[0]->id].once = false;
     }
     for (size_t i = 0; i < program->outputs->len; i++)
         exclude_output(&g_array_index(program->outputs, struct port, i), facts);

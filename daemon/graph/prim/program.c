@@ -152,7 +152,9 @@ static bool is_function(const struct prim *prim)
 {
     if (prim->kind == PRIM_HOST)
         return prim->call->pure && are_fixed(prim->call->arguments, prim->call->argument_count);
-    return !prim_is_effect(prim) && prim->kind != PRIM_INPUT && prim->kind != PRIM_NUMBER;
+    if (prim_is_effect(prim))
+        return prim->kind == PRIM_ROUTINE;
+    return prim->kind != PRIM_INPUT && prim->kind != PRIM_NUMBER;
 }
 
 static void assign_frozen(const struct program *program, struct prim *prim)

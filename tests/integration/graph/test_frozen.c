@@ -201,6 +201,25 @@ static void test_narrow_weights_stay_narrow(void **state)
     assert_int_equal(kept_bytes(program), sizeof zeros);
 }
 
+static void test_a_symbol_keeps_a_step_in_every_run(void **state)
+{
+    compiled_program *program = sandbox_program(
+        *state, GRAPH("k: \"Sym(s0)\", x: \"f32[1]\", w: \"f32[3]\"",
+                      FROZEN("w") ATEN("order", "argsort.default(w, 0, True)")
+                          ATEN("top", "topk.default(w, k)") LINE("best = top[0]") ATEN(
+                              "one", "narrow.default(w, 0, k, 1)") ATEN("y", "mul.Tensor(x, order)")
+                              ATEN("z", "mul.Tensor(best, one)") LINE("return (y, z)")));
+    compiled_value inputs[] = { { COMPILED_INTEGER, .integer = 1 },
+                                TENSOR(DTYPE_F32, x, 1),
+                                TENSOR(DTYPE_F32, w, 3) };
+    assert_elements(sandbox_outputs(*state, program, NULL, inputs)[1], 10);
+    inputs[0].integer = 2;
+    compiled_value *outputs = sandbox_outputs(*state, program, NULL, inputs);
+    assert_elements(outputs[0], 16, 8, 0);
+    assert_elements(outputs[1], 25, 10);
+    assert_true(kept_bytes(program) >= 3 * sizeof(int64_t));
+}
+
 static bool negate(void *context, compiled_call *call, compiled_error *error)
 {
     ++*(int *)context;
@@ -308,6 +327,7 @@ int main(void)
         cmocka_unit_test(test_a_kept_value_is_not_updated_in_place),
         cmocka_unit_test(test_a_failure_keeps_nothing),
         cmocka_unit_test(test_narrow_weights_stay_narrow),
+        cmocka_unit_test(test_a_symbol_keeps_a_step_in_every_run),
         cmocka_unit_test(test_only_pure_host_ops_run_once),
         cmocka_unit_test(test_regions_run_alone),
         cmocka_unit_test(test_the_steps_may_also_run_every_time),
