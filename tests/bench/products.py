@@ -34,6 +34,9 @@ TOLERANCES = {"f32": 2e-5, "bf16": 8e-3, "f16": 1e-3}
 LARGE = 2 * 1024**3  # operations
 OUT_OF_THE_RACE = 3  # times the fastest library's time
 
+# A process that is continued may find both its threads on one core, for longer than a round.
+BOUND = {"OMP_PROC_BIND": "true"}
+
 SHAPES = {
     "square": "64x64x64 128x128x128 256x256x256 512x512x512 1024x1024x1024 2048x2048x2048",
     "layers": "128x576x576 128x1536x576 197x1152x384 512x768x768 512x3072x768 512x768x3072",
@@ -179,7 +182,7 @@ def title_of(dtype, target):
 
 def sweep(target, types, sizes, directory):
     with contextlib.ExitStack() as stack:
-        environment = libraries.HELD_TO_AVX2 if target == "avx2" else {}
+        environment = BOUND | (libraries.HELD_TO_AVX2 if target == "avx2" else {})
         names = ["ours", *libraries.INSTALLED, "peak"]
         processes = {name: stack.enter_context(Process(**environment)) for name in names}
         processes["peak"](limits.enter_peak, target)

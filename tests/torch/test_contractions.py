@@ -155,7 +155,7 @@ def test_frozen_weights_of_any_size(dtype):
 def test_frozen_three_by_three_convolutions_keep_infinities():
     """These take Winograd's transform, which by itself would give NaN."""
     sizes = [(1, 64, 64, 14, 14, 1, 1), (3, 48, 70, 9, 13, 0, 1), (2, 64, 80, 5, 131, 2, 2)]
-    sizes.append((1, 400, 32, 11, 11, 1, 1))
+    sizes += [(1, 400, 32, 11, 11, 1, 1), (1, 32, 32, 13, 12, 0, 1)]
     layers = [torch.nn.Conv2d(c, o, 3, padding=p, groups=g) for _, c, o, _, _, p, g in sizes]
     layers[1].to(memory_format=torch.channels_last)
     model, compiled = frozen(*layers)

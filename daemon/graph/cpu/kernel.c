@@ -346,14 +346,9 @@ static void write_loops(struct writer *writer, size_t position, struct place pla
         for_each_of_kind(writer, EXPR_PARTIAL, place.pass, finish_accumulator);
 }
 
-static void write_statements(struct writer *writer)
+/* `open` are the axes that the item fixes. */
+static void write_item_body(struct writer *writer, struct place outside, axis_set open)
 {
-    struct place outside = { .pass = NO_PASS };
-    write_ready(writer, outside, NULL);
-    if (!writer->nest->grid)
-        open_item_loop(writer);
-
-    axis_set open = writer->nest->grid ? open_product_loops(writer) : write_item(writer);
     struct place place = { .open = open, .pass = NO_PASS, .in_item = true };
     if (writer->nest->depthwise)
         write_depthwise(writer);
@@ -361,6 +356,19 @@ static void write_statements(struct writer *writer)
     write_ready(writer, place, &outside);
     write_loops(writer, 0, place);
     write_tiles(writer, EXPR_STORE);
+}
+
+static void write_statements(struct writer *writer)
+{
+    struct place outside = { .pass = NO_PASS };
+    write_ready(writer, outside, NULL);
+    axis_set rows;
+    if (!writer->nest->grid) {
+        open_item_loop(writer);
+        write_item_body(writer, outside, write_item(writer));
+    } else if (open_product_loops(writer, &rows)) {
+        write_item_body(writer, outside, rows);
+    }
     while (writer->depth > 0)
         close_block(writer);
     if (writer->streams)

@@ -143,6 +143,25 @@ static const char *address_code(struct writer *writer, const struct expr *addres
                   index_code(writer, address->index, pointer->shift));
 }
 
+/* The store of a kernel that does nothing but keep whole panels of its product, or null. */
+static const struct expr *find_plain_store(const struct nest *nest)
+{
+    const struct expr *store = NULL, *expr;
+    FOR_EACH_LIVE (expr, nest) {
+        if (expr_is_statement(expr) && store)
+            return NULL;
+        store = expr_is_statement(expr) ? expr : store;
+    }
+    const struct expr *sums = store->operands[0];
+    bool is_plain = store->kind == EXPR_STORE && sums->kind == EXPR_PRODUCT &&
+                    store->element == sums->type && sums->prim->operand_count == 2 &&
+                    index_is_affine(store->index) && nest->count == 2 &&
+                    nest->vector_axis != NO_AXIS && size_is(nest->grid->has_few_rows, 0) &&
+                    nest->grid->depth->low > 0 && nest->grid->taps->low > 0 &&
+                    is_multiple(nest->grid->columns, PANEL_BYTES / dtype_def(sums->type)->size);
+    return is_plain ? store : NULL;
+}
+
 static const char *reserve_packed(struct writer *writer, const struct prim *product)
 {
     const struct grid *grid = writer->nest->grid;
@@ -166,6 +185,13 @@ static void write_transformed(struct writer *writer, const struct expr *expr)
                address_code(writer, expr->operands[2]), patches);
 }
 
+static void write_result(struct writer *writer, const struct expr *store)
+{
+    const struct size *stride = index_factor(store->index, writer->nest->order[0]);
+    write_line(writer, store, "    .result = %s, .result_stride = %s,",
+               pointer_for(writer, store)->name, passed_code(writer, stride));
+}
+
 static void declare_product(struct writer *writer, const struct expr *expr)
 {
     const struct prim *product = expr->prim;
@@ -179,6 +205,9 @@ static void declare_product(struct writer *writer, const struct expr *expr)
     write_line(writer, expr, "product_%s for_%s = {", routine_type(writer, product->dtype), sums);
     write_line(writer, expr, "    .left = %s, .right = %s, .sums = %s, .packed = %s,", left,
                address_code(writer, expr->operands[1]), sums, packed);
+    const struct expr *store = find_plain_store(writer->nest);
+    if (store)
+        write_result(writer, store);
     if (product->contraction->transformed)
         write_transformed(writer, expr);
     if (contraction_has_nibbles(product))
@@ -190,7 +219,7 @@ static void declare_product(struct writer *writer, const struct expr *expr)
     struct size_pool *sizes = writer->nest->body->sizes;
     WRITE_FIELDS(writer,
                  { "taps_inside", size_constant(sizes, product->contraction->taps_inside != 0) },
-                 { "has_odd_depth", size_constant(sizes, contraction_has_odd_depth(product)) },
+                 { "has_odd_depth", contraction_has_odd_depth(product) },
                  { "reads_in_place", grid_reads_in_place(grid, product) },
                  { "keeps_packed", grid->keeps_packed });
     WRITE_FIELDS(writer, { "item_columns", grid->item_columns }, { "span_items", grid->span_items },
@@ -222,7 +251,7 @@ static axis_set write_row(struct writer *writer, const struct expr *product)
     return rows;
 }
 
-axis_set open_product_loops(struct writer *writer)
+bool open_product_loops(struct writer *writer, axis_set *rows)
 {
     const struct nest *nest = writer->nest;
     const struct expr *expr;
@@ -240,13 +269,16 @@ axis_set open_product_loops(struct writer *writer)
         write_line(writer, expr, "block = %s(&for_%s, item, end);",
                    routine_name(writer, expr->prim), writer->stashes[expr->id]);
     }
+    if (find_plain_store(nest))
+        return false;
     if (nest->vector_axis != NO_AXIS) {
         const char *start = block_start(writer, nest->vector_axis);
         write_line(writer, NULL, "const i64 %s = block.first_column, %s = %s + block.columns;",
                    start, block_stop(writer, nest->vector_axis), start);
     }
     open_block(writer, "for (i64 row = 0; row < block.rows; row++)");
-    return write_row(writer, product);
+    *rows = write_row(writer, product);
+    return true;
 }
 
 const char *product_code(struct writer *writer, const struct expr *product)

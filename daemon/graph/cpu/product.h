@@ -4,7 +4,8 @@
 
 #include "daemon/graph/cpu/writer.h"
 
-/* Takes the place of the loop over items, and of those over the rows. Returns the axes of these. */
-axis_set open_product_loops(struct writer *writer);
+/* Takes the place of the loop over items, and of those over the rows, whose axes it gives. False if
+ * the routines store the result themselves, which leaves nothing for the loops to do. */
+bool open_product_loops(struct writer *writer, axis_set *rows);
 
 const char *product_code(struct writer *writer, const struct expr *product);

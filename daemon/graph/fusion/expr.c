@@ -96,6 +96,8 @@ static bool has_short_nans(const struct expr *expr)
 {
     if (expr->fits == DTYPE_BF16 || expr->kind == EXPR_CONSTANT || !dtype_is_float(expr->type))
         return true;
+    if (expr->kind == EXPR_PRODUCT)
+        return expr->operands[0]->element == DTYPE_BF16 && expr->operands[1]->element == DTYPE_BF16;
     if (expr->kind == EXPR_CONVERT)
         return !dtype_is_float(expr->operands[0]->type);
     bool computes = expr->kind == EXPR_SCALAR || expr->kind == EXPR_REDUCE;

@@ -55,12 +55,11 @@ static bool has_taps(const struct contraction *contraction)
     return false;
 }
 
-bool contraction_has_odd_depth(const struct prim *contraction)
+const struct size *contraction_has_odd_depth(const struct prim *contraction)
 {
-    const struct size *depth =
-        contraction->operands[0]->shape[contraction->contraction->column_dim];
-    return contraction->operands[1]->rank == 3 && !has_taps(contraction->contraction) &&
-           depth == size_add_int(contraction->operands[1]->shape[1], 1);
+    const struct prim *left = contraction->operands[0];
+    const struct size *depth = left->shape[contraction->contraction->column_dim];
+    return size_mod(depth, size_constant(depth->pool, left->dtype == DTYPE_BF16 ? 2 : 1));
 }
 
 bool contractions_match(const struct prim *a, const struct prim *b)
@@ -100,7 +99,7 @@ static struct prim *arrange_left(struct program *program, struct prim *left, enu
 {
     size_t depth = contraction->column_dim;
     bool any_stride = left->dtype == dtype && dtype_def(dtype)->size >= 4 &&
-                      shape.sizes[depth]->high <= FEW_COLUMNS &&
+                      shape.sizes[depth]->high <= FEW_COLUMNS && !contraction->transformed &&
                       !reaches_outside(contraction, shape, left);
     left = prim_soft_cast(program, left, dtype);
     if (!prim_is_leaf(left->layout.base) && (any_stride || is_adjacent_along(left, depth)))
@@ -203,14 +202,10 @@ struct prim *prim_contract(struct program *program, struct prim *left, struct pr
 
     right = narrowest(program, right);
     const struct size *depth = left->shape[contraction->column_dim];
-    const struct size *two = constant(program, 2), *odd = size_mod(depth, two);
-    bool is_worth_padding = size_is(odd, 1) && !has_taps(contraction) &&
-                            rows->low > FEW_ROWS_OF_PRODUCT &&
-                            shape.sizes[contraction->column_dim]->low > FEW_COLUMNS / 2;
+    bool is_even = size_is(size_mod(depth, constant(program, 2)), 0);
+    bool may_be_odd = !has_taps(contraction) && rows->high > FEW_ROWS_OF_PRODUCT;
     bool in_pairs = program->arithmetic.bf16_pairs && left->dtype == DTYPE_BF16 &&
-                    right->dtype == DTYPE_BF16 && (size_is(odd, 0) || is_worth_padding);
-    if (in_pairs && is_worth_padding)
-        left = prim_pad_to_multiple(program, left, contraction->column_dim, two);
+                    right->dtype == DTYPE_BF16 && (is_even || may_be_odd);
     left =
         arrange_left(program, left, in_pairs || in_quads ? left->dtype : sums, shape, contraction);
     return prim_contract_in_place(program, left, right, shape, contraction);

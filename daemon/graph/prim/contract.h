@@ -78,8 +78,8 @@ static inline bool contraction_has_panels(const struct prim *contraction)
     return contraction->operands[1]->rank == 5;
 }
 
-/* Whether the left operand has one more column than the right has rows, to fill its last word. */
-bool contraction_has_odd_depth(const struct prim *contraction);
+/* The condition that the last word of the depth holds half a pair. */
+const struct size *contraction_has_odd_depth(const struct prim *contraction);
 
 /* How many factors take as much room as a sum: 2 where bf16 is multiplied in pairs. */
 static inline size_t factors_in_word(enum dtype sums, enum dtype left)

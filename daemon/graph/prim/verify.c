@@ -90,8 +90,8 @@ static bool contracts_like_depths(const struct prim *prim)
         return sizes_agree(right->shape[2], depth) &&
                sizes_agree(prim->operands[2]->shape[1], prim->shape[contraction->column_dim]);
     if (contraction_has_panels(prim))
-        return sizes_agree(size_mul(right->shape[2], right->shape[4]), depth);
-    return (sizes_agree(right->shape[1], depth) || contraction_has_odd_depth(prim)) &&
+        return sizes_agree(right->shape[2], size_ceildiv(depth, right->shape[4]));
+    return sizes_agree(right->shape[1], depth) &&
            sizes_agree(right->shape[2], prim->shape[contraction->column_dim]);
 }
 

@@ -32,11 +32,11 @@ static const struct size *has_few_rows(const struct grid *grid, const struct pri
     bool adds_rows =
         contraction_has_nibbles(product) || size_is(stride_of(product->operands[1], 2), 1);
     if (contraction_has_panels(product) || !size_is(grid->taps, 1) ||
-        contraction_is_padded(product) || contraction_has_odd_depth(product) ||
-        !(grid->takes_dots || adds_rows))
+        contraction_is_padded(product) || !(grid->takes_dots || adds_rows))
         return size_constant(grid->rows->pool, 0);
-    return size_min(at_most(grid->rows, MOST_DOT_ROWS),
-                    size_not(at_most(grid->depth, LEAST_DOT_DEPTH - 1)));
+    const struct size *unsuited =
+        size_max(at_most(grid->depth, LEAST_DOT_DEPTH - 1), contraction_has_odd_depth(product));
+    return size_min(at_most(grid->rows, MOST_DOT_ROWS), size_not(unsuited));
 }
 
 /* An item is two lines of an image. A block has about as many patches as are multiplied at once,
