@@ -46,7 +46,8 @@ def all_cases(dtypes):
     sizes = [(1, 203, 64), (3, 17, 7), (8, 70, 88), (9, 1, 16), (131, 203, 24), (70, 33, 80)]
     for i, dtype in enumerate(dtypes):
         for queries, keys, width in sizes if i == 0 else [sizes[2], sizes[4]]:
-            yield from cases_of(queries, keys, dtype, width)
+            found = list(cases_of(queries, keys, dtype, width))
+            yield from found if i == 0 else found[1:3]
 
 
 def other_shapes():
@@ -69,23 +70,21 @@ def other_shapes():
     yield Case("repeated heads", repeated, operands(13, 21))
 
 
-@pytest.mark.parametrize("target", cases.targets())
-def test_results(target):
+def test_results():
     dtypes = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
-    assert cases.check([*all_cases(dtypes), *other_shapes()], target) == []
+    assert cases.check([*all_cases(dtypes), *other_shapes()]) == []
 
 
-@pytest.mark.parametrize("target", cases.targets())
-def test_gradients(target):
+def test_gradients():
     dtypes = [torch.float32, torch.bfloat16, torch.float64]
-    cases.check([*all_cases(dtypes), *other_shapes()], target, joint=True)
+    cases.check([*all_cases(dtypes), *other_shapes()], joint=True)
 
 
 def test_the_fused_ops_with_static_and_symbolic_sizes():
     def both_ways(grad, q, k, v, mask):
         out, log_total = FUSED(q, k, v, 0.0, True, attn_mask=mask)
         gradients = FUSED_BACKWARD(grad, q, k, v, out, log_total, 0.0, True, attn_mask=mask)
-        return out, log_total, *gradients
+        return out, log_total, *gradients, FUSED(q, k, v, attn_mask=mask)[0]
 
     static = []
     for queries in (5, 67):

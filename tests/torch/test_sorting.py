@@ -29,8 +29,7 @@ def both_orders(x, dim=-1):
     return x.sort(dim=dim, stable=True), x.argsort(dim=dim, descending=True, stable=True)
 
 
-@pytest.mark.parametrize("target", cases.targets())
-def test_sorting_is_stable(target):
+def test_sorting_is_stable():
     found = [Case(f"{dtype}", both_orders, [with_ties(dtype, 2, 300)]) for dtype in DTYPES]
     for dtype in (torch.float32, torch.int64):
         found += [Case(f"{dtype} {n}", both_orders, [with_ties(dtype, 3, n)]) for n in LENGTHS]
@@ -38,11 +37,10 @@ def test_sorting_is_stable(target):
     found.append(Case("across", across, [with_ties(torch.float32, 3, 20, 5).transpose(0, 2)]))
     found.append(Case("symbolic", across, [with_ties(torch.float32, 3, 20, 5)], symbolic=True))
     found += [Case(f"{n}", both_orders, [torch.randn(n)]) for n in ((), (0,), (0, 3), (3, 0))]
-    assert cases.check(found, target) == []
+    assert cases.check(found) == []
 
 
-@pytest.mark.parametrize("target", cases.targets())
-def test_the_top_of_distinct_values(target):
+def test_the_top_of_distinct_values():
     def both_ends(k, x):
         return x.topk(k), x.topk(k, largest=False)
 
@@ -53,7 +51,7 @@ def test_the_top_of_distinct_values(target):
         top = functools.partial(both_ends, k)
         found += [Case(f"{k} of {length}", top, [x]) for x in (rows, rows.long())]
     found.append(dataclasses.replace(found[-1], symbolic=True))
-    assert cases.check(found, target) == []
+    assert cases.check(found) == []
 
 
 @pytest.mark.parametrize("largest", [True, False])

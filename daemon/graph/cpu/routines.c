@@ -7,11 +7,12 @@
 enum {
     LINE_BYTES = 64,
 
-    /* A tile of attention's scores. With the queries and the sums it fits the first cache. */
+    /* A tile of attention's scores, which about fills the first cache. */
     TILE_QUERIES = 64,
-    TILE_KEYS = 96,
+    TILE_KEYS = 132,
     FEW_QUERIES = 8, /* up to this many leave most of a tile's lanes idle, so go row by row */
     FEW_KEYS = 8,
+    GROUP_ROWS = 4, /* queries that then go together, as in attention.in */
 
     PRODUCTS_IN_AN_ADDITION = 4, /* in the time that an elementwise kernel takes for one */
     SPARE_KEYS = 64,             /* the least room for the keys that may displace the first K */
@@ -70,31 +71,42 @@ static const struct size *tile_elements(const struct attention *a, int64_t copie
 }
 
 /* Tiles add up a score in the order that eager and the gradients do, so rows are taken only where
- * they gain, and never for a log-sum-exp. */
+ * they gain, and never for a log-sum-exp. Few causal queries see few keys. */
 static const struct size *goes_by_rows(const struct attention *a, const struct routine_call *call)
 {
     struct size_pool *sizes = a->queries->pool;
-    if (call->tensors[6])
+    if (call->tensors[6] || call->setting)
         return size_constant(sizes, 0);
     return size_min(size_le(a->queries, size_constant(sizes, FEW_QUERIES)),
                     size_lt(size_constant(sizes, FEW_KEYS), a->keys));
+}
+
+/* How many neighbouring heads of the query are known to have the same keys and values. */
+static const struct size *heads_sharing(const struct routine_call *call)
+{
+    const struct size *heads = call->tensors[1]->shape[1], *one = size_constant(heads->pool, 1);
+    if (heads != call->tensors[2]->shape[1])
+        return one;
+    return size_max(size_floordiv(call->tensors[0]->shape[1], size_max(heads, one)), one);
 }
 
 static const char *call_attention(struct writer *writer, const struct routine_call *call,
                                   size_t vector_bytes)
 {
     struct attention a = measure_attention(writer, call, vector_bytes);
-    const struct size *few = goes_by_rows(&a, call);
+    const struct size *few = goes_by_rows(&a, call), *sharing = heads_sharing(call);
+    const struct size *groups = size_mul(size_floordiv(a.heads, sharing),
+                                         blocks_of(size_mul(sharing, a.queries), GROUP_ROWS));
     const struct size *row =
         size_add(a.widths, size_mul_int(blocks_of(a.keys, LINE_BYTES), LINE_BYTES));
     writer->code->items =
-        size_mul(a.heads, size_select(few, a.queries, blocks_of(a.queries, TILE_QUERIES)));
+        size_select(few, groups, size_mul(a.heads, blocks_of(a.queries, TILE_QUERIES)));
     writer->code->work = a.work;
     writer->code->scratch = size_mul_int(
-        size_select(few, size_mul_int(row, FEW_QUERIES), tile_elements(&a, 1)), a.bytes);
+        size_select(few, size_mul_int(row, GROUP_ROWS), tile_elements(&a, 1)), a.bytes);
 
-    const char *rows = format(writer, "attend_rows_%s(tensors, %d, %d, begin, end, scratch)",
-                              a.types, (int)call->setting, FEW_QUERIES);
+    const char *rows = format(writer, "attend_rows_%s(tensors, %s, begin, end, scratch)", a.types,
+                              size_code(writer, sharing));
     const char *tiles = format(writer, "attend_tiles_%s(tensors, %d, %d, %d, begin, end, scratch)",
                                a.types, (int)call->setting, TILE_QUERIES, TILE_KEYS);
     if (size_is_constant(few))
