@@ -28,6 +28,14 @@ def calls():
     for op in (aten.bitwise_left_shift, aten.bitwise_right_shift):
         yield op.Tensor_Scalar, (n, 2)
         yield op.Scalar_Tensor, (-77, m)
+    yield aten.argsort.stable, (n,), {"stable": True, "descending": True}
+    yield aten.topk.default, (x, 2, 0)
+    fused = aten._scaled_dot_product_flash_attention_for_cpu.default
+    fused_backward = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+    heads = (wide, wide.cos(), wide.sin())
+    yield aten.scaled_dot_product_attention.default, heads
+    yield fused, heads
+    yield fused_backward, (wide.tanh(), *heads, *fused(*heads), 0.0, False)
     for mode in (None, "floor", "trunc"):
         yield aten.div.Scalar_mode, (n, -2), {"rounding_mode": mode}
     for training in (True, False):
