@@ -14,7 +14,7 @@ const struct cli_option graph_options[] = {
 };
 
 const struct cli_option target_options[] = {
-    { "target", 0, "NAME", "compile a graph for avx512, avx2 or sse2, not for this CPU" },
+    { "target", 0, "NAME", "compile a graph for a target such as avx2, not for this CPU" },
     { 0 },
 };
 

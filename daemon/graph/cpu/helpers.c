@@ -3,51 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/graph/cpu/templates.h"
 #include "daemon/graph/ir/dtype.h"
-#include "shared/scope.h"
-
-static const unsigned char types_text[] = {
-#include "daemon/graph/cpu/embedded/types.in.inc"
-};
-static const unsigned char memory_text[] = {
-#include "daemon/graph/cpu/embedded/memory.in.inc"
-};
-static const unsigned char arithmetic_text[] = {
-#include "daemon/graph/cpu/embedded/arithmetic.in.inc"
-};
-static const unsigned char special_text[] = {
-#include "daemon/graph/cpu/embedded/special.in.inc"
-};
-static const unsigned char functions_text[] = {
-#include "daemon/graph/cpu/embedded/functions.in.inc"
-};
-static const unsigned char tiles_text[] = {
-#include "daemon/graph/cpu/embedded/tiles.in.inc"
-};
-static const unsigned char forms_text[] = {
-#include "daemon/graph/cpu/embedded/forms.in.inc"
-};
-static const unsigned char dots_text[] = {
-#include "daemon/graph/cpu/embedded/dots.in.inc"
-};
-static const unsigned char nibbles_text[] = {
-#include "daemon/graph/cpu/embedded/nibbles.in.inc"
-};
-static const unsigned char winograd_text[] = {
-#include "daemon/graph/cpu/embedded/winograd.in.inc"
-};
-static const unsigned char products_text[] = {
-#include "daemon/graph/cpu/embedded/products.in.inc"
-};
-static const unsigned char depthwise_text[] = {
-#include "daemon/graph/cpu/embedded/depthwise.in.inc"
-};
-static const unsigned char attention_text[] = {
-#include "daemon/graph/cpu/embedded/attention.in.inc"
-};
-static const unsigned char sorting_text[] = {
-#include "daemon/graph/cpu/embedded/sorting.in.inc"
-};
 
 struct template
 {
@@ -82,16 +39,10 @@ static void clear_template(gpointer data)
 
 static GArray *read_templates(void)
 {
-    /* The functions come last, since they end with templates that take any name. */
-    static const unsigned char *const files[] = {
-        types_text,     memory_text,    arithmetic_text, special_text,   tiles_text,
-        forms_text,     dots_text,      nibbles_text,    products_text,  winograd_text,
-        depthwise_text, attention_text, sorting_text,    functions_text,
-    };
     GArray *templates = g_array_new(false, false, sizeof(struct template));
     g_array_set_clear_func(templates, clear_template);
-    for (size_t i = 0; i < COUNT_OF(files); i++) {
-        g_auto(GStrv) sections = g_strsplit((const char *)files[i], "\n@ ", 0);
+    for (size_t i = 0; i < template_file_count; i++) {
+        g_auto(GStrv) sections = g_strsplit((const char *)template_files[i], "\n@ ", 0);
         for (char **section = sections + 1; *section; section++) {
             g_auto(GStrv) parts = g_strsplit(*section, "\n", 2);
             g_auto(GStrv) fields = g_strsplit(parts[0], " | ", 3);
