@@ -5,9 +5,9 @@
 #include "daemon/graph/prim/intern.h"
 #include "daemon/graph/prim/layout.h"
 
-/* Up to this many columns, the left operand is read too seldom to be worth a copy. */
 enum {
-    FEW_COLUMNS = 64
+    FEW_COLUMNS = 64, /* so the left operand is read too seldom to be worth a copy */
+    NARROW_MATRIX = 768,
 };
 
 static const struct size *constant(const struct program *program, int64_t value)
@@ -94,13 +94,25 @@ static void columns_innermost(struct shape shape, const struct contraction *cont
     }
 }
 
+/* The transpose of a narrow matrix, as in a weight's gradient. A tile's rows share a cache line,
+ * and the lines are close enough to stay cached. */
+static bool is_narrow_transpose(const struct prim *left, struct shape shape,
+                                const struct contraction *contraction)
+{
+    size_t depth = contraction->column_dim, row = depth - 1;
+    return is_row_dim(contraction, row) && size_is(left->layout.strides[row], 1) &&
+           shape.sizes[row]->low > FEW_COLUMNS && shape.sizes[depth]->high <= NARROW_MATRIX &&
+           left->layout.strides[depth]->high <= NARROW_MATRIX;
+}
+
 static struct prim *arrange_left(struct program *program, struct prim *left, enum dtype dtype,
                                  struct shape shape, const struct contraction *contraction)
 {
     size_t depth = contraction->column_dim;
     bool any_stride = left->dtype == dtype && dtype_def(dtype)->size >= 4 &&
-                      shape.sizes[depth]->high <= FEW_COLUMNS && !contraction->transformed &&
-                      !reaches_outside(contraction, shape, left);
+                      (shape.sizes[depth]->high <= FEW_COLUMNS ||
+                       is_narrow_transpose(left, shape, contraction)) &&
+                      !contraction->transformed && !reaches_outside(contraction, shape, left);
     left = prim_soft_cast(program, left, dtype);
     if (!prim_is_leaf(left->layout.base) && (any_stride || is_adjacent_along(left, depth)))
         return left;
