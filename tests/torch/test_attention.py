@@ -67,6 +67,11 @@ def other_shapes():
         k, v = (x[:, :, None].expand(-1, -1, 2, -1, -1).reshape(2, 4, 21, 24) for x in (k, v))
         return f.scaled_dot_product_attention(q, k, v)
 
+    def filled(fill, q, k, v):
+        return f.scaled_dot_product_attention(q, k, v, torch.full([13, 21], fill))
+
+    for fill in (True, False, 0.0, 2.0):
+        yield Case(f"a mask of {fill}", functools.partial(filled, fill), [q, k, v])
     yield Case("repeated heads", repeated, operands(13, 21))
 
 

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "daemon/graph/ops/table/families.h"
+#include "daemon/graph/prim/intern.h"
 #include "daemon/graph/prim/routine.h"
 
 enum {
@@ -44,7 +45,7 @@ static struct prim *without_repeats(struct lowering *lw, struct prim *heads)
                         with_size(lw, prim_shape(heads), HEADS, groups->shape[HEADS]));
 }
 
-/* What the mask adds to the scores. Only its distinct rows are converted. */
+/* What the mask adds to the scores, or null for nothing. Only its distinct rows are converted. */
 static struct prim *mask_for(struct lowering *lw, struct prim *mask, const struct prim *query,
                              const struct size *keys)
 {
@@ -52,7 +53,7 @@ static struct prim *mask_for(struct lowering *lw, struct prim *mask, const struc
     struct shape shape = with_size(lw, prim_shape(query), WIDTH, keys);
     mask = broadcast_to(lw, mask, shape);
     for (size_t d = 0; d < WIDTH; d++) {
-        if (size_is(mask->layout.strides[d], 0))
+        if (size_is(mask->layout.strides[d], 0) || prim_is_uniform(mask))
             mask = prim_slice(program, mask, d, constant(lw, 0), constant(lw, 1),
                               size_min(mask->shape[d], constant(lw, 1)));
     }
@@ -62,7 +63,9 @@ static struct prim *mask_for(struct lowering *lw, struct prim *mask, const struc
                            prim_real(program, dtype, prim_shape(mask), 0),
                            prim_real(program, dtype, prim_shape(mask), -INFINITY));
     mask = prim_cast(program, mask, dtype);
-    if (!size_is(mask->layout.strides[WIDTH], 1))
+    if (mask->kind == PRIM_CONSTANT && mask->real == 0)
+        return NULL;
+    if (!size_is(mask->layout.strides[WIDTH], 1) || prim_is_uniform(mask))
         mask = prim_store(program, mask, NULL);
     return prim_expand(program, mask, shape);
 }
