@@ -67,8 +67,13 @@ static struct verdict build_directly(struct sandbox *box, const compiled_kernel 
 /* The module stays loaded, so that state which two jobs shared would show. */
 static struct verdict verdict_of(struct sandbox *box, compiled_job *job, GPtrArray *loaded)
 {
-    if (!compiled_job_wait(job, PATIENCE_MS, NULL))
+    compiled_error error;
+    if (!compiled_job_wait(job, PATIENCE_MS, &error)) {
+        /* Only the compiler's refusal can match the plain build's. */
+        if (error.code != COMPILED_ERROR_INPUT)
+            fail_msg("%s\n%s", error.message, sandbox_read(box, "daemon.log"));
         return (struct verdict){ FAILS_TO_BUILD, "" };
+    }
     compiled_module *module = compiled_load(job, NULL);
     if (!module)
         return (struct verdict){ FAILS_TO_LOAD, "" };
