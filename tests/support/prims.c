@@ -68,16 +68,29 @@ struct shape trial_shape(struct trial *trial, const int64_t *sizes, size_t rank)
     return (struct shape){ rank, constants };
 }
 
-struct prim *trial_input(struct trial *trial, enum dtype dtype, struct shape shape,
-                         const struct size *const *strides)
+static struct prim *add_input(struct trial *trial, enum dtype dtype, struct shape shape,
+                              const struct size *const *strides, bool frozen)
 {
     const struct node *current = trial->program->origin;
     const struct type *type = type_tensor(trial->graph, dtype, shape.rank, shape.sizes, strides);
-    program_at(trial->program,
-               graph_add(trial->graph, NODE_PLACEHOLDER, NULL, "input", NULL, 0, type, NULL));
+    struct node *node =
+        graph_add(trial->graph, NODE_PLACEHOLDER, NULL, "input", NULL, 0, type, NULL);
+    node->frozen = frozen;
+    program_at(trial->program, node);
     struct prim *input = program_input(trial->program).value;
     program_at(trial->program, current);
     return input;
+}
+
+struct prim *trial_input(struct trial *trial, enum dtype dtype, struct shape shape,
+                         const struct size *const *strides)
+{
+    return add_input(trial, dtype, shape, strides, false);
+}
+
+struct prim *trial_frozen_input(struct trial *trial, enum dtype dtype, struct shape shape)
+{
+    return add_input(trial, dtype, shape, NULL, true);
 }
 
 void trial_output(struct trial *trial, struct prim *value)
@@ -278,6 +291,7 @@ static number compute(struct trial *trial, const struct prim *prim, const struct
     locate(result, i, point);
     switch (prim->kind) {
     case PRIM_INPUT:
+    case PRIM_CONTRACT:
         return 0;
     case PRIM_CONSTANT:
         return dtype_is_float(prim->dtype) ? (number)prim->real : (number)prim->integer;
@@ -348,6 +362,8 @@ number *trial_values(struct trial *trial, const struct prim *prim)
     result.values = arena_own(trial->graph->arena, g_new0(number, result.count + 1), g_free);
     for (size_t i = 0; i < result.count; i++)
         result.values[i] = compute(trial, prim, x, &result, i);
+    if (prim->kind == PRIM_CONTRACT)
+        trial_contract(trial, prim, result.values);
     if (prim->kind == PRIM_REDUCE || prim->kind == PRIM_PARTIAL)
         reduce(prim, x, &result);
     for (size_t i = 0; prim->kind == PRIM_SCATTER && i < x[1 + prim->rank].count; i++) {

@@ -42,11 +42,16 @@ struct shape trial_shape(struct trial *trial, const int64_t *sizes, size_t rank)
 struct prim *trial_input(struct trial *trial, enum dtype dtype, struct shape shape,
                          const struct size *const *strides);
 
+struct prim *trial_frozen_input(struct trial *trial, enum dtype dtype, struct shape shape);
+
 /* Makes a contiguous copy of the value the next output. */
 void trial_output(struct trial *trial, struct prim *value);
 
 /* The elements in row-major order. Floating arithmetic is not rounded. */
 number *trial_values(struct trial *trial, const struct prim *prim);
+
+/* Its part for a contraction. */
+void trial_contract(struct trial *trial, const struct prim *prim, number *sums);
 
 /* Sets trial->plan. */
 const Pb__Plan *trial_plan(struct trial *trial, const char *target);

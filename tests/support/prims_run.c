@@ -241,6 +241,11 @@ static void build(struct machine *machine, const struct toolchain *toolchain)
     g_autoptr(GStrvBuilder) command = g_strv_builder_new();
     g_strv_builder_add(command, compiler && !toolchain->emulator ? compiler : toolchain->compiler);
     g_strv_builder_addv(command, (const char **)target->compile_flags);
+#ifdef __SANITIZE_ADDRESS__
+    /* No page guards the arrays on a kernel's stack. */
+    if (!toolchain->emulator)
+        g_strv_builder_add_many(command, "-fsanitize=address", "-Og", NULL);
+#endif
     g_strv_builder_add_many(command, "-rdynamic", "-o", path_in(machine, "replay"),
                             "tests/data/replay.c", NULL);
     for (size_t i = 0; i < machine->plan->n_units; i++) {

@@ -48,6 +48,9 @@ def calls():
         yield aten._weight_norm_interface.default, (v, g, dim)
         yield aten._weight_norm_interface_backward.default, (v.sin(), v, g, norms, dim)
     yield aten._weight_norm.default, (x, torch.tensor(2.0), -1)
+    levels = torch.randint(-128, 128, (6, 32), dtype=torch.int8)
+    yield aten._int_mm.default, (levels[:3].clone(), levels.t())
+    yield aten._weight_int8pack_mm.default, (levels[:3] / 4, levels, torch.full((6,), 0.5))
     xs, ys = [x, wide], [y.t().contiguous().t(), last.abs()]
     for name in ("abs", "neg", "sign", "sqrt", "rsqrt", "reciprocal", "zero"):
         yield getattr(aten, f"_foreach_{name}").default, ([spread, last.abs()],)

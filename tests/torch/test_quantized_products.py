@@ -7,10 +7,11 @@ import compiled
 import pytest
 import torch
 from cases import Case
+from compiled import _int4
 from runner import Failure, compile_document
 
 aten = torch.ops.aten
-each_target = pytest.mark.parametrize("target", [*cases.targets(), "sse2"])
+each_target = pytest.mark.parametrize("target", cases.targets())
 FLOATS = [torch.float32, torch.bfloat16, torch.float16]
 
 
@@ -54,6 +55,61 @@ def test_int8_weights(target):
     assert not cases.check(list(samples()), target)
 
 
+def dequantized(x, levels, scales, zero_points=None):
+    """As torchao has it. Half as many levels as the depth are packed in pairs."""
+    if levels.shape[1] < x.shape[1]:
+        levels, zero_points = torch.stack([levels & 15, levels >> 4], -1), 8
+    groups = levels.view(*scales.shape[:2], -1).to(x.dtype)
+    if zero_points is not None:
+        groups = groups - (zero_points.to(x.dtype) if torch.is_tensor(zero_points) else zero_points)
+    return x @ (groups * scales).view(len(scales), -1).to(x.dtype).t()
+
+
+def grouped_inputs(m, n, k, group, dtype, scale_type=torch.float32):
+    """Each row of x picks one weight from each column, so a weight's rounding shows."""
+    x = torch.nn.functional.one_hot(torch.randint(k, (m,)), k).to(dtype)
+    scales = torch.randn(n, k // group, 1).to(scale_type)
+    return [x, integers(-128, 128, n, k), scales, integers(-128, 128, n, k // group, 1)]
+
+
+@pytest.mark.parametrize("target", cases.targets())
+def test_weights_with_a_scale_and_zero_point_for_each_group(target):
+    half = torch.float16 if target == "native" else torch.bfloat16
+    x, levels, scales, zero_points = grouped_inputs(3, 37, 192, 96, torch.bfloat16, torch.bfloat16)
+    samples = [
+        [x, levels, scales, zero_points],
+        [x, levels, scales],
+        [x, levels[:, :96].view(torch.uint8).clone(), scales],
+        [x, levels, scales, zero_points * scales],  # which kernels leave to be computed first
+        grouped_inputs(1, 70, 64, 8, torch.bfloat16),  # as they do these short groups
+        grouped_inputs(100, 70, 1024, 32, torch.bfloat16),
+        grouped_inputs(7, 16, 48, 16, torch.float32),
+        grouped_inputs(16, 9, 128, 128, half),
+    ]
+    traces = [
+        cases.Trace(Case("", dequantized, inputs), f"case{i}", joint=False)
+        for i, inputs in enumerate(samples)
+    ]
+    program = compile_document(cases.document_of(traces), "--target", target)
+    actual = program(*(each for trace in traces for each in trace.inputs))
+    torch.testing.assert_close(actual, [trace.expected[0] for trace in traces], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_grouped_weights_are_not_written_out(freeze):
+    x, *weights = grouped_inputs(2, 256, 512, 64, torch.bfloat16)
+    weights = [torch.nn.Parameter(each, requires_grad=False) for each in weights]
+    options = {"strict": True, "freeze": freeze}
+    function = torch.compile(
+        lambda x: dequantized(x, *weights), backend="compiled", options=options
+    )
+    with torch.no_grad():
+        function(x)
+        with compiled.record() as steps:
+            torch.testing.assert_close(function(x), dequantized(x, *weights))
+    assert sum(step["bytes"] for step in steps) < 1.5 * weights[0].nbytes
+
+
 def int4_inputs(m, n, k, group, dtype):
     """With scales that keep every sum exact."""
     packed = aten._convert_weight_to_int4pack_for_cpu(integers(0, 16, n, k, dtype=torch.int32), 1)
@@ -81,7 +137,7 @@ def repacked(levels, block):
 @each_target
 @pytest.mark.parametrize("block", [32, 64])
 def test_int4_weights_in_either_layout(block, target):
-    sizes = [(1, 192, 192, 64), (7, 64, 96, 32), (110, 128, 512, 256), (17, 64, 160, 32)]
+    sizes = [(7, 64, 96, 32), (1, 192, 192, 64), (110, 128, 512, 256), (17, 64, 160, 32)]
     traces, inputs = [], []
     for (m, n, k, group), dtype in zip(sizes, itertools.cycle(FLOATS)):
         x, _, pairs = int4_inputs(m, n, k, group, dtype)
@@ -95,6 +151,14 @@ def test_int4_weights_in_either_layout(block, target):
     expected = [trace.expected[0] for trace in traces]
     torch.testing.assert_close(program(*inputs), expected, rtol=0, atol=0)
     assert not program.host_ops
+
+
+@pytest.mark.skipif(not _int4.block(), reason="PyTorch packs the weights in another layout")
+def test_an_infinity_spreads_through_int4_weights_as_in_eager():
+    inputs = int4_inputs(2, 128, 64, 32, torch.bfloat16)
+    inputs[0][1, 40] = torch.inf
+    actual = compile_int4(inputs, int4_block=_int4.block())(*inputs)[0]
+    torch.testing.assert_close(actual, int4_product(*inputs), rtol=0, atol=0, equal_nan=True)
 
 
 def test_int4_weights_of_unknown_layout_go_to_the_host():

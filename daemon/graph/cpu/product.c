@@ -17,11 +17,15 @@ static const char *routine_type(struct writer *writer, enum dtype sums)
     return format(writer, "%sx%zu", def->name, writer->nest->vector_bytes / def->size);
 }
 
-static const char *form_of(const struct prim *product)
+static const char *form_of(struct writer *writer, const struct prim *product)
 {
     size_t factors = factors_in_word(product->dtype, product->operands[0]->dtype);
+    const char *word = factors == 2 ? "pairs" : "quads";
+    if (contraction_has_levels(product))
+        return format(writer, "levels%s",
+                      factors > 1 ? word : dtype_def(product->contraction->weight_type)->name);
     if (factors > 1)
-        return factors == 2 ? "pairs" : "quads";
+        return factors == 2 && product->operands[1]->dtype == DTYPE_I8 ? "i8pairs" : word;
     return dtype_def(product->operands[product->operand_count - 1]->dtype)->name;
 }
 
@@ -32,7 +36,7 @@ static const char *routine_name(struct writer *writer, const struct prim *produc
     const struct grid *grid = writer->nest->grid;
     bool nibbles = contraction_has_nibbles(product);
     const char *end =
-        format(writer, "%s_%s", form_of(product), routine_type(writer, product->dtype));
+        format(writer, "%s_%s", form_of(writer, product), routine_type(writer, product->dtype));
     const char *many = format(writer, "multiply_%s_%s", nibbles ? "nibbles" : "block", end);
     const char *few = format(writer, "%s_%s",
                              nibbles            ? "add_nibbles"
@@ -134,6 +138,10 @@ static void write_right(struct writer *writer, const struct prim *product)
         WRITE_FIELDS(writer, { "batch_stride", stride_of(right, 0) },
                      { "depth_stride", stride_of(right, 1) },
                      { "column_stride", stride_of(right, 2) });
+    if (contraction_has_levels(product))
+        WRITE_FIELDS(writer, { "group_depth",
+                               size_floordiv(size_product(right->shape[0]->pool, right->shape, 3),
+                                             product->operands[2]->shape[0]) });
 }
 
 static const char *address_code(struct writer *writer, const struct expr *address)
@@ -210,7 +218,7 @@ static void declare_product(struct writer *writer, const struct expr *expr)
         write_result(writer, store);
     if (product->contraction->transformed)
         write_transformed(writer, expr);
-    if (contraction_has_nibbles(product))
+    if (contraction_has_nibbles(product) || contraction_has_levels(product))
         write_line(writer, expr, "    .scales = %s,", address_code(writer, expr->operands[2]));
     WRITE_FIELDS(writer, { "rows", grid->rows }, { "columns", grid->columns },
                  { "taps", grid->taps }, { "depth", grid->depth });

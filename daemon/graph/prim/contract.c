@@ -4,6 +4,7 @@
 
 #include "daemon/graph/prim/intern.h"
 #include "daemon/graph/prim/layout.h"
+#include "daemon/graph/prim/levels.h"
 
 enum {
     FEW_COLUMNS = 64, /* so the left operand is read too seldom to be worth a copy */
@@ -121,32 +122,6 @@ static struct prim *arrange_left(struct program *program, struct prim *left, enu
     return prim_copy(program, left, strides);
 }
 
-static bool is_exact_widening(const struct prim *value)
-{
-    if (value->kind != PRIM_CAST && value->kind != PRIM_SOFT_CAST)
-        return false;
-    enum dtype from = value->operands[0]->dtype;
-    return from == DTYPE_I8 ? value->dtype != DTYPE_F64
-                            : dtype_is_half(from) && value->dtype == DTYPE_F32;
-}
-
-/* The same numbers in the narrow type that they were cast from, since kernels widen them anyway. */
-static struct prim *narrowest(struct program *program, struct prim *value)
-{
-    if (is_exact_widening(value))
-        return value->operands[0];
-    if (!prim_is_view(value) || value->layout.base == value || value->kind == PRIM_STRIDED)
-        return value;
-    struct prim *source = narrowest(program, value->operands[0]);
-    if (source == value->operands[0])
-        return value;
-    struct prim draft = *value;
-    draft.dtype = source->dtype;
-    draft.operands = &source;
-    draft.layout = (struct layout){ 0 };
-    return program_intern(program, &draft);
-}
-
 static struct prim *in_panels(struct program *program, struct prim *right, enum dtype sums)
 {
     const struct size *width = constant(program, PANEL_BYTES / dtype_def(sums)->size);
@@ -203,6 +178,28 @@ static struct prim *contraction_of(struct program *program, struct prim **operan
     return program_intern(program, &draft);
 }
 
+static bool multiplies_pairs(const struct program *program, const struct prim *left)
+{
+    return program->arithmetic.bf16_pairs && left->dtype == DTYPE_BF16;
+}
+
+/* Null unless kernels can compute the right operand from its levels as they read them. */
+static struct prim *contract_levels(struct program *program, struct prim *left, struct prim *right,
+                                    struct shape shape, const struct contraction *contraction)
+{
+    bool in_pairs = multiplies_pairs(program, left) && right->dtype == DTYPE_BF16;
+    int64_t in_vector = PANEL_BYTES / dtype_def(in_pairs ? DTYPE_BF16 : DTYPE_F32)->size;
+    struct levels found;
+    if (has_taps(contraction) || contraction->taps_inside || contraction->transformed ||
+        !find_levels(program, right, in_vector, &found))
+        return NULL;
+    struct contraction scaled = *contraction;
+    scaled.weight_type = right->dtype;
+    left = arrange_left(program, left, in_pairs ? DTYPE_BF16 : DTYPE_F32, shape, contraction);
+    return contraction_of(program, (struct prim *[]){ left, found.levels, found.scales }, 3,
+                          DTYPE_F32, shape, &scaled);
+}
+
 struct prim *prim_contract(struct program *program, struct prim *left, struct prim *right,
                            struct shape shape, const struct contraction *contraction)
 {
@@ -213,11 +210,16 @@ struct prim *prim_contract(struct program *program, struct prim *left, struct pr
         return prim_integer(program, sums, shape, 0);
 
     right = narrowest(program, right);
+    struct prim *by_levels = contract_levels(program, left, right, shape, contraction);
+    if (by_levels)
+        return by_levels;
     const struct size *depth = left->shape[contraction->column_dim];
     bool is_even = size_is(size_mod(depth, constant(program, 2)), 0);
     bool may_be_odd = !has_taps(contraction) && rows->high > FEW_ROWS_OF_PRODUCT;
-    bool in_pairs = program->arithmetic.bf16_pairs && left->dtype == DTYPE_BF16 &&
-                    right->dtype == DTYPE_BF16 && (is_even || may_be_odd);
+    bool packs_bytes =
+        right->dtype == DTYPE_I8 && is_even && may_be_odd && is_dense_along_depth(right);
+    bool in_pairs = multiplies_pairs(program, left) &&
+                    (right->dtype == DTYPE_BF16 ? is_even || may_be_odd : packs_bytes);
     left =
         arrange_left(program, left, in_pairs || in_quads ? left->dtype : sums, shape, contraction);
     return prim_contract_in_place(program, left, right, shape, contraction);
@@ -233,18 +235,13 @@ struct prim *prim_contract_in_place(struct program *program, struct prim *left, 
                           contraction);
 }
 
-static struct prim *contiguous(struct program *program, struct prim *value)
-{
-    bool lies_ready = !prim_is_leaf(value->layout.base) && layout_is_contiguous(value);
-    return lies_ready ? value : prim_copy(program, value, NULL);
-}
-
 struct prim *prim_contract_nibbles(struct program *program, struct prim *left, struct prim *blocks,
                                    struct prim *scales)
 {
     const struct contraction plain = { .batch_dim = 0, .column_dim = 2 };
     const struct size *sizes[] = { left->shape[0], left->shape[1], scales->shape[1] };
-    struct prim *operands[] = { contiguous(program, prim_soft_cast(program, left, DTYPE_F32)),
-                                contiguous(program, blocks), contiguous(program, scales) };
+    struct prim *operands[] = { prim_contiguous(program, prim_soft_cast(program, left, DTYPE_F32)),
+                                prim_contiguous(program, blocks),
+                                prim_contiguous(program, scales) };
     return contraction_of(program, operands, 3, DTYPE_F32, (struct shape){ 3, sizes }, &plain);
 }

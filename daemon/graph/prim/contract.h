@@ -34,6 +34,8 @@ struct contraction {
      * then in memory, adjacent along that dimension, at most DEEPEST_KEPT deep and not bf16. */
     size_t taps_inside;
 
+    size_t weight_type; /* the dtype to which weights that are made from levels are rounded */
+
     /* Null, or the right operand as winograd_weights() gives it. It is the third operand. */
     struct prim *transformed;
 };
@@ -52,7 +54,7 @@ struct prim *prim_contract_in_place(struct program *program, struct prim *left, 
  * [1, rows, depth] by weights of 4 bits, in a multiple of 64 columns. `blocks` is u8
  * [1, block, depth, byte], where the low halves of 16 or 32 bytes are the block's first columns and
  * the high halves its last. `scales` is [group of the depth, column, 2]. A weight is its level
- * less 8, times the first of those two numbers, plus the second.
+ * less 8, times the first of those two numbers, plus the second. `left` has their type.
  */
 struct prim *prim_contract_nibbles(struct program *program, struct prim *left, struct prim *blocks,
                                    struct prim *scales);
@@ -60,6 +62,12 @@ struct prim *prim_contract_nibbles(struct program *program, struct prim *left, s
 static inline bool contraction_has_nibbles(const struct prim *contraction)
 {
     return contraction->operands[1]->rank == 4;
+}
+
+/* Whether the second and third operands are the levels and scales of prim/levels.h. */
+static inline bool contraction_has_levels(const struct prim *contraction)
+{
+    return contraction->operand_count == 3 && contraction->operands[1]->dtype == DTYPE_I8;
 }
 
 static inline bool is_row_dim(const struct contraction *contraction, size_t dim)
