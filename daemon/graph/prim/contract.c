@@ -102,7 +102,7 @@ static bool is_narrow_transpose(const struct prim *left, struct shape shape,
 {
     size_t depth = contraction->column_dim, row = depth - 1;
     return is_row_dim(contraction, row) && size_is(left->layout.strides[row], 1) &&
-           shape.sizes[row]->low > FEW_COLUMNS && shape.sizes[depth]->high <= NARROW_MATRIX &&
+           shape.sizes[row]->low > FEW_COLUMNS / 2 && shape.sizes[depth]->high <= NARROW_MATRIX &&
            left->layout.strides[depth]->high <= NARROW_MATRIX;
 }
 
