@@ -133,7 +133,7 @@ static struct value *lower_slide(struct lowering *lw, const struct op_call *call
         winograd_weights(lw->program, weight, (struct shape){ image->rank, sizes }, &contraction);
     struct prim *lying = NULL;
     struct window *last = &contraction.windows[image->rank - 1];
-    if (image->shape[CHANNEL_DIM]->high < FEW_CHANNELS && !size_is(last->taps, 1) &&
+    if (image->shape[CHANNEL_DIM]->high < FEW_CHANNELS && last->taps && !size_is(last->taps, 1) &&
         size_is(last->dilation, 1) && last->padding->low >= 0)
         image = merge_last_window(lw, image, sizes[image->rank - 1], last);
     else
