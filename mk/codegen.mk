@@ -1,7 +1,7 @@
 # The code generator's tests on targets that need more than `make check` has, and its benchmarks.
 
 CODEGEN_TESTS := $(addprefix $(BUILD)/tests/unit/graph/codegen/,test_loops test_numerics \
-    test_random_kernels test_routines test_contractions)
+    test_random_kernels test_routines test_contractions test_depthwise test_recurrence)
 
 .PHONY: check-neon check-clang-kernels bench-regions
 

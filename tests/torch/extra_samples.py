@@ -3,6 +3,7 @@
 import op_table
 import torch
 import torch._inductor.inductor_prims  # registers prims.fma
+from compiled import _recurrent  # noqa: F401 (registers compiled.lstm_steps)
 from samples import case_of, pool
 from special_samples import special_calls
 
@@ -51,6 +52,11 @@ def calls():
     levels = torch.randint(-128, 128, (6, 32), dtype=torch.int8)
     yield aten._int_mm.default, (levels[:3].clone(), levels.t())
     yield aten._weight_int8pack_mm.default, (levels[:3] / 4, levels, torch.full((6,), 0.5))
+    inputs, weight, steps = torch.randn(2, 3, 20), torch.randn(20, 5), torch.ops.compiled.lstm_steps
+    hs, cs, gates = steps(inputs, weight, x, y)
+    yield steps.default, (inputs, weight, x, y)
+    yield torch.ops.compiled.lstm_steps_backward.default, (hs, hs + 1, gates, cs, weight, y)
+    yield aten.lstm.input, (hs, [x[None], y[None]], [weight] * 2, False, 1, 0.0, *[False] * 3)
     xs, ys = [x, wide], [y.t().contiguous().t(), last.abs()]
     for name in ("abs", "neg", "sign", "sqrt", "rsqrt", "reciprocal", "zero"):
         yield getattr(aten, f"_foreach_{name}").default, ([spread, last.abs()],)

@@ -6,6 +6,7 @@ import op_table
 import torch
 import torch._inductor.inductor_prims  # registers prims.fma
 import torch.ao.quantization.fx._decomposed  # registers quantized_decomposed
+from compiled import _recurrent  # noqa: F401 (registers compiled.lstm_steps)
 
 # Core ATen's host ops are of these kinds only.
 HOST_GROUPS = {

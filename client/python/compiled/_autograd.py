@@ -142,8 +142,25 @@ def _keeping_unused_ops(keeps: bool) -> Iterator[None]:
         yield
 
 
-def _patches(cache_tag: str | None) -> Iterator[Any]:
+def _recurrent_patches() -> Iterator[Any]:
     from torch._decomp import decompositions
+
+    from compiled import _recurrent
+
+    own_choice, trains = decompositions.select_one_layer_lstm_function, torch.is_grad_enabled()
+
+    def choose(*arguments: Any) -> Any:
+        if not is_transformed() and _recurrent.suits(*arguments):
+            return _recurrent.layer
+        # oneDNN's LSTM saves nothing when a forward graph calls it.
+        return decompositions.one_layer_lstm if trains else own_choice(*arguments)
+
+    yield _replaced_in_thread(decompositions, "select_one_layer_lstm_function", choose)
+    layers = functools.partial(_recurrent.with_dropout, decompositions._rnn_helper)
+    yield _replaced_in_thread(decompositions, "_rnn_helper", layers)
+
+
+def _patches(cache_tag: str | None) -> Iterator[Any]:
     from torch._functorch import config
     from torch._functorch._aot_autograd import autograd_cache
     from torch._inductor.codecache import FxGraphHashDetails
@@ -163,12 +180,7 @@ def _patches(cache_tag: str | None) -> Iterator[Any]:
     yield _replaced_in_thread(
         FakeTensorMode, "dispatch", functools.partial(_strides.dispatch, FakeTensorMode.dispatch)
     )
-    if torch.is_grad_enabled():  # oneDNN's LSTM saves nothing when a forward graph calls it
-        yield _replaced_in_thread(
-            decompositions,
-            "select_one_layer_lstm_function",
-            lambda *_: decompositions.one_layer_lstm,
-        )
+    yield from _recurrent_patches()
 
 
 def compile_with_autograd(

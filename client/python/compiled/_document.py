@@ -285,7 +285,7 @@ class _Writer:
             self.written.append(node.args[0])
         if _torch.is_with_effects(target) or "c10d" in str(target):
             self.document.is_reversible = False
-        is_foreign = _torch.is_op(target) and target.namespace not in ("aten", "prims")
+        is_foreign = _torch.is_op(target) and target.namespace not in ("aten", "prims", "compiled")
         if changes or is_foreign or _torch.is_random(target) or _torch.is_with_effects(target):
             self.document.is_repeatable = False
 

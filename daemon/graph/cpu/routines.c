@@ -17,6 +17,8 @@ enum {
     PRODUCTS_IN_AN_ADDITION = 4, /* in the time that an elementwise kernel takes for one */
     SPARE_KEYS = 64,             /* the least room for the keys that may displace the first K */
     KEY_COST = 16,
+
+    SEQUENCES_IN_A_GROUP = 24, /* which share each reading of a recurrent weight */
 };
 
 /* Each of these sets the code's items, work and scratch, and gives the statement. */
@@ -142,6 +144,22 @@ static const char *call_order(struct writer *writer, const struct routine_call *
                   vector_name(writer, keys->dtype, vector_bytes), size_code(writer, capacity));
 }
 
+static const char *call_lstm(struct writer *writer, const struct routine_call *call,
+                             size_t vector_bytes)
+{
+    const struct prim *steps = call->tensors[0], *weight = call->tensors[1];
+    const struct size *columns = size_mul(weight->shape[0], weight->shape[2]);
+    const struct size *row =
+        size_mul(columns, blocks_of(weight->shape[1], PRODUCTS_IN_AN_ADDITION));
+    writer->code->items = steps->shape[1];
+    writer->code->work = size_mul(size_mul(steps->shape[0], steps->shape[1]), row);
+    writer->code->scratch =
+        size_mul_int(columns, (int64_t)SEQUENCES_IN_A_GROUP * dtype_def(weight->dtype)->size);
+    return format(writer, "lstm_steps%s_%s(tensors, %d, begin, end, scratch)",
+                  call->routine == ROUTINE_LSTM ? "" : "_backward",
+                  vector_name(writer, weight->dtype, vector_bytes), SEQUENCES_IN_A_GROUP);
+}
+
 static const char *sizes_code(struct writer *writer, const struct size *const *sizes, size_t count)
 {
     const char *code = count ? size_code(writer, sizes[0]) : "0";
@@ -172,6 +190,8 @@ const struct kernel_code *write_routine_call(const struct backend *backend, cons
         [ROUTINE_ATTENTION] = call_attention,
         [ROUTINE_ATTENTION_GRADIENTS] = call_attention_gradients,
         [ROUTINE_ORDER] = call_order,
+        [ROUTINE_LSTM] = call_lstm,
+        [ROUTINE_LSTM_GRADIENTS] = call_lstm,
     };
     struct writer writer = writer_new(body);
     const char *statement =

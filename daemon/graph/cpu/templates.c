@@ -44,6 +44,9 @@ const unsigned char *const template_files[] = {
 #include "daemon/graph/cpu/embedded/sorting.in.inc"
     },
     (const unsigned char[]){
+#include "daemon/graph/cpu/embedded/recurrence.in.inc"
+    },
+    (const unsigned char[]){
 #include "daemon/graph/cpu/embedded/functions.in.inc"
     },
 };

@@ -19,6 +19,10 @@ static const struct {
                                       { "bhld", "bksd", "bvse", "bhls?", "", "bhle", "bhlu", "bhlu",
                                         "bhld", "bhsd", "bhse" } },
     [ROUTINE_ORDER] = { "order", 1, { "rn", "rk" } },
+    [ROUTINE_LSTM] = { "lstm", 4, { "tbg", "phc", "bh", "bh", "tbh", "tbh", "tbg?" } },
+    [ROUTINE_LSTM_GRADIENTS] = { "lstm_gradients",
+                                 6,
+                                 { "tbh", "pgc", "tbh", "tbg", "tbh", "bh", "tbg", "bh", "bh" } },
 };
 
 const char *routine_name(enum routine routine)

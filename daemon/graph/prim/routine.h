@@ -35,6 +35,22 @@ enum routine {
     /* i32 or i64 keys [R, N] -> i64 [R, K]: where each row's K least keys are, in rising order.
      * Equal keys keep their order. */
     ROUTINE_ORDER,
+
+    /*
+     * inputs [T, B, 4H], weight, first hidden and cell states [B, H]
+     * -> hidden and cell states [T, B, H], gates [T, B, 4H] or null
+     *
+     * At each step, the gates are the activations of the inputs plus the hidden state times the
+     * weight [H, 4H]. That lies as [panels, H, columns], and a panel's row has PANEL_BYTES.
+     */
+    ROUTINE_LSTM,
+
+    /*
+     * The hidden states' gradient, the weight [4H, H] in panels, the cell states' gradient, the
+     * gates, the cell states, the first cell state
+     * -> the gradients of the inputs, and of the first hidden and cell states
+     */
+    ROUTINE_LSTM_GRADIENTS,
 };
 
 struct routine_call {

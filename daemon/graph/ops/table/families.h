@@ -7,8 +7,8 @@ extern const struct op_def helper_ops[], number_ops[], pointwise_ops[], activati
     reduction_ops[], norm_ops[], loss_ops[], view_ops[], reshape_ops[], factory_ops[], index_ops[],
     lookup_ops[], product_ops[], foreach_ops[], special_ops[], bit_ops[], quantized_ops[],
     quantized_product_ops[], composite_ops[], convolution_ops[], window_ops[], pooling_ops[],
-    resampling_ops[], depthwise_ops[], transposed_convolution_ops[], convolution_gradient_ops[],
-    attention_ops[], sorting_ops[], host_ops[];
+    resampling_ops[], depthwise_ops[], recurrent_ops[], transposed_convolution_ops[],
+    convolution_gradient_ops[], attention_ops[], sorting_ops[], host_ops[];
 
 #define UNARY(name) name "(Tensor self)"
 #define TENSORS(name) name "(Tensor self, Tensor other)"

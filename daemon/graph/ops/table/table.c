@@ -30,6 +30,7 @@ static const struct op_def *const families[] = {
     pooling_ops,
     resampling_ops,
     depthwise_ops,
+    recurrent_ops,
     transposed_convolution_ops,
     convolution_gradient_ops,
     attention_ops,
