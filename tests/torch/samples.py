@@ -66,10 +66,14 @@ class Sample(Case):
     arguments: dict | None = None  # by name, with the defaults
 
     def changed(self, /, **arguments):
+        return case_of(self.op, *self.as_passed(**arguments))
+
+    def as_passed(self, /, **arguments):
+        """By position, where the schema allows it."""
         given = self.arguments | arguments
         keywords = [each.name for each in self.op._schema.arguments if each.kwarg_only]
         args = tuple(value for name, value in given.items() if name not in keywords)
-        return case_of(self.op, args, {name: given[name] for name in keywords})
+        return args, {name: given[name] for name in keywords}
 
 
 def default_of(parameter):

@@ -59,7 +59,7 @@ def layouts(results):
 
 
 def call_all(calls):
-    return [op(**arguments) for op, arguments in calls]
+    return [op(*args, **kwargs) for op, args, kwargs in calls]
 
 
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
@@ -67,7 +67,7 @@ def test_opinfo_samples_through_the_backend(sweep):
     found, faults = list(variants(sweep)), []
     for start in range(0, len(found), CALLS_PER_GRAPH):
         batch = found[start : start + CALLS_PER_GRAPH]
-        calls = [(case.op, case.arguments) for case in batch]
+        calls = [(case.op, *case.as_passed()) for case in batch]
         torch.compiler.reset()
         ours = compile_strictly(call_all, dynamic=False)(calls)
         for case, *both in zip(batch, ours, call_all(calls), strict=True):
