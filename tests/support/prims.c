@@ -270,8 +270,9 @@ static number depthwise_sum(const struct prim *prim, const struct array *image,
 {
     number sum = 0;
     for (int64_t tap = 0; tap < weights->sizes[0] * weights->sizes[1]; tap++) {
-        int64_t at[] = { tap / weights->sizes[1], tap % weights->sizes[1], point[DIM_CHANNELS] };
-        int64_t from[IMAGE_RANK] = { point[DIM_BATCH], point[DIM_CHANNELS] };
+        int64_t at[GRAPH_MAX_RANK] = { tap / weights->sizes[1], tap % weights->sizes[1],
+                                       point[DIM_CHANNELS] };
+        int64_t from[GRAPH_MAX_RANK] = { point[DIM_BATCH], point[DIM_CHANNELS] };
         bool inside = true;
         for (size_t d = DIM_ROWS; d < IMAGE_RANK; d++) {
             const struct sliding *sliding = &prim->sliding[d - DIM_ROWS];

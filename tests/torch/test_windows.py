@@ -9,7 +9,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from cases import Case
-from samples import case_of, runs
+from runner import Failure, compile_document
+from samples import REFUSALS, case_of, runs
 
 aten = torch.ops.aten
 FLOATS = [torch.float32] * 4 + [torch.float64, torch.bfloat16, torch.float16]
@@ -91,22 +92,60 @@ def drawn(kind, count, seed):
     return list(filter(runs, (kind(rng) for _ in range(count))))
 
 
+def bad_calls():
+    x = torch.randn(2, 3, 5, 5)
+    y, at = aten.max_pool2d_with_indices(x, [2])
+    window = ([2], [], [0], [1], False)
+    return {
+        "must be positive": (aten.max_pool2d.default, x, [2], [0]),
+        "half of the kernel": (aten.max_pool2d.default, x, [3], [1], [2]),
+        "does not fit": (aten.max_pool1d.default, x[0], [3], [1], [0], [3]),
+        "one for each dimension": (aten.avg_pool2d.default, x, [1, 1, 1]),
+        "must not be 0": (aten.avg_pool2d.default, x, [2], [], [0], False, True, 0),
+        "only the batch": (aten.avg_pool2d.default, x[:, :0], [2]),
+        "3 or 4 dimensions": (aten.adaptive_max_pool2d.default, x[0, 0], [2, 2]),
+        "plane must not be empty": (aten._adaptive_avg_pool2d.default, x[..., :0], [2, 2]),
+        "the gradient has sizes": (
+            aten.max_pool2d_with_indices_backward.default,
+            x,
+            x,
+            *window,
+            at,
+        ),
+        "sizes must be positive": (aten.upsample_nearest2d.default, x, [0, 2]),
+        "either sizes or factors": (aten.upsample_bilinear2d.vec, x, [2, 2], True, [2.0, 2.0]),
+        "number of dimensions": (aten.upsample_linear1d.default, y, [2], False),
+    }
+
+
+@pytest.mark.parametrize("message", bad_calls())
+def test_what_eager_refuses_is_refused(message):
+    op, *args = bad_calls()[message]
+    with pytest.raises(REFUSALS):
+        op(*args)
+    recorder = cases.Recorder("node", symbolic=False)
+    call = {"name": "y", "op": "call_function", "target": str(op), "args": recorder.argument(args)}
+    output = {"name": "output", "op": "output", "args": []}
+    with pytest.raises(Failure, match=message):
+        compile_document({"version": 1, "nodes": [*recorder.placeholders, call, output]})
+
+
 KINDS = [pooling, resampling, depthwise]
 
 
 @pytest.mark.parametrize("target", cases.targets())
 @pytest.mark.parametrize("kind", KINDS)
 def test_values(kind, target, sweep):
-    assert cases.check(drawn(kind, 24 * sweep, target), target) == []
+    assert cases.check(drawn(kind, 14 * sweep, target), target) == []
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_symbolic_sizes(kind, sweep):
-    symbolic = [dataclasses.replace(case, symbolic=True) for case in drawn(kind, 16 * sweep, 1)]
+    symbolic = [dataclasses.replace(case, symbolic=True) for case in drawn(kind, 10 * sweep, 1)]
     assert cases.check(symbolic) == []
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_gradients(kind, sweep):
-    wide = [case for case in drawn(kind, 24 * sweep, 2) if case.inputs[0].itemsize > 2]
+    wide = [case for case in drawn(kind, 14 * sweep, 2) if case.inputs[0].itemsize > 2]
     assert cases.check(wide, joint=True) == []

@@ -75,7 +75,7 @@ const struct op_def depthwise_ops[] = {
       "g = as_image(grad); margins = [d[0] * (k[0] - 1) - p[0], d[1] * (k[1] - 1) - p[1]];"
       "taps = over_window(widen(g)) * for_all_windows(w);"
       "all = filtered(g, flip(w, [2, 3]), plane(x), s, margins, d) if equals(s, [1, 1]) else "
-      "fold_windows(taps, for_each_filter(x, channels), k, s, p, d);"
+      "fold_windows(taps, g, k, s, p, d, plane(x));"
       "like_input(all if equals(x.shape[1], channels) else "
       "sum(reshape(all, replace(x.shape, 1, [x.shape[1], channels // x.shape[1]])), [2]), "
       "input)" IF_DEPTHWISE },

@@ -123,10 +123,11 @@ const struct op_def window_ops[] = {
                  "sum_into(lead + size, [None] * len(lead) + indices, terms, "
                  "len(lead) - 1 if channels_innermost(image) else None)" },
 
-    /* The gradient of windows(), given one that broadcasts to its shape. */
-    { "helper::fold_windows(Tensor taps, Tensor image, " SLIDING ")",
+    /* The gradient of windows(), given one that broadcasts to its shape. It is like the image, but
+       for its plane if that has another size. */
+    { "helper::fold_windows(Tensor taps, Tensor image, " SLIDING ", SymInt[]? other_size=None)",
       .formula =
-          "counts = part(taps.shape, -4, -2); size = plane(image);"
+          "counts = part(taps.shape, -4, -2); size = other_size or plane(image);"
           "all = expand(taps, part(taps.shape, 0, -2) + kernel);"
           "ends = each('reach', counts, kernel, stride, dilation);"
           "tiled = equals(kernel, stride) and equals(dilation, [1, 1]);"
