@@ -5,6 +5,7 @@ import functools
 import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 
 import op_table
 import torch
@@ -15,11 +16,15 @@ from torch.utils._pytree import tree_leaves
 CASES_PER_GRAPH = 150
 
 
+# With AMX, `native` would leave bf16 products to the host.
+BEST_TARGET = "avx512_bf16" if "amx_bf16" in Path("/proc/cpuinfo").read_text() else "native"
+
+
 @functools.cache
 def targets():
     """The instruction sets to test: this CPU's best and, where it has both, the narrower one."""
     has_both = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return ["native", "avx2"] if has_both else ["native"]
+    return [BEST_TARGET, "avx2"] if has_both else [BEST_TARGET]
 
 
 @dataclasses.dataclass
@@ -317,7 +322,7 @@ def _faults(traces, options, host_ops):
     return _faults(traces[:half], options, host_ops) + _faults(traces[half:], options, host_ops)
 
 
-def check(cases, target="native", joint=False):
+def check(cases, target=BEST_TARGET, joint=False):
     """Fails unless every case matches eager. Returns the ops that went to the host's callback."""
     options = ["--target", target, *(["--joint"] if joint else [])]
     faults, host_ops = [], []
@@ -329,7 +334,7 @@ def check(cases, target="native", joint=False):
     return host_ops
 
 
-def compile_function(function, *inputs, types=(), target="native"):
+def compile_function(function, *inputs, types=(), target=BEST_TARGET):
     """The program of what `function` does to these inputs, whose types may be stated otherwise."""
     trace = Trace(Case("", function, list(inputs)), "node", joint=False)
     for placeholder, stated in zip(trace.recorder.placeholders, types, strict=False):

@@ -35,7 +35,8 @@ def manual():
     for target, row in rows().items():
         if not row["twin"]:
             python = "Python functions" if target.count(".") == 1 else "Generated ops"
-            groups.setdefault(f"Host: {row['host']}" if row["host"] else python, []).append(target)
+            host = "Generated, but for some cases" if row["defined"] else f"Host: {row['host']}"
+            groups.setdefault(host if row["host"] else python, []).append(target)
     sections = [f"\n### {title}\n\n{_paragraph(groups[title])}\n" for title in sorted(groups)]
     return MANUAL.read_text().partition(LIST_MARK)[0] + LIST_MARK + "".join(sections)
 

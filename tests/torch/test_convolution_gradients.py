@@ -54,7 +54,7 @@ def gradient_cases(dtype, count):
 @pytest.mark.parametrize(
     ("dtype", "target", "count"),
     [*((torch.float32, target, 16) for target in cases.targets())]
-    + [(dtype, "native", 6) for dtype in FLOATS[1:]],
+    + [(dtype, cases.BEST_TARGET, 6) for dtype in FLOATS[1:]],
     ids=str,
 )
 def test_gradients_of_any_geometry(dtype, target, count, sweep):

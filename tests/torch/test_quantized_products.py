@@ -74,7 +74,7 @@ def grouped_inputs(m, n, k, group, dtype, scale_type=torch.float32):
 
 @pytest.mark.parametrize("target", cases.targets())
 def test_weights_with_a_scale_and_zero_point_for_each_group(target):
-    half = torch.float16 if target == "native" else torch.bfloat16
+    half = torch.float16 if target == cases.BEST_TARGET else torch.bfloat16
     x, levels, scales, zero_points = grouped_inputs(3, 37, 192, 96, torch.bfloat16, torch.bfloat16)
     samples = [
         [x, levels, scales, zero_points],
@@ -124,7 +124,7 @@ def int4_product(x, packed, pairs):
     return aten._weight_int4pack_mm_for_cpu(x, packed, x.shape[1] // len(pairs), pairs)
 
 
-def compile_int4(inputs, target="native", **fields):
+def compile_int4(inputs, target=cases.BEST_TARGET, **fields):
     trace = cases.Trace(Case("", int4_product, inputs), "node", joint=False)
     return compile_document(cases.document_of([trace]) | fields, "--target", target)
 
