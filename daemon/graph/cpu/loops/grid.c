@@ -5,6 +5,8 @@ enum {
     GROUP_BYTES = 384 << 10, /* of the right operands, which stay in the second */
     LARGEST_GROUP = 16,
     MOST_DOT_ROWS = 16,
+    MOST_DEEP_DOT_ROWS = 8, /* where the left operand outgrows the first cache */
+    LEFT_BYTES = 32 << 10,
     LEAST_DOT_DEPTH = 16,
     SPAN_BYTES = 32 << 10, /* of the sums of a block with few rows */
     MOST_ROWS_IN_PLACE = 288,
@@ -27,6 +29,17 @@ static const struct size *clamped(const struct size *size, int64_t low, int64_t 
                     size_constant(size->pool, low));
 }
 
+/* Beyond these limits, tiles are quicker although they rearrange the right operand. */
+static const struct size *are_few_rows(const struct grid *grid, const struct prim *product)
+{
+    if (!grid->takes_dots && !contraction_has_nibbles(product))
+        return at_most(grid->rows, FEW_ROWS_OF_PRODUCT);
+    const struct size *left_bytes =
+        size_mul_int(size_mul(grid->rows, grid->depth), dtype_def(product->dtype)->size);
+    return size_select(at_most(left_bytes, LEFT_BYTES), at_most(grid->rows, MOST_DOT_ROWS),
+                       at_most(grid->rows, MOST_DEEP_DOT_ROWS));
+}
+
 static const struct size *has_few_rows(const struct grid *grid, const struct prim *product)
 {
     bool adds_rows =
@@ -36,7 +49,7 @@ static const struct size *has_few_rows(const struct grid *grid, const struct pri
         return size_constant(grid->rows->pool, 0);
     const struct size *unsuited =
         size_max(at_most(grid->depth, LEAST_DOT_DEPTH - 1), contraction_has_odd_depth(product));
-    return size_min(at_most(grid->rows, MOST_DOT_ROWS), size_not(unsuited));
+    return size_min(are_few_rows(grid, product), size_not(unsuited));
 }
 
 /* An item is two lines of an image. A block has about as many patches as are multiplied at once,

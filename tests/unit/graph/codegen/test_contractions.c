@@ -98,7 +98,7 @@ static void add_products(struct trial *trial, enum dtype left, enum dtype right)
 {
     for (int transposed = 0; transposed < 2; transposed++) {
         add_product(trial, left, right,
-                    (struct product){ 2, 7, 133, 76, .transposed = transposed });
+                    (struct product){ 2, transposed ? 7 : 3, 133, 76, .transposed = transposed });
         add_product(trial, left, right,
                     (struct product){ 1, 17, 67, 44, .transposed = transposed });
     }
@@ -110,8 +110,8 @@ static void add_f32(struct trial *trial)
     for (int transposed = 0; transposed < 2; transposed++) {
         static const struct product products[] = {
             { 2, 7, 133, 75, .symbolic = true },  { 1, 101, 70, 19, .symbolic = true },
-            { 1, 16, 600, 17, .symbolic = true }, { 1, 19, 3, 401, .symbolic = true },
-            { 1, 7, 197, 83, .alike = true },     { 1, 23, 133, 83, .alike = true },
+            { 1, 4, 2100, 17, .symbolic = true }, { 1, 19, 3, 401, .symbolic = true },
+            { 1, 4, 197, 83, .alike = true },     { 1, 23, 133, 83, .alike = true },
         };
         for (size_t i = 0; i < G_N_ELEMENTS(products); i++) {
             struct product each = products[i];
