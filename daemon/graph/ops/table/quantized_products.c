@@ -22,6 +22,8 @@ static struct value *lower_is_fixed(struct lowering *lw, const struct op_call *c
     return value_bool(lw, size_is_constant(as_size(lw, ARG("size"))));
 }
 
+#define REFUSE_GRADIENT .gradient = "d_self = require(False, 'it has no gradient')"
+
 const struct op_def quantized_product_ops[] = {
     { "helper::require_matrices(Tensor left, Tensor right, int depth_dim, int in_byte)",
       .formula = "require(left.ndim == 2 and right.ndim == 2, 'it takes matrices');"
@@ -47,7 +49,7 @@ const struct op_def quantized_product_ops[] = {
                  "require_type(scales, self.dtype, 'scales');"
                  "require_sizes(scales, [mat2.shape[0]], 'scales');"
                  "soften(wide_product(x, t(cast(mat2, float32))) * widen(scales), self.dtype)",
-      NO_GRADIENT },
+      REFUSE_GRADIENT },
 
     /* The host has the layouts that the document does not name, that of a last block that is not
      * full, and the errors. */
@@ -71,6 +73,6 @@ const struct op_def quantized_product_ops[] = {
           "soften(squeeze(contract_nibbles(unsqueeze(expand(self, [-1, k]), 0), "
           "reshape(mat2, [1, n // block, k, block // 2]), pairs), 0), self.dtype) if fits else "
           "None",
-      .types = "new_empty(self, [self.shape[0], mat2.shape[0]])", NO_GRADIENT },
+      .types = "new_empty(self, [self.shape[0], mat2.shape[0]])", REFUSE_GRADIENT },
     { 0 },
 };
