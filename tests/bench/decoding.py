@@ -6,6 +6,9 @@ and for each group of 64. The limit is the time to read the weights of the linea
 machine's bandwidth, which every core measures by summing 512 MB. Each form has a process, is
 checked against eager, and is stopped while the others take their turns.
 
+Dynamo's guards are part of a step, and run Python for each of torchao's weights. The rows "without
+guards" show what is left under `torch.compiler.set_stance(skip_guard_eval_unsafe=True)`.
+
 `FORMS` picks from `f32`, `bf16`, `int8` and `int4`. `PROFILE=1` prints the time of each step.
 """
 
@@ -85,24 +88,34 @@ def prepare(form):
     return sum(stored_bytes(layer.weight) for layer in layers)
 
 
+def skip_guards():
+    torch.compiler.set_stance(skip_guard_eval_unsafe=True)
+
+
+def report(times, sizes, *, has_guards):
+    def row(form, peer, theirs, target):
+        case = f"A step in {form}, {sizes[form] / 2**20:.0f} MB"
+        case, target = (case, target) if has_guards else (f"{case}, without guards", None)
+        record(case, via="Python", ours=times[form], peer=peer, theirs=theirs, target=target)
+
+    print(f"The bandwidth is {limits.describe_bandwidth(times['bandwidth'])}")
+    for form, size in sizes.items():
+        reading = limits.at_bandwidth(size, times["bandwidth"])
+        row(form, "limit: the bandwidth", reading, SHARES_OF_BANDWIDTH.get(form))
+        if form in GAINS_OVER_BF16 and "bf16" in sizes:
+            row(form, "our step in bf16", times["bf16"], GAINS_OVER_BF16[form])
+
+
 def main():
     forms = chosen("FORMS", FORMS)
     with private_daemon(), contextlib.ExitStack() as stack:
         processes = {name: stack.enter_context(Process()) for name in [*forms, "bandwidth"]}
         sizes = {form: processes[form](prepare, form) for form in forms}
         processes["bandwidth"](limits.enter_bandwidth)
-        times = race(processes, ROUNDS, ROUND_SECONDS)
-
-    def row(form, peer, theirs, target):
-        case = f"A step in {form}, {sizes[form] / 2**20:.0f} MB"
-        record(case, via="Python", ours=times[form], peer=peer, theirs=theirs, target=target)
-
-    print(f"The bandwidth is {limits.describe_bandwidth(times['bandwidth'])}")
-    for form in forms:
-        reading = limits.at_bandwidth(sizes[form], times["bandwidth"])
-        row(form, "limit: the bandwidth", reading, SHARES_OF_BANDWIDTH.get(form))
-        if form in GAINS_OVER_BF16 and "bf16" in forms:
-            row(form, "our step in bf16", times["bf16"], GAINS_OVER_BF16[form])
+        report(race(processes, ROUNDS, ROUND_SECONDS), sizes, has_guards=True)
+        for form in forms:
+            processes[form](skip_guards)
+        report(race(processes, ROUNDS, ROUND_SECONDS), sizes, has_guards=False)
 
 
 if __name__ == "__main__":
