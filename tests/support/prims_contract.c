@@ -12,8 +12,8 @@ static struct operand measure(struct trial *trial, const struct prim *prim, cons
 {
     struct operand operand = { values, .rank = prim->rank,
                                .count = trial_count(trial, prim_shape(prim)) };
-    for (size_t d = 0; d < prim->rank; d++)
-        operand.sizes[d] = trial_size(trial, prim->shape[d]);
+    for (size_t d = 0; d < GRAPH_MAX_RANK; d++)
+        operand.sizes[d] = d < prim->rank ? trial_size(trial, prim->shape[d]) : 1;
     return operand;
 }
 
@@ -57,9 +57,11 @@ struct slide {
 void trial_contract(struct trial *trial, const struct prim *prim, number *sums)
 {
     const struct contraction *contraction = prim->contraction;
-    struct operand x[3] = { 0 }, result = measure(trial, prim, sums);
-    for (size_t i = 0; i < prim->operand_count; i++)
-        x[i] = measure(trial, prim->operands[i], trial_values(trial, prim->operands[i]));
+    struct operand x[3], result = measure(trial, prim, sums);
+    for (size_t i = 0; i < G_N_ELEMENTS(x); i++) {
+        const struct prim *operand = prim->operands[MIN(i, prim->operand_count - 1)];
+        x[i] = measure(trial, operand, trial_values(trial, operand));
+    }
     struct slide slides[GRAPH_MAX_RANK];
     int64_t taps = 1, depth = x[0].sizes[contraction->column_dim];
     for (size_t d = 0; d < prim->rank; d++) {

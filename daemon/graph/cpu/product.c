@@ -160,6 +160,8 @@ static const struct expr *find_plain_store(const struct nest *nest)
             return NULL;
         store = expr_is_statement(expr) ? expr : store;
     }
+    if (!store)
+        return NULL;
     const struct expr *sums = store->operands[0];
     bool is_plain = store->kind == EXPR_STORE && sums->kind == EXPR_PRODUCT &&
                     store->element == sums->type && sums->prim->operand_count == 2 &&
