@@ -92,6 +92,20 @@ def drawn(kind, count, seed):
     return list(filter(runs, (kind(rng) for _ in range(count))))
 
 
+def test_places_are_rounded_as_each_of_eagers_kernels_rounds_them():
+    ramp, noise = torch.arange(2.0).view(1, 1, 2), 9 * torch.randn(1, 1, 70, 70)
+    grad, shape = 9 * torch.randn(1, 1, 140, 140), list(noise.shape)
+    calls = [
+        (aten._upsample_nearest_exact1d, ramp, [41]),
+        (aten._upsample_nearest_exact2d, ramp[None], [1, 41]),
+        (aten.upsample_nearest2d, noise, [140, 140], 2.01, 2.01),
+        (aten.upsample_nearest2d_backward, grad.round(), [140, 140], shape, 2.01, 2.01),
+        (aten.upsample_bilinear2d, noise / 4, [140, 140], False, 2.01, 2.01),
+        (aten.upsample_bicubic2d_backward, noise, [70, 70], shape, False, 1.01, 1.01),
+    ]
+    cases.check([case_of(op.default, args, {}) for op, *args in calls])
+
+
 def bad_calls():
     x = torch.randn(2, 3, 5, 5)
     y, at = aten.max_pool2d_with_indices(x, [2])

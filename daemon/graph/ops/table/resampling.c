@@ -75,11 +75,13 @@ const struct op_def resampling_ops[] = {
           "full([], (n - 1) * (m > 1), dtype=dtype) / torch.sym_max(m - 1, 1) if aligned else "
           "plain if scale == None else where(stated > 0, cast(1 / stated, dtype), plain)" },
 
-    /* Eager's compiler fuses the product with the subtraction. */
-    { "helper::sample_places(" AXIS "ScalarType dtype, bool aligned)",
-      .formula = "step = sample_step(n, m, scale, dtype, aligned); i = cast(counting(m), dtype);"
-                 "step * i if aligned else "
-                 "cast(cast(step, float64) * cast(i + 0.5, float64) - 0.5, dtype)" },
+    /* In some of eager's kernels, the product is fused with the subtraction. */
+    { "helper::sample_places(" AXIS "ScalarType dtype, bool aligned, bool fused)",
+      .formula =
+          "step = sample_step(n, m, scale, dtype, aligned); i = cast(counting(m), dtype);"
+          "step * i if aligned else "
+          "where(full([], fused), cast(cast(step, float64) * cast(i + 0.5, float64) - 0.5, dtype), "
+          "step * (i + 0.5) - 0.5)" },
     { "helper::cell_below(Tensor places, SymInt n)",
       .formula = "minimum(cast(floor(cast(places, float32)), int64), n - 1)" },
 
@@ -92,29 +94,29 @@ const struct op_def resampling_ops[] = {
                  "cell_below(cast(i, dtype) * sample_step(n, m, scale, dtype, False), n), own)" },
     { "helper::nearest_exact_cells(" AXIS "ScalarType dtype, bool general)",
       .formula = "step = cast(sample_step(n, m, scale, float32, False), float64);"
-                 "places = maximum(sample_places(n, m, scale, dtype, False), 0);"
+                 "places = maximum(sample_places(n, m, scale, dtype, False, True), 0);"
                  "cell_below(where(full([], general), cast(places, float64) + 0.5, "
                  "(cast(counting(m), float64) + 0.5) * step), n)" },
 
     /* These give the cells of each tap, and the weights of each. */
-    { "helper::linear_taps(" AXIS "ScalarType dtype, bool aligned)",
+    { "helper::linear_taps(" AXIS "ScalarType dtype, bool aligned, bool general)",
       .formula =
-          "places = maximum(sample_places(n, m, scale, dtype, aligned), 0);"
+          "places = maximum(sample_places(n, m, scale, dtype, aligned, not general), 0);"
           "same = full([], m == n); first = cell_below(places, n); i = counting(m);"
           "t = where(same, 0, clamp(places - cast(first, dtype), 0, 1));"
           "[[where(same, i, first), where(same, i, minimum(first + 1, n - 1))], [1 - t, t]]" },
     { "helper::cubic_near(Tensor x)", .formula = "(1.25 * x - 2.25) * x * x + 1" },
     { "helper::cubic_far(Tensor x)", .formula = "((-0.75 * x + 3.75) * x - 6) * x + 3" },
-    { "helper::cubic_taps(" AXIS "ScalarType dtype, bool aligned)",
-      .formula =
-          "places = sample_places(n, m, scale, dtype, aligned); first = cell_below(places, n);"
-          "t = clamp(places - cast(first, dtype), 0, 1); u = 1 - t;"
-          "[each('clamp', each('add', first, [-1, 0, 1, 2]), 0, n - 1), "
-          "[cubic_far(t + 1), cubic_near(t), cubic_near(u), cubic_far(u + 1)]]" },
+    { "helper::cubic_taps(" AXIS "ScalarType dtype, bool aligned, bool general)",
+      .formula = "places = sample_places(n, m, scale, dtype, aligned, general); first = "
+                 "cell_below(places, n);"
+                 "t = clamp(places - cast(first, dtype), 0, 1); u = 1 - t;"
+                 "[each('clamp', each('add', first, [-1, 0, 1, 2]), 0, n - 1), "
+                 "[cubic_far(t + 1), cubic_near(t), cubic_near(u), cubic_far(u + 1)]]" },
     { "helper::sample_taps(" AXIS "Tensor like, str mode, bool aligned, bool general)",
       .formula = "dtype = float64 if like.dtype == float64 else float32;"
-                 "linear_taps(n, m, scale, dtype, aligned) if mode == 'linear' else "
-                 "cubic_taps(n, m, scale, dtype, aligned) if mode == 'cubic' else "
+                 "linear_taps(n, m, scale, dtype, aligned, general) if mode == 'linear' else "
+                 "cubic_taps(n, m, scale, dtype, aligned, general) if mode == 'cubic' else "
                  "[[nearest_cells(n, m, scale, dtype, general) if mode == 'nearest' else "
                  "nearest_exact_cells(n, m, scale, dtype, general)], None]" },
 
@@ -131,7 +133,7 @@ const struct op_def resampling_ops[] = {
           "require(self.shape[1] > 0, 'only the batch may be empty');"
           "self.dtype == uint8 or require_float(self);"
           "last = sym_is_contiguous(self, channels_last) and self.shape[1] > 3;"
-          "general = self.ndim == 3 or not last and size[0] + size[1] > 128;"
+          "general = mode == 'cubic' or self.ndim == 3 or not last and size[0] + size[1] > 128;"
           "taps = each('sample_taps', part(self.shape, 2), size, scales, self, mode, aligned, "
           "general);"
           "across = sum_of_taps(self, -1, taps[-1][0], taps[-1][1]);"
@@ -148,11 +150,17 @@ const struct op_def resampling_ops[] = {
                  "sum_into(replace(g.shape, dim, [n]), "
                  "replace([None] * g.ndim, dim, [reshape(stack(taps[0], 1), shape)]), "
                  "terms * reshape(stack(taps[1], 1), shape) if taps[1] else terms, innermost)" },
+
+    /* Eager's bicubic gradient ignores the scales where no size changes. One of 0 is not used. */
+    { "helper::scale_if(float? scale, bool used)",
+      .formula = "None if scale == None else scale * used" },
     { "helper::unsampled(Tensor grad, SymInt[] shape, SymInt[] size, " METHOD ")",
       .formula =
           "require_resampling(shape, size, len(scales)); require_float(grad);"
           "require_sizes(grad, part(shape, 0, 2) + size, 'the gradient');"
-          "taps = each('sample_taps', part(shape, 2), size, scales, grad, mode, aligned, False);"
+          "resizes = size[0] != shape[2] or size[-1] != shape[-1];"
+          "used = each('scale_if', scales, resizes) if mode == 'cubic' else scales;"
+          "taps = each('sample_taps', part(shape, 2), size, used, grad, mode, aligned, False);"
           "inner = 1 if channels_innermost(as_image(grad)) else None;"
           "down = widen(grad) if grad.ndim == 3 else "
           "spread_taps(widen(grad), 2, shape[2], taps[0], inner);"
