@@ -6,8 +6,8 @@ and for each group of 64. The limit is the time to read the weights of the linea
 machine's bandwidth, which every core measures by summing 512 MB. Each form has a process, is
 checked against eager, and is stopped while the others take their turns.
 
-Dynamo's guards are part of a step, and run Python for each of torchao's weights. The rows "without
-guards" show what is left under `torch.compiler.set_stance(skip_guard_eval_unsafe=True)`.
+Dynamo's guards are part of a step, and run Python for each of torchao's weights. The rows "in the
+graph" leave them and all other Python out: they add up the times that `compiled.record` gives.
 
 `FORMS` picks from `f32`, `bf16`, `int8` and `int4`. `PROFILE=1` prints the time of each step.
 """
@@ -22,14 +22,17 @@ from engine_models import hf
 from figures import record
 from harness import check_close, private_daemon
 from steps import print_profile
-from turns import Process, chosen, enter_step, race
+from turns import Process, chosen, enter_step, race, turn
 
 ROUNDS, ROUND_SECONDS = 9, 0.15
 CACHE, PROMPT, GENERATED = 128, 64, 32  # tokens
 GROUP = 64
+RECORDED = 8  # steps in a round
 FORMS = ["f32", "bf16", "int8", "int4"]
 SHARES_OF_BANDWIDTH = {"f32": 0.7, "bf16": 0.7}
 GAINS_OVER_BF16 = {"int8": 1.6, "int4": 2.2}
+
+_steps = []  # in a form's process, its step
 
 
 def quantize(model, form):
@@ -82,20 +85,35 @@ def prepare(form):
             cache.crop(-GENERATED)
 
     enter_step(step)
+    _steps.append(step)
     if os.environ.get("PROFILE"):
         print_profile(step)
     layers = (each for each in model.modules() if isinstance(each, torch.nn.Linear))
     return sum(stored_bytes(layer.weight) for layer in layers)
 
 
-def skip_guards():
-    torch.compiler.set_stance(skip_guard_eval_unsafe=True)
+def time_in_graph():
+    import compiled
+
+    turn(ROUND_SECONDS)  # which wakes the threads
+    with compiled.record() as events:
+        for _ in range(RECORDED):
+            _steps[0]()
+    return sum(event["seconds"] for event in events) / RECORDED
+
+
+def race_graphs(processes):
+    times = {name: [] for name in processes}
+    for _, (name, process) in itertools.product(range(ROUNDS), processes.items()):
+        is_limit = name == "bandwidth"
+        times[name].append(process(turn, ROUND_SECONDS) if is_limit else process(time_in_graph))
+    return times
 
 
 def report(times, sizes, *, has_guards):
     def row(form, peer, theirs, target):
         case = f"A step in {form}, {sizes[form] / 2**20:.0f} MB"
-        case, target = (case, target) if has_guards else (f"{case}, without guards", None)
+        case, target = (case, target) if has_guards else (f"{case}, in the graph", None)
         record(case, via="Python", ours=times[form], peer=peer, theirs=theirs, target=target)
 
     print(f"The bandwidth is {limits.describe_bandwidth(times['bandwidth'])}")
@@ -113,9 +131,7 @@ def main():
         sizes = {form: processes[form](prepare, form) for form in forms}
         processes["bandwidth"](limits.enter_bandwidth)
         report(race(processes, ROUNDS, ROUND_SECONDS), sizes, has_guards=True)
-        for form in forms:
-            processes[form](skip_guards)
-        report(race(processes, ROUNDS, ROUND_SECONDS), sizes, has_guards=False)
+        report(race_graphs(processes), sizes, has_guards=False)
 
 
 if __name__ == "__main__":
