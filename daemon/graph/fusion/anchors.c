@@ -123,6 +123,14 @@ static double row_length_under(const struct prim *expand)
     return row;
 }
 
+/* As a value for each channel does in a channels-last image, whatever the order of dimensions. */
+static bool varies_along_rows(const struct prim *expand, const struct prim *user)
+{
+    size_t innermost = layout_innermost(user);
+    return prim_def(user->kind)->class == CLASS_ELEMENTWISE && innermost < user->rank &&
+           !size_is(expand->layout.strides[innermost], 0);
+}
+
 static bool has_unbacked_size(const struct prim *prim)
 {
     for (size_t d = 0; d < prim->rank; d++)
@@ -161,6 +169,8 @@ static void count_use(struct analysis *analysis, const struct prim *user,
         usage->reuse = fmin(usage->reuse, from->reuse);
     if (user->kind == PRIM_EXPAND)
         usage->reuse = fmin(usage->reuse, row_length_under(user));
+    if (operand->kind == PRIM_EXPAND && varies_along_rows(operand, user))
+        usage->reuse = 1;
     if (user->kind == PRIM_RESHAPE && analysis->facts[user->id].anchor && !has_unbacked_size(user))
         usage->copy = user;
 }
