@@ -172,7 +172,7 @@ static void check_compiler(struct examination *exam, const struct trial *trial)
         conclude(exam, trial->check, FINE, "NVRTC builds a kernel for %s", kernel.architecture);
 }
 
-/* It needs all that a graph can: SLEEF to link, and OpenMP and a library of products to run. */
+/* It needs all that a graph can: SLEEF and a routine to link, and OpenMP to run. */
 static bool graph_runs(compiled_client *client, compiled_error *error)
 {
     static const char text[] = "def forward(self, x: \"f32[8, 8]\"):\n"

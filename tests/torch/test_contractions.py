@@ -164,3 +164,36 @@ def test_frozen_three_by_three_convolutions_keep_infinities():
     for x in inputs:
         x[0, 3, 2, 2], x[-1, -1, -1, -1], x[0, 0, 0, 7] = torch.inf, -torch.inf, torch.nan
     torch.testing.assert_close(compiled(inputs), model(inputs), rtol=0, atol=0, equal_nan=True)
+
+
+class Widening(torch.nn.Module):
+    def __init__(self, dtype, memory_format):
+        super().__init__()
+        weight = whole_numbers(32, 32, 3, 3, dtype=dtype).contiguous(memory_format=memory_format)
+        self.register_buffer("weight", weight)
+
+    def forward(self, x):
+        return functional.conv2d(x, self.weight.float(), padding=1)
+
+
+@pytest.mark.usefixtures("fresh_backend")
+def test_frozen_weights_that_are_cast_keep_infinities():
+    formats = [torch.contiguous_format, torch.channels_last]
+    kinds = itertools.product([torch.float16, torch.int8], formats)
+    model, compiled = frozen(*itertools.starmap(Widening, kinds))
+    x = whole_numbers(1, 32, 12, 12)
+    x[0, 3, 2, 2] = torch.inf
+    torch.testing.assert_close(compiled([x] * 4), model([x] * 4), rtol=0, atol=0, equal_nan=True)
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    def contractions(x, w, image, kernel):
+        return x @ w.T, x[:3] @ w.T, x.T @ x, functional.conv2d(image, kernel, padding=1)
+
+    inputs = [torch.randn(s) for s in [(203, 790), (330, 790), (2, 40, 19, 23), (70, 40, 3, 3)]]
+    program, threads = cases.compile_function(contractions, *inputs), torch.get_num_threads()
+    try:
+        runs = [(torch.set_num_threads(count), program(*inputs))[1] for count in (1, 2, 7)]
+    finally:
+        torch.set_num_threads(threads)
+    torch.testing.assert_close(runs[1:], runs[:1] * 2, rtol=0, atol=0)

@@ -1,6 +1,7 @@
 #include "daemon/graph/prim/winograd.h"
 
 #include "daemon/graph/prim/layout.h"
+#include "daemon/graph/prim/levels.h"
 
 enum {
     BLOCK_COLUMNS = 64,
@@ -19,8 +20,8 @@ static bool gains(const struct prim *weight, struct shape shape,
 {
     return weight->frozen && weight->dtype == DTYPE_F32 && weight->rank == 5 &&
            is_three_adjacent_taps(&contraction->windows[3]) &&
-           is_three_adjacent_taps(&contraction->windows[4]) &&
-           weight->shape[3]->value % CHANNEL_STEP == 0 &&
+           is_three_adjacent_taps(&contraction->windows[4]) && size_is_constant(weight->shape[3]) &&
+           size_is_constant(weight->shape[4]) && weight->shape[3]->value % CHANNEL_STEP == 0 &&
            MIN(weight->shape[3]->value, weight->shape[4]->value) >= FEWEST_CHANNELS &&
            size_estimate(contraction_rows(contraction, shape)) >= FEWEST_PIXELS &&
            MIN(size_estimate(shape.sizes[3]), size_estimate(shape.sizes[4])) >= 4;
@@ -54,7 +55,8 @@ static struct prim *spread(struct program *program, struct prim *weight, size_t 
 struct prim *winograd_weights(struct program *program, struct prim *weight, struct shape shape,
                               const struct contraction *contraction)
 {
-    if (!gains(weight, shape, contraction))
+    /* A weight that was cast stays narrow, and the routine redoes a result only from f32. */
+    if (!gains(weight, shape, contraction) || narrowest(program, weight) != weight)
         return NULL;
     const struct size *width = size_constant(program->graph->sizes, BLOCK_COLUMNS);
     weight = prim_pad_to_multiple(program, weight, 4, width);
