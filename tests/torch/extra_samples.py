@@ -169,6 +169,11 @@ def calls():
     ]
     options = {"dtype": torch.int32, "device": torch.device("cpu"), "requires_grad": False}
     yield prims.iota.default, (5,), {"start": 3, "step": -2, **options}
+    for rank, image in ((1, wide[0]), (2, wide)):
+        op, size = getattr(aten, f"_upsample_nearest_exact{rank}d"), [7] * rank
+        backward = getattr(aten, f"_upsample_nearest_exact{rank}d_backward")
+        yield from [(op.default, (image, size)), (op.vec, (image, None, [1.7] * rank))]
+        yield backward.default, (op(image, size), size, list(image.shape))
     yield from special_calls()
 
 

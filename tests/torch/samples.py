@@ -109,7 +109,8 @@ def case_of(op, args, kwargs):
     words = [*map(describe, args), *(f"{key}={describe(value)}" for key, value in kwargs.items())]
     unset = any(word in str(op) for word in UNSET_RESULTS)
     case = Sample(f"{op}({', '.join(words)})", call, tensors, one_op=True, checks_values=not unset)
-    case.one_op = "attention" not in str(op)  # products and a softmax, which magnifies their error
+    # These chain products through a softmax or through gates, which magnify their error.
+    case.one_op = not any(word in str(op) for word in ("attention", "lstm"))
     case.op, case.arguments = op, by_name(op, *tree_unflatten(leaves, tree))
     return case
 
@@ -136,6 +137,10 @@ class Collector(TorchDispatchMode):
 
 
 def run_sample(info, sample, collector):
+    # With scores in the hundreds, either side's error is by chance several times the other's.
+    if info.name.endswith("scaled_dot_product_attention"):
+        sample.input.detach().div_(16)
+
     def call():
         return info.op(sample.input, *sample.args, **sample.kwargs)
 

@@ -19,6 +19,9 @@ NUMBERS = [0.3, 0.35]
 EXTREMES = [1e-8, 1e5]
 LENGTH = 128  # which leaves nothing to eager's scalar code
 
+# Eager also rounds their statistics, weights or states, so a result may be nearer to float64.
+ROUNDING_MORE = ["batch_norm", "upsample", "attention", "lstm"]
+
 
 def is_elementwise(sample):
     name = sample.op.overloadpacket.__name__
@@ -64,7 +67,7 @@ def variants(sample, dtype, rng):
                 arguments = in_half(sample, dtype, number, rng) | {parameter.name: given}
                 case = sample.changed(**arguments)
                 case.name += f" near {number}"
-                case.rounds_as_eager = "batch_norm" not in case.name  # eager rounds its statistics
+                case.rounds_as_eager = not any(word in case.name for word in ROUNDING_MORE)
                 if samples.is_defined(case) and samples.runs(case):
                     yield case
 

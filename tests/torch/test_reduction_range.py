@@ -78,6 +78,8 @@ def faults_of(found, tolerance):
         results = iter(program(*(x for inputs in given for x in cases.twin_of(inputs))))
         for trace, inputs in zip(traces, given, strict=True):
             ours = [next(results) for _ in trace.outputs]
+            if "attention" in trace.case.name and not inputs[0].isfinite().all():
+                continue  # eager gives zeros for NaN scores, if there are fewer keys than lanes
             eagers, truths = (
                 tree_leaves(trace.case.function(*cases.twin_of(inputs, dtype)))
                 for dtype in (None, torch.float64)
