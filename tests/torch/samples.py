@@ -138,7 +138,7 @@ class Collector(TorchDispatchMode):
 
 def run_sample(info, sample, collector):
     # With scores in the hundreds, either side's error is by chance several times the other's.
-    if info.name.endswith("scaled_dot_product_attention"):
+    if "scaled_dot_product" in info.name:
         sample.input.detach().div_(16)
 
     def call():

@@ -227,7 +227,8 @@ def _loses_contiguity(node: Node) -> bool:
     """Whether tracing replaces the call by ops that follow its input's strides, as eager's kernel
     does not. Pooling, which `interpolate` does for `area`, is not replaced."""
     packet = getattr(node.target, "overloadpacket", node.target)
-    if packet in (F.one_hot, torch.ops.aten.upsample_nearest1d):
+    aten = torch.ops.aten
+    if packet in (F.one_hot, aten.upsample_nearest1d, aten._upsample_nearest_exact1d):
         return True
     if node.target not in (F.interpolate, F.upsample, F.upsample_nearest):
         return False
