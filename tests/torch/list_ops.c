@@ -13,8 +13,9 @@ static json_t *describe(const struct op *op)
                               json_pack("[s, b, b]", parameter->name,
                                         parameter->default_value != NULL, parameter->keyword_only));
     }
-    return json_pack("{s:s, s:s?, s:b, s:b, s:o?}", "target", op->target, "host", op->def->host, "defined", op->formula || op->def->lower, "twin",
-                     op->twin, "parameters", parameters);
+    return json_pack("{s:s, s:s?, s:b, s:b, s:o?}", "target", op->target, "host", op->def->host,
+                     "defined", op->formula || op->def->lower, "twin", op->twin, "parameters",
+                     parameters);
 }
 
 int main(void)

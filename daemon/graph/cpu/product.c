@@ -279,6 +279,7 @@ bool open_product_loops(struct writer *writer, axis_set *rows)
         write_line(writer, expr, "block = %s(&for_%s, item, end);",
                    routine_name(writer, expr->prim), writer->stashes[expr->id]);
     }
+    g_assert(product);
     if (find_plain_store(nest))
         return false;
     if (nest->vector_axis != NO_AXIS) {
