@@ -9,16 +9,17 @@ static bool fits(const struct node *node, const char *pattern)
 
 bool graph_freeze(struct graph *graph, char *const *patterns, size_t count, struct error *err)
 {
-    for (char *const *pattern = patterns; pattern < patterns + count; pattern++) {
-        if (!g_utf8_validate(*pattern, -1, NULL))
+    for (size_t p = 0; p < count; p++) {
+        const char *pattern = patterns[p];
+        if (!g_utf8_validate(pattern, -1, NULL))
             return error_set(err, ERR_INPUT, "freeze: a pattern is not UTF-8");
         bool found = false;
         for (size_t i = 0; i < graph->count; i++) {
-            if (fits(graph->nodes[i], *pattern))
+            if (fits(graph->nodes[i], pattern))
                 found = graph->nodes[i]->frozen = true;
         }
         if (!found)
-            return error_set(err, ERR_INPUT, "freeze: no tensor input is named %s", *pattern);
+            return error_set(err, ERR_INPUT, "freeze: no tensor input is named %s", pattern);
     }
     return true;
 }
