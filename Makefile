@@ -15,7 +15,7 @@ PKG_CONFIG ?= pkg-config
 PROTOC ?= $(or $(shell command -v protoc),protoc-c)
 PYTHON_ENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/compiled-dev/venv
 
-CLIENT_PACKAGES := libprotobuf-c jansson nettle
+CLIENT_PACKAGES := libprotobuf-c jansson nettle minizip zlib
 CLI_PACKAGES := $(CLIENT_PACKAGES) glib-2.0
 DAEMON_PACKAGES := $(CLI_PACKAGES) libuv sqlite3 libzstd libsystemd hiredis
 
@@ -38,7 +38,7 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(call sources,$(1))) \
 
 COMMON_OBJECTS := $(call objects,shared proto)
 DAEMON_OBJECTS := $(call objects,daemon) $(COMMON_OBJECTS)
-LIBRARY_OBJECTS := $(call objects,client/lib client/run) $(COMMON_OBJECTS)
+LIBRARY_OBJECTS := $(call objects,client/lib client/model client/run) $(COMMON_OBJECTS)
 CLI_OBJECTS := $(call objects,client/cli) $(LIBRARY_OBJECTS)
 
 # A file in a directory named `embedded` is available to C as the initialiser "PATH.inc".

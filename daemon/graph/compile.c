@@ -24,6 +24,8 @@ static bool transform(struct graph **graph, const Pb__GraphSpec *spec, struct er
         return false;
     if (graph_has_writes(*graph) && !replace(graph, graph_functionalize(*graph, err)))
         return false;
+    if (spec->freeze_attributes)
+        graph_freeze_attributes(*graph);
     if (!spec->joint)
         return true;
     enum gradient_sums sums =

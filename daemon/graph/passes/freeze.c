@@ -1,5 +1,7 @@
 #include "daemon/graph/passes/freeze.h"
 
+#include "daemon/graph/passes/helpers/walk.h"
+
 static bool fits(const struct node *node, const char *pattern)
 {
     return node_is_input(node) && node->type && node->type->kind == TYPE_TENSOR &&
@@ -22,6 +24,31 @@ bool graph_freeze(struct graph *graph, char *const *patterns, size_t count, stru
             return error_set(err, ERR_INPUT, "freeze: no tensor input is named %s", pattern);
     }
     return true;
+}
+
+static const struct node *first_alias(const struct node *input)
+{
+    while (input->alias_of)
+        input = input->alias_of;
+    return input;
+}
+
+/* Inputs that share memory are frozen together or not at all. */
+void graph_freeze_attributes(struct graph *graph)
+{
+    g_autofree bool *varies = g_new0(bool, graph->count);
+    for (size_t i = 0; i < graph->count; i++) {
+        const struct node *node = graph->nodes[i];
+        if (is_write_back(node))
+            varies[first_alias(node->args[0].node)->index] = true;
+        else if (node->kind == NODE_PLACEHOLDER)
+            varies[first_alias(node)->index] = true;
+    }
+    for (size_t i = 0; i < graph->count; i++) {
+        struct node *node = graph->nodes[i];
+        if (node->kind == NODE_ATTRIBUTE && node->type->kind == TYPE_TENSOR)
+            node->frozen |= !varies[first_alias(node)->index];
+    }
 }
 
 bool program_check_frozen(const struct program *program, struct error *err)

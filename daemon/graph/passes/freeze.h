@@ -7,5 +7,8 @@
  * Fails if a pattern fits none. */
 bool graph_freeze(struct graph *graph, char *const *patterns, size_t count, struct error *err);
 
+/* In a functional graph, freezes the tensor attributes whose memory it does not change. */
+void graph_freeze_attributes(struct graph *graph);
+
 /* Fails if the program changes a frozen input. */
 bool program_check_frozen(const struct program *program, struct error *err);
