@@ -63,6 +63,7 @@ Pb__Artifact *graph_labels(const struct graph *graph, const char *form)
     artifact->version = ARTIFACT_VERSION;
     artifact->graph_hash = strdup(digest_text(&code).text);
     artifact->metadata_hash = strdup(digest_text(&metadata).text);
+    artifact->call_spec = g_strdup(graph->call_spec);
 
     g_autoptr(GHashTable) indexes = g_hash_table_new(NULL, NULL);
     for (size_t i = 0; i < graph->count; i++) {

@@ -38,6 +38,7 @@ struct graph *graph_derive(const struct graph *source)
     struct graph *graph = empty_graph(source->arena, source->sizes, source->store);
     graph->default_dtype = source->default_dtype;
     graph->int4_block = source->int4_block;
+    graph->call_spec = source->call_spec;
     return graph;
 }
 

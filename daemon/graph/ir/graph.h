@@ -130,6 +130,7 @@ struct graph {
     struct node **nodes;
     enum dtype default_dtype;  /* what Python floats and factories stand for */
     int int4_block;            /* columns in a block of packed int4 weights; 0 if not known */
+    const char *call_spec;     /* for Artifact.call_spec, and never read here; or null */
     struct graph_store *store; /* private, as is the rest */
     GPtrArray *list;
     GHashTable *names;

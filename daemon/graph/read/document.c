@@ -344,6 +344,11 @@ static bool read_selection(struct reader *reader, enum selection selection, cons
     const json_t *block = json_object_get(header, "int4_block");
     if (block && !graph_set_int4_block(reader->graph, json_integer_value(block), reader->err))
         return false;
+    const json_t *call_spec = json_object_get(header, "call_spec");
+    if (call_spec && !json_is_string(call_spec))
+        return error_set(reader->err, ERR_INPUT, "\"call_spec\" must be a string");
+    if (call_spec)
+        reader->graph->call_spec = graph_intern(reader->graph, json_string_value(call_spec));
     const json_t *dtype = json_object_get(header, "default_dtype");
     return !dtype || graph_set_default_dtype(reader->graph, json_string_value(dtype), reader->err);
 }

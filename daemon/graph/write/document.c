@@ -113,6 +113,11 @@ char *document_write(const struct graph *graph)
                                dtype_def(graph->default_dtype)->torch_name);
     if (graph->int4_block)
         g_string_append_printf(out, "\"int4_block\": %d, ", graph->int4_block);
+    if (graph->call_spec) {
+        json_auto_t *member = json_pack("{ss}", "call_spec", graph->call_spec);
+        json_dump_callback(member, append_json, out, JSON_EMBED);
+        g_string_append(out, ", ");
+    }
     g_string_append(out, "\"nodes\": [");
     for (size_t i = 0; i < graph->count; i++) {
         json_auto_t *node = node_to_json(graph, graph->nodes[i]);
