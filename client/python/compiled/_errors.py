@@ -40,5 +40,11 @@ class FallbackError(RuntimeError):
     """The backend would have left work to PyTorch, but it is strict."""
 
 
+def as_in_eager(error: Error) -> Error:
+    """For a failed run: an error that the same `except` catches."""
+    is_of_index = error.message.endswith("index out of range")
+    return IndexOutOfRangeError(error.code, error.message) if is_of_index else error
+
+
 def error_from_c(code: int, message: bytes) -> Error:
     return Error(Code(code), message.decode(errors="replace"))

@@ -142,7 +142,7 @@ class Programs:
             return _native.copy_program(program)  # which refuses these inputs
 
     def _add(self, program: "_native.Program", values: list[Any]) -> "_native.Program":
-        positions = _native.frozen_inputs(program)
+        positions = [at for at, _, _, is_frozen in _native.inputs(program) if is_frozen]
         weights = [values[position] for position in positions]
         requests = tuple(zip(positions, map(_bytes_to_compare, weights), strict=True))
         stamps = _native.take_stamps(self._aten(), values, requests)

@@ -6,7 +6,6 @@ decides whether code can be reused, and an evicted artifact costs a compile but 
 
 import contextlib
 import functools
-import gc
 import hashlib
 import operator
 import os
@@ -16,26 +15,20 @@ from typing import Any
 
 import torch
 
-from compiled import _autograd, _client, _eager, _fallbacks, _inductor, _native, _profile, _torch
+from compiled import (
+    _autograd,
+    _eager,
+    _executable,
+    _fallbacks,
+    _inductor,
+    _native,
+    _profile,
+    _torch,
+)
 from compiled._document import OWN_FUNCTIONS, SHIFTED, Document
-from compiled._errors import Code, Error, IndexOutOfRangeError
+from compiled._errors import Code, Error, as_in_eager
 from compiled._freezing import Programs
-from compiled._log import warn_once
 from compiled._options import Options
-
-_LINES_OF_A_FAILURE = 4
-
-
-@functools.cache
-def _aten() -> "_native.Aten":
-    aten = _native.open_aten(*_torch.shim_arguments())
-    os.register_at_fork(after_in_child=lambda: _native.note_fork(aten))
-    gc.callbacks.append(functools.partial(_native.note_collection, aten))
-    return aten
-
-
-def _diagnostics(job: "_native.Job") -> list[str]:
-    return _native.diagnostics(job).decode(errors="replace").splitlines()
 
 
 def _picker(positions: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
@@ -82,7 +75,7 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         self._uncached = _torch.caches_are_disabled()
         self._outputs = _picker(document.outputs)
         load = functools.partial(_load, function, name, options)
-        self._by_weights = Programs(_aten, document, load) if document.frozen else None
+        self._by_weights = Programs(_executable.aten, document, load) if document.frozen else None
         self._functions = {**OWN_FUNCTIONS, **document.functions}
         self._job: tuple[int, _native.Job] | None = None  # with the process that it belongs to
         self._checks_strides = False  # of some op's results
@@ -181,8 +174,7 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
             if self._name != "backward":
                 raise _fallbacks.UnsuitableInputsError(error.message) from None
             return self._run_eagerly(values)
-        is_of_index = error.message.endswith("index out of range")
-        failure = IndexOutOfRangeError(error.code, error.message) if is_of_index else error
+        failure = as_in_eager(error)
         if not self.document.is_repeatable:
             raise failure from None
         try:
@@ -213,23 +205,13 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         _inductor.write_file(directory / name, text)
 
     def _submit(self) -> "_native.Job":
-        keys = (self._options.split_on, self._only)
-        split_on, only = (tuple(map(str.encode, each)) for each in keys)
-        label = f"{self._function} {self._name}".encode(errors="replace").decode()
-        text = self.document.text
-        return _native.submit_graph(_client.shared(), label, text, split_on, only, self._uncached)
+        spec = {"text": self.document.text, "split_on": self._options.split_on, "only": self._only}
+        return _executable.submit(f"{self._function} {self._name}", spec, self._uncached)
 
-    def _wait(self) -> "_native.Job":
+    def _wait(self) -> "_native.Code":
         started, self._job = self._job, None
         job = started[1] if started and started[0] == os.getpid() else self._submit()
-        try:
-            _client.wait(job)
-        except Error as error:
-            lines = dict.fromkeys([error.message.partition("\n")[0], *_diagnostics(job)])
-            raise Error(error.code, "; ".join([*lines][:_LINES_OF_A_FAILURE])) from None
-        for line in _diagnostics(job):
-            warn_once(line)
-        return job
+        return _executable.wait(job)
 
     def _has_traced_strides(self, target: str) -> bool:
         """Not the backend's own functions."""
@@ -252,10 +234,12 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         if not self._is_selected():
             return None
         try:
-            job, document = self._wait(), self.document
+            code, document = self._wait(), self.document
             describe = functools.cache(self._describe)
+            inputs, visible = tuple(document.inputs), document.visible_results
+            trusts_ops = True  # AOTAutograd has made the graph functional
             return _native.load_program(
-                _aten(), job, describe, tuple(document.inputs), document.visible_results
+                _executable.aten(), code, describe, inputs, visible, trusts_ops
             )
         except (Error, ImportError, AttributeError) as error:
             self._fall_back(f"the graph was not compiled: {error}")

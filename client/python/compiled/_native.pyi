@@ -4,6 +4,7 @@ from typing import Any, NewType, TypeVar
 Client = NewType("Client", object)
 Job = NewType("Job", object)
 Aten = NewType("Aten", object)
+Code = NewType("Code", object)
 Program = NewType("Program", object)
 Stamps = NewType("Stamps", object)
 _Entry = TypeVar("_Entry", bound=tuple[object, ...])
@@ -43,30 +44,31 @@ def submit_python(
 ) -> Job: ...
 def load_kernel(job: Job, entry: str, codes: str, data_of: int, /) -> Callable[..., None]: ...
 def is_loadable(job: Job, /) -> bool: ...
-def submit_graph(
-    client: Client,
-    label: str,
-    text: str,
-    split_on: tuple[bytes, ...],
-    only: tuple[bytes, ...],
-    uncached: bool,
-    /,
-) -> Job: ...
+
+# `spec` has the fields of a GraphSpec, by name.
+def submit_graph(client: Client, label: str, spec: dict[str, object], uncached: bool, /) -> Job: ...
 def open_aten(
     torch: object, wrap: object, library: bytes, sample: object, implementation: int, /
 ) -> Aten: ...
 def note_fork(aten: Aten, /) -> None: ...
 def note_collection(aten: Aten, phase: str, facts: dict[str, int], /) -> None: ...
+def code_of_job(job: Job, /) -> Code: ...
+
+# Uses the code up. `inputs` are positions among a call's values; with None they are the first.
 def load_program(
     aten: Aten,
-    job: Job,
+    code: Code,
     describe: Callable[[str, bool], HostOp],
-    inputs: tuple[int, ...],
+    inputs: tuple[int, ...] | None,
     visible_outputs: int,
+    trusts_ops: bool,
     /,
 ) -> Program: ...
 def copy_program(program: Program, /) -> Program: ...
-def frozen_inputs(program: Program, /) -> list[int]: ...
+def call_spec(program: Program, /) -> str | None: ...
+
+# The position and name of each, and whether it is written and whether it is frozen.
+def inputs(program: Program, /) -> list[tuple[int, str, bool, bool]]: ...
 
 # Notes which tensor each of some values is, with its address, its version and its first bytes. A
 # request is a position and a number of bytes. A tensor that has no version is copied whole.

@@ -6,6 +6,8 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <compiled_run.h>
+
 #include "client/lib/client.h"
 
 /* Raises compiled.Error, and returns null. */
@@ -17,6 +19,9 @@ int native_to_job(PyObject *capsule, void *job);
 
 /* Takes the job. If that is null, raises the error. */
 PyObject *native_from_job(compiled_job *job, const compiled_error *error);
+
+/* Takes a program, as the capsule that `load_program` wants. */
+PyObject *native_from_code(compiled_program *code);
 
 #define AUTO_OBJECT CLEANUP(release_object)
 

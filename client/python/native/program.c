@@ -5,6 +5,7 @@
 #include "client/run/storage.h"
 #include "shared/clock.h"
 
+#define CODE_NAME "compiled_code"
 #define PROGRAM_NAME "compiled_program"
 
 /* Memory is worth keeping for the next call of the same sizes. While they vary, as a server's do,
@@ -22,8 +23,9 @@ struct program {
     const compiled_signature *signature;
     struct aten *aten;
     struct host_op *ops; /* by step */
-    PyObject *inputs;    /* a tuple of their positions among a call's values */
+    PyObject *inputs;    /* a tuple of their positions among a call's values, or None */
     int visible_outputs; /* the rest are only saved for the backward graph */
+    int trusts_ops;      /* custom ones, to change no argument */
     uint64_t last_sizes; /* a digest of those of the last call's inputs, or 0 */
     PyObject *borrowed;  /* keeps alive what the other fields point into */
     bool is_copy;        /* so `ops` belongs to the original */
@@ -159,7 +161,7 @@ static bool run_unlocked(struct run *run, compiled_value *values, compiled_error
         .pool = program->aten->pool,
         .threads = thread_count(program->aten),
         .copy_inputs = true,
-        .trusts_ops = true, /* AOTAutograd has made the graph functional */
+        .trusts_ops = program->trusts_ops,
     };
     size_t inputs = program->signature->input_count;
     run->thread = PyEval_SaveThread();
@@ -182,13 +184,20 @@ static PyObject *raise_failure(struct run *run, compiled_error *error)
     return native_raise(error);
 }
 
+static Py_ssize_t position_of(const struct program *program, size_t input)
+{
+    if (program->inputs == Py_None)
+        return (Py_ssize_t)input;
+    PyObject *position = PyTuple_GetItem(program->inputs, (Py_ssize_t)input);
+    return position ? PyLong_AsSsize_t(position) : -1;
+}
+
 /* A batched gradient has no storage, for one. PyTorch can still run the graph on it. */
 static bool take_inputs(const struct program *program, PyObject *objects, compiled_value *inputs,
                         struct error *err)
 {
     for (size_t i = 0; i < program->signature->input_count; i++) {
-        PyObject *position = PyTuple_GetItem(program->inputs, (Py_ssize_t)i);
-        PyObject *input = position ? PyList_GetItem(objects, PyLong_AsSsize_t(position)) : NULL;
+        PyObject *input = PyList_GetItem(objects, position_of(program, i));
         if (!input || !value_from_object(program->aten, input, &inputs[i])) {
             PyErr_Clear();
             error_set(err, ERR_USAGE, "an input has no plain value in the CPU's memory");
@@ -319,19 +328,43 @@ static bool read_ops(struct program *program, PyObject *describe)
     return true;
 }
 
+static void free_code(PyObject *capsule)
+{
+    compiled_program_free(PyCapsule_GetPointer(capsule, CODE_NAME));
+}
+
+PyObject *native_from_code(compiled_program *code)
+{
+    PyObject *capsule = PyCapsule_New(code, CODE_NAME, free_code);
+    if (!capsule)
+        compiled_program_free(code);
+    return capsule;
+}
+
+static PyObject *code_of_job(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    compiled_job *job;
+    if (!native_to_job(capsule, &job))
+        return NULL;
+    compiled_error error;
+    compiled_program *code = compiled_program_from_job(job, &error);
+    return code ? native_from_code(code) : native_raise(&error);
+}
+
+/* Takes the code out of its capsule. */
 static PyObject *load_program(PyObject *module, PyObject *arguments)
 {
     (void)module;
     struct program loaded = { 0 };
-    compiled_job *job;
-    PyObject *aten, *describe;
-    if (!PyArg_ParseTuple(arguments, "OO&OO!i", &aten, native_to_job, &job, &describe,
-                          &PyTuple_Type, &loaded.inputs, &loaded.visible_outputs) ||
-        !native_to_aten(aten, &loaded.aten))
+    PyObject *aten, *code, *describe;
+    if (!PyArg_ParseTuple(arguments, "OOOOip", &aten, &code, &describe, &loaded.inputs,
+                          &loaded.visible_outputs, &loaded.trusts_ops) ||
+        !native_to_aten(aten, &loaded.aten) ||
+        !(loaded.code = PyCapsule_GetPointer(code, CODE_NAME)))
         return NULL;
-    compiled_error error;
-    if (!(loaded.code = compiled_program_from_job(job, &error)))
-        return native_raise(&error);
+    PyCapsule_SetDestructor(code, NULL);
+    PyCapsule_SetName(code, NULL);
     loaded.signature = compiled_program_signature(loaded.code);
     loaded.ops = calloc(loaded.signature->step_count + 1, sizeof *loaded.ops);
     loaded.borrowed = Py_BuildValue("[OO]", aten, loaded.inputs);
@@ -371,17 +404,29 @@ static PyObject *copy_program(PyObject *module, PyObject *original)
     return capsule;
 }
 
-static PyObject *list_frozen_inputs(PyObject *module, PyObject *capsule)
+static PyObject *list_inputs(PyObject *module, PyObject *capsule)
 {
     (void)module;
     const struct program *program;
-    PyObject *positions = to_program(capsule, &program) ? PyList_New(0) : NULL;
-    for (size_t i = 0; positions && i < program->signature->input_count; i++) {
-        if (program->signature->inputs[i].frozen &&
-            PyList_Append(positions, PyTuple_GetItem(program->inputs, (Py_ssize_t)i)) < 0)
-            Py_CLEAR(positions);
+    PyObject *inputs = to_program(capsule, &program) ? PyList_New(0) : NULL;
+    for (size_t i = 0; inputs && i < program->signature->input_count; i++) {
+        const compiled_port *port = &program->signature->inputs[i];
+        AUTO_OBJECT PyObject *input =
+            Py_BuildValue("(nsNN)", position_of(program, i), port->name,
+                          PyBool_FromLong(port->written), PyBool_FromLong(port->frozen));
+        if (!input || PyList_Append(inputs, input) < 0)
+            Py_CLEAR(inputs);
     }
-    return positions;
+    return inputs;
+}
+
+static PyObject *get_call_spec(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    const struct program *program;
+    if (!to_program(capsule, &program))
+        return NULL;
+    return Py_BuildValue("z", program->code->artifact->message->call_spec);
 }
 
 static PyObject *describe_step(const compiled_step *step)
@@ -430,7 +475,9 @@ static PyObject *augment(PyObject *module, PyObject *arguments)
 PyMethodDef native_program_functions[] = {
     { "load_program", load_program, METH_VARARGS, NULL },
     { "copy_program", copy_program, METH_O, NULL },
-    { "frozen_inputs", list_frozen_inputs, METH_O, NULL },
+    { "code_of_job", code_of_job, METH_O, NULL },
+    { "inputs", list_inputs, METH_O, NULL },
+    { "call_spec", get_call_spec, METH_O, NULL },
     { "run", (PyCFunction)(void (*)(void))run_program, METH_FASTCALL, NULL },
     { "note_collection", note_collection, METH_VARARGS, NULL },
     { "steps", list_steps, METH_O, NULL },

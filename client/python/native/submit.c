@@ -1,6 +1,6 @@
 /* Submitting jobs. These keep the interpreter's lock: they never block, and they read the
  * environment, which another Python thread could change. */
-#include "client/python/native/native.h"
+#include "client/python/native/fields.h"
 #include "proto/graph.pb-c.h"
 #include "proto/kernel.pb-c.h"
 #include "proto/protocol.h"
@@ -106,23 +106,13 @@ static PyObject *submit_graph(PyObject *module, PyObject *arguments)
     compiled_client *client;
     const char *label;
     Pb__GraphSpec spec = PB__GRAPH_SPEC__INIT;
-    Py_ssize_t size;
-    PyObject *split_tuple, *only_tuple;
+    PyObject *fields;
     int uncached;
-    if (!PyArg_ParseTuple(arguments, "O&ss#O!O!p", native_to_client, &client, &label,
-                          &spec.text.data, &size, &PyTuple_Type, &split_tuple, &PyTuple_Type,
-                          &only_tuple, &uncached))
+    if (!PyArg_ParseTuple(arguments, "O&sO!p", native_to_client, &client, &label, &PyDict_Type,
+                          &fields, &uncached))
         return NULL;
-    AUTO_FREE const char **split_on = borrow_strings(split_tuple);
-    AUTO_FREE const char **only = split_on ? borrow_strings(only_tuple) : NULL;
-    if (!only)
-        return NULL;
-    spec.text.len = (size_t)size;
-    spec.split_on = (char **)split_on;
-    spec.n_split_on = client_count_strings(split_on);
-    spec.only = (char **)only;
-    spec.n_only = client_count_strings(only);
-    return submit(client, JOB_KIND_GRAPH, label, &spec, uncached);
+    AUTO_OBJECT PyObject *borrowed = fields_set(&spec.base, fields);
+    return borrowed ? submit(client, JOB_KIND_GRAPH, label, &spec, uncached) : NULL;
 }
 
 PyMethodDef native_submit_functions[] = {
