@@ -8,20 +8,22 @@
 
 /* All that it points to lasts until pt2_free(). */
 struct pt2 {
-    ProtobufCBinaryData program; /* JSON, for GraphSpec's syntax EXPORTED_PROGRAM */
+    ProtobufCBinaryData program; /* for GraphSpec's syntax EXPORTED_PROGRAM */
 
-    /* Tied weights have one address. A write to a weight reaches neither the file nor another
-     * process, but pt2_check_weights() may undo it. */
+    /* Tied weights have one address. A weight lies in a private mapping of the file, or on the heap
+     * if the file has it deflated or misaligned. */
     struct weight *weights;
     size_t weight_count;
 
-    struct archive *archive; /* private */
+    char *path; /* private, as is the rest */
+    struct zip *zip;
+    void *own_program;
 };
 
 /* Maps the file, and reads no weight that can be used in place. An error starts with the path. */
 struct pt2 *pt2_open(const char *path, struct error *err);
 
-/* Reads every weight once, to compare it with its checksum. */
+/* Reads every weight once, to compare it with its checksum. That leaves none resident. */
 bool pt2_check_weights(const struct pt2 *pt2, struct error *err);
 
 /* Accepts null. */
