@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "daemon/graph/ir/trace.h"
+
 /* What a graph shares with those that derive from it. */
 struct graph_store {
     unsigned references;
@@ -237,6 +239,9 @@ void node_mark_operands(const struct node *node, bool *marks)
 
 bool node_blame(const struct node *node, struct error *err)
 {
+    AUTO_TRACE_FRAME struct trace_frame frame = { 0 };
+    if (node->meta.line == 0 && trace_user_frame(node->meta.stack_trace, &frame))
+        return error_prefix(err, "%.300s:%u: node %s", frame.file, frame.line, node->name);
     if (node->meta.line == 0)
         return error_prefix(err, "node %s", node->name);
     return error_prefix(err, "line %u, column %u: node %s", node->meta.line, node->meta.column,

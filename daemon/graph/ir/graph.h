@@ -193,7 +193,8 @@ void node_visit_operands(const struct node *node, node_visitor *visit, void *con
 /* Sets `marks[index]` for each node that this one uses. */
 void node_mark_operands(const struct node *node, bool *marks);
 
-/* Puts the node's line, column and name before the message. Returns false. */
+/* Puts the node's place and name before the message: its line and column in the text that was read,
+ * or else the user's line in its stack trace. Returns false. */
 bool node_blame(const struct node *node, struct error *err);
 
 /* ERR_INPUT, blamed on the node. */

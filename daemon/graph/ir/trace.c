@@ -19,7 +19,8 @@ static bool read_frame(const char *line, const char *code, struct trace_frame *f
     return true;
 }
 
-bool trace_last_frame(const char *trace, struct trace_frame *frame)
+/* `skipped` is part of the paths to pass over, or null. */
+static bool find_frame(const char *trace, const char *skipped, struct trace_frame *frame)
 {
     g_autofree char *text = g_strdup(trace);
     const char *code = "";
@@ -28,13 +29,23 @@ bool trace_last_frame(const char *trace, struct trace_frame *frame)
         line = newline ? newline + 1 : text;
         for (char *c = line; *c; c++)
             *c = g_ascii_iscntrl(*c) ? ' ' : *c;
-        if (read_frame(g_strstrip(line), code, frame))
+        if (!(skipped && strstr(line, skipped)) && read_frame(g_strstrip(line), code, frame))
             return true;
         if (newline)
             *newline = '\0';
         code = line;
     }
     return false;
+}
+
+bool trace_last_frame(const char *trace, struct trace_frame *frame)
+{
+    return find_frame(trace, NULL, frame);
+}
+
+bool trace_user_frame(const char *trace, struct trace_frame *frame)
+{
+    return find_frame(trace, "-packages/torch/", frame) || trace_last_frame(trace, frame);
 }
 
 void trace_frame_clear(struct trace_frame *frame)

@@ -15,5 +15,8 @@ struct trace_frame {
  */
 bool trace_last_frame(const char *trace, struct trace_frame *frame);
 
+/* The same, but outside PyTorch's own files if there is such a frame. */
+bool trace_user_frame(const char *trace, struct trace_frame *frame);
+
 void trace_frame_clear(struct trace_frame *frame);
 #define AUTO_TRACE_FRAME __attribute__((cleanup(trace_frame_clear)))

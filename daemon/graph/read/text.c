@@ -3,9 +3,10 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "daemon/graph/read/wrappers.h"
+
 enum {
-    MAX_INLINE_DEPTH = 32,
-    MAX_REPEATED_BYTES = 64 << 20,
+    MAX_REPEATED_BYTES = 64 << 20
 };
 
 /* The inputs are those of the signature, unless a pytree prologue unpacks others from them. */
@@ -277,28 +278,15 @@ static bool read_assignment(struct frame *frame, struct prologue *prologue, cons
     return true;
 }
 
-/* A nested graph is traced once, under the annotations of its first call. Those give way to the
- * annotations of this call. */
-static void enter_scope(struct frame *frame)
-{
-    const json_t *traced = g_hash_table_lookup(frame->reader->first_scopes, frame->source);
-    json_t *merged = frame->scope ? json_copy(frame->scope) : json_object(), *value;
-    const char *key;
-    json_object_foreach(frame->meta.annotations, key, value)
-    {
-        if (!json_equal(value, json_object_get(traced, key)))
-            json_object_set(merged, key, value);
-    }
-    frame->meta.annotations = graph_own_annotations(frame->reader->graph, merged);
-}
-
 static bool read_comment(struct frame *frame, const char *at)
 {
     struct text_reader *reader = frame->reader;
     if (!comment_read(&reader->comments, &at, &frame->meta, reader->err))
         return frame_blame(frame, at);
     if (frame->depth > 0)
-        enter_scope(frame);
+        frame->meta.annotations =
+            wrapper_annotations(reader->graph, frame->meta.annotations, frame->scope,
+                                g_hash_table_lookup(reader->first_scopes, frame->source));
     frame->meta.no_grad |= frame->no_grad;
     return true;
 }

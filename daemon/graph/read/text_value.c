@@ -4,20 +4,7 @@
 
 #include "daemon/graph/ir/literal.h"
 #include "daemon/graph/ir/target.h"
-#include "shared/scope.h"
-
-/* Higher-order ops that only call a nested graph, by the positions of their arguments. */
-static const struct wrapper {
-    const char *name;
-    size_t graph, first_operand;
-    bool sets_grad_mode; /* from its first argument */
-} wrappers[] = {
-    { "torch.ops.higher_order.wrap", .graph = 0, .first_operand = 1 },
-    { "torch.ops.higher_order.tag_activation_checkpoint", .graph = 0, .first_operand = 1 },
-    { "torch.ops.higher_order.invoke_subgraph", .graph = 0, .first_operand = 2 },
-    { "torch.ops.higher_order.wrap_with_set_grad_enabled", .graph = 1, .first_operand = 2,
-      .sets_grad_mode = true },
-};
+#include "daemon/graph/read/wrappers.h"
 
 static const char *after_prefix(const char *text, const char *prefix)
 {
@@ -216,15 +203,14 @@ static bool read_wrapper(const struct assignment *to, const struct wrapper *wrap
 
     struct frame *frame = to->frame;
     bool outer = frame->meta.no_grad;
-    frame->meta.no_grad = wrapper->sets_grad_mode ? !args.items[0].integer : outer;
+    if (!wrapper_enter(wrapper, args.items, &frame->meta.no_grad, frame->reader->err))
+        return frame_blame(frame, to->expr->start);
     bool done = frame_inline(frame, to->expr->start, nested, args.items + wrapper->first_operand,
                              args.count - wrapper->first_operand, to->value);
     frame->meta.no_grad = outer;
     return done;
 }
 
-/* with_effects(token, op, ...) gives a token, then the op's result or each of its results. Host ops
- * keep their order without the token. */
 static bool read_effect(const struct assignment *to)
 {
     struct graph *graph = to->frame->reader->graph;
@@ -269,11 +255,9 @@ static bool read_call(const struct assignment *to)
         return true;
 
     if (after_prefix(call->text, "torch.ops.higher_order.")) {
-        for (size_t i = 0; i < COUNT_OF(wrappers); i++) {
-            if (strcmp(call->text, wrappers[i].name) == 0)
-                return read_wrapper(to, &wrappers[i]);
-        }
-        if (g_str_has_suffix(call->text, ".with_effects") && call->count >= 2 &&
+        if (wrapper_find(call->text))
+            return read_wrapper(to, wrapper_find(call->text));
+        if (strcmp(call->text, WITH_EFFECTS) == 0 && call->count >= 2 &&
             call->items[1]->kind == EXPR_NAME)
             return read_effect(to);
         if (target_is_functional_wrapper(after_prefix(call->text, "torch.ops.")) &&

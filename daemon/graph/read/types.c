@@ -103,15 +103,15 @@ static const struct integer_function {
     { { "//", "FloorDiv", "CleanDiv" }, size_floordiv, TYPE_INT },
     { { "CeilDiv" }, size_ceildiv, TYPE_INT },
     { { "%", "Mod", "PythonMod" }, size_mod, TYPE_NONE },
-    { { "**", "PowByNatural" }, small_power, TYPE_NONE },
+    { { "**", "PowByNatural", "Pow" }, small_power, TYPE_NONE },
     { { "Min" }, size_min, TYPE_NONE },
     { { "Max" }, size_max, TYPE_NONE },
-    { { "==", "Eq" }, size_eq, TYPE_BOOL },
-    { { "!=", "Ne" }, size_ne, TYPE_BOOL },
-    { { "<", "Lt" }, size_lt, TYPE_BOOL },
-    { { "<=", "Le" }, size_le, TYPE_BOOL },
-    { { ">", "Gt" }, size_gt, TYPE_BOOL },
-    { { ">=", "Ge" }, size_ge, TYPE_BOOL },
+    { { "==", "Eq", "Equality" }, size_eq, TYPE_BOOL },
+    { { "!=", "Ne", "Unequality" }, size_ne, TYPE_BOOL },
+    { { "<", "Lt", "StrictLessThan" }, size_lt, TYPE_BOOL },
+    { { "<=", "Le", "LessThan" }, size_le, TYPE_BOOL },
+    { { ">", "Gt", "StrictGreaterThan" }, size_gt, TYPE_BOOL },
+    { { ">=", "Ge", "GreaterThan" }, size_ge, TYPE_BOOL },
     { { "&", "and", "And" }, size_min, TYPE_BOOL },
     { { "|", "or", "Or" }, size_max, TYPE_BOOL },
 };
@@ -141,6 +141,8 @@ static struct number combine(const char *name, struct number a, struct number b)
 {
     if (IS_ONE_OF(name, "+", "-", "*", "/"))
         return combine_fractions(*name, a, b);
+    if (IS_ONE_OF(name, "Add", "Mul", "Rational"))
+        return combine_fractions(*name == 'A' ? '+' : *name == 'M' ? '*' : '/', a, b);
     if (strcmp(name, "IntTrueDiv") == 0) {
         a.kind = TYPE_FLOAT;
         return combine_fractions('/', a, b);
@@ -163,7 +165,7 @@ static struct number combine(const char *name, struct number a, struct number b)
 static struct number transform(const char *name, struct number a)
 {
     const struct size *top = a.numerator, *bottom = a.denominator;
-    if (IS_ONE_OF(name, "+", "Identity"))
+    if (IS_ONE_OF(name, "+", "Identity", "Integer"))
         return (struct number){ a.kind == TYPE_BOOL ? TYPE_INT : a.kind, top, bottom };
     if (strcmp(name, "-") == 0)
         return (struct number){ a.kind == TYPE_BOOL ? TYPE_INT : a.kind,
@@ -188,8 +190,8 @@ static struct number transform(const char *name, struct number a)
 
 static struct number evaluate_name(struct size_pool *pool, const char *name)
 {
-    if (IS_ONE_OF(name, "True", "False"))
-        return whole(TYPE_BOOL, size_constant(pool, *name == 'T'));
+    if (IS_ONE_OF(name, "True", "False", "true", "false"))
+        return whole(TYPE_BOOL, size_constant(pool, g_ascii_toupper(*name) == 'T'));
     if (g_str_has_prefix(name, "zf") || g_str_has_prefix(name, "zuf") ||
         IS_ONE_OF(name, "oo", "inf", "nan"))
         return inexact(TYPE_FLOAT);
@@ -201,7 +203,13 @@ static struct number evaluate_operation(struct type_reader *reader, const struct
 {
     if (expr->count == 0 || strcmp(expr->text, "Piecewise") == 0)
         return inexact(TYPE_INT);
-    struct number result = evaluate(reader, expr->items[0]);
+    const struct expr *first = expr->items[0];
+    if (first->kind == EXPR_STRING && strcmp(expr->text, "Float") == 0)
+        return inexact(TYPE_FLOAT);
+    if (first->kind == EXPR_STRING && strcmp(expr->text, "Symbol") == 0 && *first->text &&
+        !first->text[python_name_length(first->text)])
+        return evaluate_name(reader->graph->sizes, first->text);
+    struct number result = evaluate(reader, first);
     if (expr->count == 1 && result.kind != TYPE_NONE)
         return transform(expr->text, result);
     for (size_t i = 1; i < expr->count && result.kind != TYPE_NONE; i++) {

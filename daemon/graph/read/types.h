@@ -1,4 +1,4 @@
-/* Reads printed types, and the SymPy expressions in them. */
+/* Reads printed types, and SymPy's expressions as str() or srepr() writes them. */
 #pragma once
 
 #include "daemon/graph/ir/graph.h"
