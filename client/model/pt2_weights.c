@@ -67,7 +67,7 @@ static bool read_weight(struct zip *zip, const char *folder, const json_t *paylo
         return error_set(err, ERR_INPUT, "the file lacks %.300s%.100s", folder, file ? file : "");
 
     struct layout layout;
-    int64_t offset;
+    int64_t offset = 0;
     if (!read_layout(meta, &layout, &offset, err) || !check_bounds(&layout, offset, entry, err))
         return false;
     bool empty = layout_is_empty(&layout);
