@@ -61,9 +61,11 @@ $(BUILD)/bin/compilectl: $(CLI_OBJECTS)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(call libraries,$(CLI_PACKAGES))
 
+# It also links what generated code and its threads need, so that `ldd` lists all there is to deploy.
 $(BUILD)/lib/libcompiled.so.$(VERSION): $(LIBRARY_OBJECTS)
 	@mkdir -p $(@D)
-	$(LINK) -shared -Wl,-soname,libcompiled.so.$(ABI) -o $@ $^ $(call libraries,$(CLIENT_PACKAGES))
+	$(LINK) -shared -Wl,-soname,libcompiled.so.$(ABI) -o $@ $^ $(call libraries,$(CLIENT_PACKAGES)) \
+	    -Wl,--no-as-needed -lsleef -lm -l:libgomp.so.1
 
 $(BUILD)/lib/libcompiled.so: $(BUILD)/lib/libcompiled.so.$(VERSION)
 	ln -sf $(<F) $@.$(ABI)

@@ -4,8 +4,8 @@
 
 BENCH_PYTHON = COMPILED_TEST_BUILD=$(abspath $(BUILD)) $(PYTHON_ENV)/bin/python
 
-BENCHMARKS := $(addprefix bench-,engines products decoding training backend dropin regions run \
-    compile kernels cuda pool scale fleet command-line)
+BENCHMARKS := $(addprefix bench-,engines export products decoding training backend dropin regions \
+    run compile kernels cuda pool scale fleet command-line)
 
 .PHONY: bench bench-pool
 

@@ -13,8 +13,7 @@ check-clang-kernels: $(CODEGEN_TESTS)
 	@tools/packages develop
 	@COMPILED_TEST_CC=clang tests/run $(CODEGEN_TESTS)
 
-$(BUILD)/tests/bench/regions_client.so: $(BUILD)/obj/tests/bench/regions_client.o \
-    $(BUILD)/lib/libcompiled.so
+$(BUILD)/tests/bench/%_client.so: $(BUILD)/obj/tests/bench/%_client.o $(BUILD)/lib/libcompiled.so
 	@mkdir -p $(@D)
 	$(LINK) -shared -o $@ $< -L$(BUILD)/lib -Wl,-rpath,$(abspath $(BUILD)/lib) -lcompiled
 

@@ -8,7 +8,7 @@ SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 LIMITS := $(BUILD)/tests/bench/limits-native.so \
     $(if $(filter x86_64,$(shell uname -m)),$(BUILD)/tests/bench/limits-avx2.so)
 
-.PHONY: bench-engines bench-products bench-decoding bench-training
+.PHONY: bench-engines bench-export bench-products bench-decoding bench-training
 
 $(PEERS_ENV)/.installed: tests/bench/requirements.txt | $(PYTHON_ENV)/.installed
 	$(PYTHON_ENV)/bin/python -m venv --without-pip $(PEERS_ENV)
@@ -33,6 +33,14 @@ $(BUILD)/tests/bench/call_repeatedly.so: $(BUILD)/obj/tests/bench/call_repeatedl
 
 bench-engines: all python $(LIMITS) $(PEERS_ENV)/.installed
 	@$(PEERS_PYTHON) tests/bench/engines.py
+
+$(BUILD)/tests/bench/first_result: $(BUILD)/obj/tests/bench/first_result.o $(BUILD)/lib/libcompiled.so
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $< -L$(BUILD)/lib -Wl,-rpath,$(abspath $(BUILD))/lib -lcompiled
+
+bench-export: all python $(PEERS_ENV)/.installed \
+    $(addprefix $(BUILD)/tests/bench/,first_result model_client.so)
+	@$(PEERS_PYTHON) tests/bench/export.py
 
 bench-products: all $(LIMITS) $(PEERS_ENV)/libraries/.installed \
     $(addprefix $(BUILD)/tests/bench/,regions_client.so call_repeatedly.so)

@@ -45,3 +45,12 @@ bool cpu_has(const char *feature)
     return false;
 }
 #endif
+
+const char *cpu_lacks(char *const *features, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!cpu_has(features[i]))
+            return features[i];
+    }
+    return NULL;
+}

@@ -77,11 +77,18 @@ char *io_read_file(const char *path, size_t limit, size_t *size, struct error *e
     return data;
 }
 
-static bool write_parts(int fd, const struct iovec *parts, size_t count)
+struct parts {
+    const char *path;
+    const struct iovec *items;
+    size_t count;
+};
+
+static bool write_parts(int fd, void *context, struct error *err)
 {
-    for (size_t i = 0; i < count; i++) {
-        if (!io_write_all(fd, parts[i].iov_base, parts[i].iov_len))
-            return false;
+    const struct parts *parts = context;
+    for (size_t i = 0; i < parts->count; i++) {
+        if (!io_write_all(fd, parts->items[i].iov_base, parts->items[i].iov_len))
+            return error_set_errno(err, "cannot write %s", parts->path);
     }
     return true;
 }
@@ -95,12 +102,19 @@ bool io_replace_file(const char *path, const void *data, size_t size, mode_t mod
 bool io_replace_file_from_parts(const char *path, const struct iovec *parts, size_t count,
                                 mode_t mode, struct error *err)
 {
+    return io_replace_file_with(path, write_parts, &(struct parts){ path, parts, count }, mode,
+                                err);
+}
+
+bool io_replace_file_with(const char *path, io_writer *writer, void *context, mode_t mode,
+                          struct error *err)
+{
     /* Renaming over /dev/null or a pipe would replace the device itself. */
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
         AUTO_CLOSE int device = open(path, O_WRONLY | O_CLOEXEC);
-        return (device >= 0 && write_parts(device, parts, count)) ||
-               error_set_errno(err, "cannot write %s", path);
+        return device >= 0 ? writer(device, context, err)
+                           : error_set_errno(err, "cannot write %s", path);
     }
 
     AUTO_FREE char *resolved = realpath(path, NULL);
@@ -111,9 +125,11 @@ bool io_replace_file_from_parts(const char *path, const struct iovec *parts, siz
         return error_set_errno(err, "cannot write %s", path);
     unlink(draft);
     AUTO_CLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (fd >= 0 && write_parts(fd, parts, count) && rename(draft, target) == 0)
+    if (fd < 0)
+        return error_set_errno(err, "cannot write %s", path);
+    if (writer(fd, context, err) &&
+        (rename(draft, target) == 0 || error_set_errno(err, "cannot write %s", path)))
         return true;
-    error_set_errno(err, "cannot write %s", path);
     unlink(draft);
     return false;
 }

@@ -23,3 +23,8 @@ bool io_replace_file(const char *path, const void *data, size_t size, mode_t mod
                      struct error *err);
 bool io_replace_file_from_parts(const char *path, const struct iovec *parts, size_t count,
                                 mode_t mode, struct error *err);
+
+/* The same for contents that are made as they are written. */
+typedef bool io_writer(int fd, void *context, struct error *err);
+bool io_replace_file_with(const char *path, io_writer *writer, void *context, mode_t mode,
+                          struct error *err);

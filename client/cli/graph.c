@@ -1,5 +1,6 @@
 /* compilectl graph: prints a graph, as it was read or after the passes on FX graphs. */
 #include "client/cli/graph_input.h"
+#include "client/run/artifact_file.h"
 #include "proto/protocol.h"
 
 static bool print_graph(struct cli *cli, struct error *err)
@@ -7,15 +8,16 @@ static bool print_graph(struct cli *cli, struct error *err)
     if (cli->json && cli_flag(cli, "list"))
         return error_set(err, ERR_USAGE, "--list has no JSON form");
     const char *path = cli->arguments[0];
-    size_t size;
-    AUTO_FREE char *text = cli_read_input(path, &size, err);
-    if (text && artifact_has_magic(text, size))
+    if (artifact_is_file(path))
         return error_set(err, ERR_INPUT, "%s is an artifact, which `compilectl explain` shows",
                          path);
+    AUTO_MODEL compiled_model *model = cli_read_model(path, err);
     Pb__GraphSpec spec;
     compiled_client *client;
-    if (!text || !cli_graph_spec(cli, text, size, &spec, err) || !(client = cli_client(cli, err)))
+    if (!model || !cli_graph_spec(cli, &spec, err) || !(client = cli_client(cli, err)))
         return false;
+    spec.text = model->graph;
+    MESSAGE_SET(&spec, syntax, model->syntax);
     MESSAGE_SET(&spec, functionalize, cli_flag(cli, "functionalize"));
     MESSAGE_SET(&spec, format,
                 cli_flag(cli, "list") ? PB__GRAPH_SPEC__FORMAT__LIST
@@ -40,8 +42,8 @@ const struct cli_command graph_command = {
     .name = "graph",
     .usage = "GRAPH [--functionalize] [--joint] [--json]",
     .summary = "print a graph, as text or as its JSON document",
-    .details = "GRAPH is a JSON document, what print_readable() printed, or a log; - is standard "
-               "input.",
+    .details = "GRAPH is a JSON document, what print_readable() printed, a log or a .pt2 file;\n- "
+               "is standard input.",
     .options = { options, graph_options },
     .min_arguments = 1,
     .max_arguments = 1,

@@ -1,6 +1,6 @@
 #include "client/cli/graph_input.h"
 
-#include "proto/protocol.h"
+#include "client/run/artifact_file.h"
 
 const struct cli_option graph_options[] = {
     { "graph", 0, "N", "take the Nth graph of a log, from 1" },
@@ -14,7 +14,7 @@ const struct cli_option graph_options[] = {
 };
 
 const struct cli_option target_options[] = {
-    { "target", 0, "NAME", "compile a graph for a target such as avx2, not for this CPU" },
+    { "target", 0, "NAMES", "compile a graph for targets such as avx512,avx2, not for this CPU" },
     { 0 },
 };
 
@@ -30,11 +30,9 @@ static bool refuse_graph_options(const struct cli *cli, const char *name, struct
                                 "%s is compiled already, so --%s cannot apply to it", name, option);
 }
 
-bool cli_graph_spec(const struct cli *cli, const char *text, size_t size, Pb__GraphSpec *spec,
-                    struct error *err)
+bool cli_graph_spec(const struct cli *cli, Pb__GraphSpec *spec, struct error *err)
 {
     *spec = (Pb__GraphSpec)PB__GRAPH_SPEC__INIT;
-    spec->text = (ProtobufCBinaryData){ size, (uint8_t *)text };
     spec->has_graph = cli_value(cli, "graph") != NULL;
     spec->has_rank = cli_value(cli, "rank") != NULL;
     spec->has_joint = spec->joint = cli_flag(cli, "joint");
@@ -46,43 +44,72 @@ bool cli_graph_spec(const struct cli *cli, const char *text, size_t size, Pb__Gr
     spec->n_only = g_strv_length(spec->only);
     spec->freeze = (char **)cli_values(cli, "freeze");
     spec->n_freeze = g_strv_length(spec->freeze);
-    spec->target = (char *)cli_value(cli, "target");
     return cli_count(cli, "graph", &spec->graph, err) && cli_index(cli, "rank", &spec->rank, err);
 }
 
-compiled_job *cli_submit_graph(struct cli *cli, const char *path, const char *text, size_t size,
-                               struct error *err)
+static bool has_ending(const char *path, const char *ending)
+{
+    g_autofree char *lowered = g_ascii_strdown(path, -1);
+    return g_str_has_suffix(lowered, ending);
+}
+
+compiled_model *cli_read_model(const char *path, struct error *err)
+{
+    if (has_ending(path, ".pt2"))
+        return compiled_model_open(path, public_error(err));
+    size_t size;
+    char *text = cli_read_input(path, &size, err);
+    if (text && g_str_has_prefix(text, ZIP_MAGIC)) {
+        free(text);
+        error_set(err, ERR_INPUT, "%s is a zip archive; one from torch.export must end in .pt2",
+                  path);
+        return NULL;
+    }
+    Pb__GraphSpec__Syntax syntax = has_ending(path, ".json")
+                                       ? PB__GRAPH_SPEC__SYNTAX__JSON_DOCUMENT
+                                       : PB__GRAPH_SPEC__SYNTAX__PRINTED_OR_DOCUMENT;
+    return text ? model_of_text(text, size, syntax, err) : NULL;
+}
+
+/* Several --target options make one list. */
+bool cli_start_build(struct cli *cli, struct build *build, const char *path, struct error *err)
 {
     Pb__GraphSpec spec;
     compiled_client *client;
-    if (!cli_graph_spec(cli, text, size, &spec, err) || !(client = cli_client(cli, err)))
-        return NULL;
-    return client_submit(client, JOB_KIND_GRAPH, path, &spec, err);
+    if (!cli_graph_spec(cli, &spec, err) || !(client = cli_client(cli, err)))
+        return false;
+    g_autofree char *targets = g_strjoinv(",", (char **)cli_values(cli, "target"));
+    spec.target = cli_value(cli, "target") ? targets : NULL;
+    return build_start(build, client, spec, path, err);
 }
 
-static struct artifact *compile(struct cli *cli, const char *path, const char *text, size_t size,
+static struct artifact *compile(struct cli *cli, const char *path, const compiled_model *model,
                                 struct error *err)
 {
-    AUTO_JOB compiled_job *job = cli_submit_graph(cli, path, text, size, err);
-    if (!job)
+    AUTO_BUILD struct build build = { .model = model, .allows_callbacks = true };
+    if (!cli_start_build(cli, &build, path, err))
         return NULL;
-    if (cli_wait(job, err))
-        return artifact_of_job(job, err);
-    error_prefix(err, "%s", path);
-    return NULL;
+    struct artifact *artifact =
+        cli_wait(build.jobs[0], err) ? build_best_artifact(&build, err) : NULL;
+    if (!artifact)
+        error_prefix(err, "%s", path);
+    return artifact;
 }
 
 struct artifact *cli_artifact_of_file(struct cli *cli, const char *path, struct error *err)
 {
-    size_t size;
-    AUTO_FREE char *bytes = cli_read_input(path, &size, err);
-    if (!bytes)
+    if (!g_str_equal(path, "-") && artifact_is_file(path))
+        return refuse_graph_options(cli, path, err) ? artifact_open(path, err) : NULL;
+    AUTO_MODEL compiled_model *model = cli_read_model(path, err);
+    if (!model)
         return NULL;
-    if (!artifact_has_magic(bytes, size))
-        return compile(cli, path, bytes, size, err);
+
+    /* An artifact that comes through a pipe shows only once it has been read. */
+    if (!artifact_has_magic(model->graph.data, model->graph.len))
+        return compile(cli, path, model, err);
     if (!refuse_graph_options(cli, path, err))
         return NULL;
-    struct artifact *artifact = artifact_decode(bytes, size, err);
+    struct artifact *artifact = artifact_decode(model->graph.data, model->graph.len, err);
     if (!artifact)
         error_prefix(err, "%s", path);
     return artifact;

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "client/cli/cli.h"
-#include "client/run/artifact.h"
-#include "proto/graph.pb-c.h"
+#include "client/model/build.h"
 
 /* Groups of options: for reading a graph, and for compiling it. */
 extern const struct cli_option graph_options[], target_options[];
@@ -11,13 +10,14 @@ extern const struct cli_option graph_options[], target_options[];
 /* The name of one of those that was given, or null. */
 const char *cli_any_graph_option(const struct cli *cli);
 
-/* Fills in a spec from those options. It borrows from `cli` and `text`. */
-bool cli_graph_spec(const struct cli *cli, const char *text, size_t size, Pb__GraphSpec *spec,
-                    struct error *err);
+/* Fills in a spec from those options, all but its graph. It borrows from `cli`. */
+bool cli_graph_spec(const struct cli *cli, Pb__GraphSpec *spec, struct error *err);
 
-/* Submits the text of a graph with those options, without waiting. */
-compiled_job *cli_submit_graph(struct cli *cli, const char *path, const char *text, size_t size,
-                               struct error *err);
+/* The graph or model in a file, whose ending says which it is; "-" is standard input. */
+compiled_model *cli_read_model(const char *path, struct error *err);
+
+/* Submits the build's model with those options, without waiting. */
+bool cli_start_build(struct cli *cli, struct build *build, const char *path, struct error *err);
 
 /* The artifact in a file, or compiled from the graph in a file. */
 struct artifact *cli_artifact_of_file(struct cli *cli, const char *path, struct error *err);

@@ -35,6 +35,10 @@ static compiled_program *load_program(struct cli *cli, struct error *err)
         return NULL;
     AUTO_RUNNABLE compiled_program *whole =
         program_load(cli_artifact_of_file(cli, cli->arguments[0], err), err);
+    if (whole && whole->residents && !artifact_needs_no_callback(whole->artifact, err)) {
+        error_prefix(err, "%s", cli->arguments[0]);
+        return NULL;
+    }
     if (!whole || !cli_value(cli, "region"))
         return TAKE(whole);
     return compiled_program_region(whole, region, public_error(err));
@@ -96,18 +100,35 @@ static DLTensor as_tensor(compiled_value *value)
     };
 }
 
-static bool write_values(const char *path, const compiled_port *ports, compiled_value *values,
-                         size_t count, bool only_written, struct error *err)
+static void add_values(GArray *tensors, const compiled_port *ports, compiled_value *values,
+                       size_t count, bool only_written)
 {
-    if (!path)
-        return true;
-    g_autofree struct named_tensor *tensors = g_new(struct named_tensor, count);
-    size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
+        struct named_tensor tensor = { ports[i].name, as_tensor(&values[i]) };
         if (values[i].kind != COMPILED_NONE && (ports[i].written || !only_written))
-            tensors[kept++] = (struct named_tensor){ ports[i].name, as_tensor(&values[i]) };
+            g_array_append_val(tensors, tensor);
     }
-    return safetensors_write(path, tensors, kept, err);
+}
+
+static bool write_tensors(const char *path, const GArray *tensors, struct error *err)
+{
+    return !path ||
+           safetensors_write(path, (struct named_tensor *)tensors->data, tensors->len, err);
+}
+
+static bool write_results(const struct cli *cli, const struct session *session, struct error *err)
+{
+    const compiled_signature *signature = session->signature;
+    g_autoptr(GArray) outputs = g_array_new(false, false, sizeof(struct named_tensor));
+    g_autoptr(GArray) changed = g_array_new(false, false, sizeof(struct named_tensor));
+    add_values(outputs, signature->outputs, session->outputs, signature->output_count, false);
+    add_values(changed, signature->inputs, session->inputs, signature->input_count, true);
+    for (size_t i = 0; i < signature->state_count; i++) {
+        compiled_value value = compiled_program_state(session->program, i);
+        add_values(changed, &signature->state[i], &value, 1, true);
+    }
+    return write_tensors(cli_value(cli, "outputs"), outputs, err) &&
+           write_tensors(cli_value(cli, "changed"), changed, err);
 }
 
 static bool run_once(struct session *session, struct error *err)
@@ -156,10 +177,7 @@ static bool run_graph(struct cli *cli, struct error *err)
     AUTO_PROFILE struct profile *profile =
         cli_flag(cli, "profile") ? profile_attach(session.program->artifact, &session.host) : NULL;
     if (!read_inputs(&session, cli_values(cli, "inputs"), err) || !run_once(&session, err) ||
-        !write_values(cli_value(cli, "outputs"), signature->outputs, session.outputs,
-                      signature->output_count, false, err) ||
-        !write_values(cli_value(cli, "changed"), signature->inputs, session.inputs,
-                      signature->input_count, true, err))
+        !write_results(cli, &session, err))
         return false;
 
     if (profile) {
@@ -178,7 +196,7 @@ static bool run_graph(struct cli *cli, struct error *err)
 static const struct cli_option options[] = {
     { "inputs", 'i', "FILE", "tensors by placeholder or attribute name; may be repeated" },
     { "outputs", 'o', "FILE", "where to write the outputs, named 0, 1, ..." },
-    { "changed", 0, "FILE", "where to write the inputs that the graph changed" },
+    { "changed", 0, "FILE", "where to write the inputs and state that the graph changed" },
     { "profile", 0, NULL, "run again, and total time and bytes by kernel and by annotation" },
     { "repeat", 0, "N", "run N more times after the outputs are written" },
     { "region", 0, "N", "run only this region; `explain GRAPH` lists them" },
@@ -190,8 +208,9 @@ const struct cli_command run_command = {
     .name = "run",
     .usage = "GRAPH --inputs IN.safetensors --outputs OUT.safetensors [--profile]",
     .summary = "compile a graph and run it",
-    .details = "GRAPH may also be an artifact from `submit -o`, which needs no daemon. A symbolic "
-               "size\nis a 0-d i64 tensor. Outputs that are None are left out.",
+    .details =
+        "GRAPH may also be a .pt2 file, or an artifact from `submit -o`, which needs no daemon.\n"
+        "A symbolic size is a 0-d i64 tensor. Outputs that are None are left out.",
     .options = { options, graph_options, target_options },
     .min_arguments = 1,
     .max_arguments = 1,

@@ -6,6 +6,7 @@
 #include "client/cli/graph_input.h"
 #include "client/cli/progress.h"
 #include "client/cli/table.h"
+#include "client/model/save.h"
 #include "shared/io.h"
 #include "shared/memory.h"
 
@@ -25,7 +26,7 @@ static const struct file_type file_types[] = {
     { ".cpp", .language = COMPILED_CXX }, { ".cxx", .language = COMPILED_CXX },
     { ".cu", .language = COMPILED_CUDA }, { ".txt", .is_graph = true },
     { ".log", .is_graph = true },         { ".py", .is_graph = true },
-    { ".json", .is_graph = true },
+    { ".json", .is_graph = true },        { ".pt2", .is_graph = true },
 };
 
 struct file {
@@ -34,6 +35,8 @@ struct file {
     char *output;          /* null if the result only goes to the cache */
     compiled_job *job;     /* null if it could not be submitted */
     struct error *refusal; /* and then why */
+    compiled_model *model; /* of a graph */
+    struct build build;    /* which owns a graph's job */
     bool finished;
 };
 
@@ -54,10 +57,10 @@ static const struct file_type *type_of(const char *path, struct error *err)
         if (g_str_has_suffix(file_types[i].is_graph ? lowered : path, file_types[i].ending))
             return &file_types[i];
     }
-    error_set(
-        err, ERR_USAGE,
-        "%s: the ending must be .c, .cc, .cpp or .cu, or for a graph .txt, .log, .py or .json",
-        path);
+    error_set(err, ERR_USAGE,
+              "%s: the ending must be .c, .cc, .cpp or .cu, or for a graph .txt, .log, .py, .json "
+              "or .pt2",
+              path);
     return NULL;
 }
 
@@ -138,13 +141,19 @@ static bool plan(struct submission *submission, struct error *err)
     return !target || choose_outputs(submission, target, err);
 }
 
-static compiled_job *submit_file(struct cli *cli, const struct file *file, struct error *err)
+static compiled_job *submit_graph(struct cli *cli, struct file *file, struct error *err)
 {
-    if (file->type->is_graph) {
-        size_t size;
-        AUTO_FREE char *text = cli_read_input(file->path, &size, err);
-        return text ? cli_submit_graph(cli, file->path, text, size, err) : NULL;
-    }
+    if (!(file->build.model = file->model = cli_read_model(file->path, err)))
+        return NULL;
+    file->build.allows_callbacks = !file->output || cli_flag(cli, "allow-callbacks");
+    if (cli_start_build(cli, &file->build, file->path, err))
+        return file->build.jobs[0];
+    build_clear(&file->build);
+    return NULL;
+}
+
+static compiled_job *submit_kernel(struct cli *cli, const struct file *file, struct error *err)
+{
     compiled_kernel kernel = {
         .language = file->type->language,
         .path = file->path,
@@ -165,7 +174,8 @@ static void submit_next(struct submission *submission)
 {
     struct file *file = &submission->files[submission->submitted++];
     struct error err;
-    file->job = submit_file(submission->cli, file, &err);
+    file->job = (file->type->is_graph ? submit_graph(submission->cli, file, &err)
+                                      : submit_kernel(submission->cli, file, &err));
     if (file->job) {
         compiled_job_set_data(file->job, file);
     } else {
@@ -176,15 +186,16 @@ static void submit_next(struct submission *submission)
 
 static bool collect_graph(const struct file *file, json_t **hashes, struct error *err)
 {
-    AUTO_ARTIFACT struct artifact *artifact = artifact_of_job(file->job, err);
+    AUTO_ARTIFACT struct artifact *artifact = build_best_artifact(&file->build, err);
     if (!artifact)
         return false;
     *hashes = account_hashes(artifact);
     if (!file->output)
         return true;
-    ProtobufCBinaryData bytes = artifact_encode(artifact);
-    AUTO_FREE void *data = bytes.data;
-    return allocated(data, err) && io_replace_file(file->output, data, bytes.len, 0666, err);
+    struct error warning;
+    if (!file->build.allows_callbacks && !artifact_needs_no_callback(artifact, &warning))
+        fprintf(stderr, "compilectl: %s: %s\n", file->path, warning.message);
+    return build_save(&file->build, file->output, err);
 }
 
 static bool write_module(const struct file *file, struct error *err)
@@ -266,7 +277,10 @@ static void report_next(struct submission *submission)
         print_json_line(file, hashes, succeeded ? NULL : &err);
     else if (succeeded)
         print_text_line(submission, file);
-    compiled_job_free(TAKE(file->job));
+    if (!file->type->is_graph)
+        compiled_job_free(file->job);
+    build_clear(&file->build);
+    compiled_model_free(file->model);
 }
 
 static void compile_all(struct submission *submission)
@@ -280,7 +294,8 @@ static void compile_all(struct submission *submission)
             fflush(stdout);
             progress_draw(&submission->progress, submission->finished, submission->failed);
             compiled_job *job = compiled_next_finished(submission->cli->client, COMPILED_FOREVER);
-            note_finished(submission, compiled_job_data(job));
+            if (compiled_job_data(job)) /* else it is for a graph's further target */
+                note_finished(submission, compiled_job_data(job));
         }
     }
 }
@@ -316,15 +331,17 @@ static const struct cli_option submit_options[] = {
     { "output", 'o', "PATH", "write the result here; a directory for several files" },
     { "compiler", 0, "PROGRAM", "use this compiler, not cc or c++" },
     { "arch", 0, "NAME", "for CUDA: sm_90 gives a cubin, compute_90 PTX" },
+    { "allow-callbacks", 0, NULL, "write a graph's artifact though its host must run some ops" },
     { 0 },
 };
 
 const struct cli_command submit_command = {
     .name = "submit",
     .usage = "FILE... [-o PATH] [--json] [--compiler PROGRAM] [-- FLAGS...]",
-    .summary = "compile C, C++ and CUDA files and graphs",
+    .summary = "compile C, C++ and CUDA files, graphs and models",
     .details =
-        "The ending gives the kind: .c, .cc, .cpp, .cu; for a graph .txt, .log, .py, .json.\n"
+        "The ending gives the kind: .c, .cc, .cpp, .cu; for a graph .txt, .log, .py, .json;\n"
+        "and .pt2 for a model from torch.export.save, whose artifact holds its weights.\n"
         "C and C++ become a shared object, or an object if FLAGS hold -c; a graph becomes\n"
         "an artifact for `run` or the library. Without -o the result only enters the cache.\n"
         "Each file gets a line that says where its result came from: compiled, cache, joined\n"

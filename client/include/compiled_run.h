@@ -1,8 +1,8 @@
 /* libcompiled's runtime: load a compiled graph, run it on DLPack tensors, and trace its steps back
  * to the source that they came from.
  *
- * Any number of threads may run a program at once. Errors are reported as in compiled.h. Loading an
- * artifact runs its code: load only what you trust. */
+ * Any number of threads may run a program at once; if it has state, they take turns. Errors are
+ * reported as in compiled.h. Loading an artifact runs its code: load only what you trust. */
 #ifndef COMPILED_RUN_H
 #define COMPILED_RUN_H
 
@@ -19,7 +19,8 @@ extern "C" {
 typedef struct compiled_program compiled_program;
 
 /* These return a program that the caller owns, and that outlives its job, bytes or file. The first
- * waits for a graph job; the others take an artifact, and need no daemon. */
+ * waits for a graph job; the others take an artifact, and need no daemon. The last maps a model's
+ * weights, so replace such a file only by renaming another over it. */
 COMPILED_API compiled_program *compiled_program_from_job(compiled_job *job, compiled_error *error);
 COMPILED_API compiled_program *compiled_program_load(const void *artifact, size_t size,
                                                      compiled_error *error);
@@ -30,10 +31,14 @@ COMPILED_API compiled_program *compiled_program_open(const char *path, compiled_
 COMPILED_API compiled_program *compiled_program_region(const compiled_program *program,
                                                        size_t region, compiled_error *error);
 
-/* The same graph or region, for other frozen inputs: it shares the code, but keeps results of its
- * own. The caller owns it, and may keep it after `program`. */
+/* The same graph or region, for other frozen inputs or another sequence: it shares the code and a
+ * model's weights, but keeps results and state of its own, as a new one does. The caller owns it,
+ * and may keep it after `program`. */
 COMPILED_API compiled_program *compiled_program_copy(const compiled_program *program,
                                                      compiled_error *error);
+
+/* Gives a model's state, such as a KV cache, the values that it had when the program was new. */
+COMPILED_API void compiled_program_reset(compiled_program *program);
 
 /* `program` may be NULL. Outputs stay valid. */
 COMPILED_API void compiled_program_free(compiled_program *program);
@@ -61,7 +66,7 @@ typedef enum compiled_kind {
 
 typedef struct compiled_value {
     compiled_kind kind;
-    const char *keyword; /* of an argument that is passed by name */
+    const char *keyword; /* of an input or a host op's argument that is passed by name */
     int64_t integer;
     double real;
     const char *text;
@@ -150,9 +155,15 @@ typedef struct compiled_signature {
     size_t step_count;
     const char *const *regions; /* the steering annotations of each, as a JSON object */
     size_t region_count;
+    const compiled_port *state; /* the tensors that a model holds, and that its runs change */
+    size_t state_count;
 } compiled_signature;
 
 COMPILED_API const compiled_signature *compiled_program_signature(const compiled_program *program);
+
+/* A tensor of the state, by its place in the signature; COMPILED_NONE past the last. It belongs to
+ * the program, and may be read and written between runs. */
+COMPILED_API compiled_value compiled_program_state(const compiled_program *program, size_t index);
 
 /* Hosts */
 
@@ -218,9 +229,11 @@ typedef struct compiled_host {
 } compiled_host;
 
 /* Runs a program. `host` may be NULL. Inputs are borrowed, and a number may come as a 0-d tensor.
+ * One with a `keyword` goes to the input of that name, and any other by its position.
  * On success the caller owns the outputs, and passes each to compiled_value_release; one that views
  * an input lasts no longer than that input. On failure all outputs are COMPILED_NONE, and written
- * inputs may have changed. A frozen input must be the same tensor, unchanged, in every run. */
+ * inputs and state may have changed. A frozen input must be the same tensor, unchanged, in every
+ * run. */
 COMPILED_API bool compiled_run(const compiled_program *program, const compiled_host *host,
                                const compiled_value *inputs, size_t input_count,
                                compiled_value *outputs, size_t output_count, compiled_error *error);

@@ -1,6 +1,7 @@
 /* Loads products from memory. Each distinct shared object is mapped once in a process, however
  * many jobs share it, and unmapped when its last module is freed. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <search.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -79,8 +80,36 @@ static void *open_path(const char *path, struct error *err)
     return NULL;
 }
 
-static void *open_from_memory(ProtobufCBinaryData bytes, struct error *err)
+/* The name has the digest, since dlopen returns whatever it has already loaded under a path. */
+static void *open_from_temporary_file(const struct digest *digest, ProtobufCBinaryData bytes,
+                                      struct error *err)
 {
+    const char *directories[] = { secure_getenv("TMPDIR"), "/tmp", "." };
+    for (size_t i = 0; i < COUNT_OF(directories); i++) {
+        AUTO_FREE char *path =
+            directories[i] && *directories[i]
+                ? path_printf("%s/%s.XXXXXX", directories[i], digest_text(digest).text)
+                : NULL;
+        AUTO_CLOSE int fd = path ? mkostemp(path, O_CLOEXEC) : -1;
+        if (fd < 0)
+            continue;
+        void *handle = NULL;
+        if (io_write_all(fd, bytes.data, bytes.len))
+            handle = open_path(path, err);
+        else
+            error_set_errno(err, "cannot write %s", path);
+        unlink(path);
+        return handle;
+    }
+    error_set_errno(err, "cannot load the module without /proc or a directory for temporary files");
+    return NULL;
+}
+
+static void *open_from_memory(const struct digest *digest, ProtobufCBinaryData bytes,
+                              struct error *err)
+{
+    if (access("/proc/self/fd", F_OK) < 0)
+        return open_from_temporary_file(digest, bytes, err);
     AUTO_CLOSE int fd = memfd_create("compiled", MFD_CLOEXEC);
     bool written = fd >= 0 && io_write_all(fd, bytes.data, bytes.len);
     AUTO_FREE char *path = written ? unique_path(fd) : NULL;
@@ -142,7 +171,7 @@ static struct image *acquire_image(ProtobufCBinaryData bytes, struct error *err)
     const char *directory = secure_getenv("COMPILED_DEBUG_DIR");
     fresh->handle = directory && directory[0]
                         ? open_from_directory(directory, &fresh->digest, bytes, err)
-                        : open_from_memory(bytes, err);
+                        : open_from_memory(&fresh->digest, bytes, err);
     if (!fresh->handle)
         return NULL;
     pin_openmp(fresh->handle);

@@ -4,17 +4,9 @@
 
 #include "client/run/verify.h"
 #include "proto/protocol.h"
-#include "shared/digest.h"
 #include "shared/io.h"
 #include "shared/memory.h"
 #include "shared/paths.h"
-
-struct file_header {
-    char magic[8];
-    struct digest checksum; /* of the message that follows */
-};
-
-static const char magic[8] = { '\x89', 'C', 'G', 'R', 'A', 'P', 'H', '\n' };
 
 static bool fold_constants(struct artifact *artifact)
 {
@@ -102,15 +94,15 @@ static bool index_steps(struct artifact *artifact)
     return true;
 }
 
-static void report_unreadable(ProtobufCBinaryData bytes, struct error *err)
+void artifact_report_unreadable(ProtobufCBinaryData bytes, uint32_t known, struct error *err)
 {
     AUTO_MESSAGE Pb__ArtifactVersion *header =
         message_unpack(&pb__artifact_version__descriptor, bytes);
-    if (header && header->version != ARTIFACT_VERSION)
+    if (header && header->version != known)
         error_set(err, ERR_VERSION,
-                  "the artifact has version %u, and this library reads version %d: compile the "
+                  "the artifact has version %u, and this library reads version %u: compile the "
                   "graph again",
-                  header->version, ARTIFACT_VERSION);
+                  header->version, known);
     else
         error_set(err, ERR_INPUT, "this is not a compiled graph");
 }
@@ -126,7 +118,7 @@ struct artifact *artifact_unpack(ProtobufCBinaryData bytes, struct error *err)
         return NULL;
     }
     if (!message || message->version != ARTIFACT_VERSION || !message->plan) {
-        report_unreadable(bytes, err);
+        artifact_report_unreadable(bytes, ARTIFACT_VERSION, err);
         return NULL;
     }
     artifact->plan = message->plan;
@@ -166,53 +158,31 @@ struct artifact *artifact_find(compiled_client *client, const char *alias, struc
     return job ? artifact_of_job(job, err) : NULL;
 }
 
-bool artifact_has_magic(const void *bytes, size_t size)
+bool artifact_start_weights(struct artifact *artifact, struct storage *owner, struct error *err)
 {
-    return size >= sizeof magic && memcmp(bytes, magic, sizeof magic) == 0;
+    size_t size = artifact->plan->n_buffers * sizeof(struct contents);
+    if (!allocated(artifact->weights = calloc(1, sizeof *artifact->weights + size), err))
+        return false;
+    artifact->weights->owner = storage_ref(owner);
+    return true;
 }
 
-struct artifact *artifact_decode(const void *bytes, size_t size, struct error *err)
+const char *artifact_attribute(const struct artifact *artifact, size_t input)
 {
-    const struct file_header *header = bytes;
-    if (size < sizeof *header || !artifact_has_magic(bytes, size)) {
-        error_set(err, ERR_INPUT, "this is not a compiled graph");
+    const Pb__Operand *operand = artifact->plan->inputs[input];
+    if (operand->kind != PB__OPERAND__KIND__TENSOR || !operand->has_node)
         return NULL;
-    }
-    ProtobufCBinaryData message = { size - sizeof *header, (uint8_t *)(header + 1) };
-    struct digest checksum = digest_of(message.data, message.len);
-    if (!digest_equal(&checksum, &header->checksum)) {
-        error_set(err, ERR_INPUT, "the artifact is damaged or cut short: its checksum is wrong");
-        return NULL;
-    }
-    return artifact_unpack(message, err);
-}
-
-ProtobufCBinaryData artifact_encode(const struct artifact *artifact)
-{
-    size_t size = pb__artifact__get_packed_size(artifact->message);
-    struct file_header *header = malloc(sizeof *header + size);
-    if (!header)
-        return (ProtobufCBinaryData){ 0 };
-    pb__artifact__pack(artifact->message, (uint8_t *)(header + 1));
-    memcpy(header->magic, magic, sizeof magic);
-    header->checksum = digest_of(header + 1, size);
-    return (ProtobufCBinaryData){ sizeof *header + size, (uint8_t *)header };
-}
-
-void *compiled_job_artifact(compiled_job *job, size_t *size, compiled_error *error)
-{
-    AUTO_ARTIFACT struct artifact *artifact = artifact_of_job(job, own_error(error));
-    if (!artifact)
-        return NULL;
-    ProtobufCBinaryData bytes = artifact_encode(artifact);
-    *size = bytes.len;
-    return allocated(bytes.data, own_error(error)) ? bytes.data : NULL;
+    const compiled_node *node = &artifact->nodes[operand->node];
+    return strcmp(node->op, "get_attr") == 0 ? node->target : NULL;
 }
 
 void artifact_free(struct artifact *artifact)
 {
     if (!artifact)
         return;
+    if (artifact->weights)
+        storage_unref(artifact->weights->owner);
+    free(artifact->weights);
     message_free(artifact->message);
     free((bool *)artifact->constants.is_real);
     free(artifact->constants.values);

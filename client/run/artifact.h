@@ -7,15 +7,32 @@
 
 #include "client/lib/client.h"
 #include "client/run/scalars.h"
+#include "client/run/storage.h"
 
 #define AUTO_ARTIFACT CLEANUP(artifact_release)
 
 /* The name of the list of steps, as a frame's file. */
 #define STEPS_NAME_FORMAT UNIT_NAME_PREFIX "%s.steps"
 
+#define ARTIFACT_BAD_CHECKSUM "the artifact is damaged or cut short: its checksum is wrong"
+
+struct contents {
+    const char *data; /* null for zeros */
+    size_t size;
+    bool present;
+};
+
+/* What a model's buffers hold before any run. */
+struct weights {
+    struct storage *owner; /* of their memory; null if that is borrowed */
+    bool packed;           /* they include the results of the steps that run once */
+    struct contents buffers[];
+};
+
 struct artifact {
     Pb__Artifact *message; /* with its module */
     const Pb__Plan *plan;
+    struct weights *weights; /* null if the caller passes the attributes too */
 
     /* Every scalar that depends on no symbol is known. */
     struct scalars constants;
@@ -35,10 +52,14 @@ struct artifact *artifact_unpack(ProtobufCBinaryData bytes, struct error *err);
 struct artifact *artifact_of_product(const Pb__Product *product, struct error *err);
 struct artifact *artifact_of_job(compiled_job *job, struct error *err);
 
-/* From and to the bytes of an artifact file. The caller frees `.data`. */
-bool artifact_has_magic(const void *bytes, size_t size);
-struct artifact *artifact_decode(const void *bytes, size_t size, struct error *err);
-ProtobufCBinaryData artifact_encode(const struct artifact *artifact);
+/* For a message that did not unpack, or has another version than the one that is `known`. */
+void artifact_report_unreadable(ProtobufCBinaryData bytes, uint32_t known, struct error *err);
+
+/* Gives it `weights`, with no contents yet. */
+bool artifact_start_weights(struct artifact *artifact, struct storage *owner, struct error *err);
+
+/* The path of an input that is a tensor attribute, or else null. */
+const char *artifact_attribute(const struct artifact *artifact, size_t input);
 
 /* Asks the daemon for the newest graph with this hash of either kind, or this kernel. */
 struct artifact *artifact_find(compiled_client *client, const char *alias, struct error *err);

@@ -7,14 +7,11 @@
 
 static bool check_cpu(const Pb__Artifact *message, struct error *err)
 {
-    for (size_t i = 0; i < message->n_cpu_features; i++) {
-        if (!cpu_has(message->cpu_features[i]))
-            return error_set(err, ERR_INPUT,
-                             "the graph was compiled for a CPU with %s, which this one lacks: "
-                             "compile it again here",
-                             message->cpu_features[i]);
-    }
-    return true;
+    const char *feature = cpu_lacks(message->cpu_features, message->n_cpu_features);
+    return !feature || error_set(err, ERR_INPUT,
+                                 "the graph was compiled for a CPU with %s, which this one lacks: "
+                                 "compile it again here, or for more targets",
+                                 feature);
 }
 
 static bool load_module(struct code *code, struct error *err)
@@ -29,7 +26,7 @@ static bool load_module(struct code *code, struct error *err)
             artifact_write_sources(code->artifact, directory, err));
 }
 
-static bool load_kernels(struct code *code, struct error *err)
+bool code_load_kernels(struct code *code, struct error *err)
 {
     const Pb__Plan *plan = code->artifact->plan;
     if (plan->n_kernels == 0)
@@ -62,7 +59,7 @@ static struct location *locate_tensors(const struct artifact *artifact)
     return locations;
 }
 
-struct code *code_load(struct artifact *artifact, struct error *err)
+struct code *code_new(struct artifact *artifact, struct error *err)
 {
     const Pb__Plan *plan = artifact->plan;
     struct code *code = malloc(sizeof *code);
@@ -83,7 +80,7 @@ struct code *code_load(struct artifact *artifact, struct error *err)
             code->products[i] = matmul_form(plan, plan->steps[i]->host);
     }
     if (allocated(code->products, err) && allocated(code->locations, err) &&
-        allocated(code->pool, err) && load_kernels(code, err))
+        allocated(code->pool, err))
         return code;
     code_unref(code);
     return NULL;

@@ -32,6 +32,10 @@ struct code {
 };
 
 /* Takes the artifact, even if it fails. */
-struct code *code_load(struct artifact *artifact, struct error *err);
+struct code *code_new(struct artifact *artifact, struct error *err);
+
+/* Before any program of it runs, or is shared between threads. */
+bool code_load_kernels(struct code *code, struct error *err);
+
 struct code *code_ref(struct code *code);
 void code_unref(struct code *code);

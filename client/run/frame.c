@@ -5,11 +5,11 @@
 
 #include "client/run/element.h"
 #include "client/run/once.h"
+#include "client/run/resident.h"
 #include "shared/memory.h"
 
 /* One allocation, which `slots` heads. A graph without symbols shares the artifact's scalars. */
-bool frame_open(struct frame *frame, const compiled_program *program, const compiled_host *host,
-                struct error *err)
+bool frame_open(struct frame *frame, const compiled_program *program, struct error *err)
 {
     const Pb__Plan *plan = program->plan;
     const struct scalars *constants = &program->artifact->constants;
@@ -24,12 +24,9 @@ bool frame_open(struct frame *frame, const compiled_program *program, const comp
     *frame = (struct frame){
         .program = program,
         .plan = plan,
-        .host = host,
-        .pool = host->pool ? host->pool : program->code->pool,
         .scalars = *constants,
         .slots = slots,
         .arguments = (int64_t *)(slots + plan->n_buffers),
-        .has_kept = once_is_done(program),
     };
     if (scalar_count > 0) {
         frame->scalars.values = memcpy(frame->arguments + program->most_arguments,
@@ -40,12 +37,19 @@ bool frame_open(struct frame *frame, const compiled_program *program, const comp
     return true;
 }
 
+void frame_begin_run(struct frame *frame, const compiled_host *host)
+{
+    frame->host = host;
+    frame->pool = host->pool ? host->pool : frame->program->code->pool;
+    frame->has_kept = once_is_done(frame->program);
+    frame->has_staged = false;
+}
+
 void frame_close(struct frame *frame)
 {
     for (size_t i = 0; i < frame->plan->n_buffers; i++)
         storage_unref(frame->slots[i].storage);
-    free(frame->slots);
-    pool_count_run(frame->pool);
+    free(TAKE(frame->slots));
 }
 
 static bool get_offset(struct frame *frame, const Pb__Tensor *tensor, size_t *bytes,
@@ -154,6 +158,12 @@ static bool allocate_as_planned(struct frame *frame, uint32_t buffer, struct err
 
 bool frame_allocate(struct frame *frame, uint32_t buffer, struct error *err)
 {
+    const struct residents *residents = frame->program->residents;
+    if (residents && residents->slots[buffer].present) {
+        frame->slots[buffer] = residents->slots[buffer];
+        storage_ref(frame->slots[buffer].storage);
+        return true;
+    }
     size_t size = frame->program->uses[buffer].plain_size;
     if (size == 0)
         return allocate_as_planned(frame, buffer, err);
@@ -169,21 +179,12 @@ void frame_drop(struct frame *frame, uint32_t buffer)
     frame->slots[buffer] = (struct slot){ 0 };
 }
 
-/* Between the threads' scratch memory, so that none prefetches lines that another is writing. */
-enum {
-    SCRATCH_GAP = 4096
-};
-
-bool frame_scratch(struct frame *frame, struct launch *launch, int64_t size,
+bool frame_scratch(struct frame *frame, struct launch *launch, size_t size,
                    struct storage **scratch, struct error *err)
 {
-    if (size <= 0 || launch->items <= 0)
+    if (size == 0)
         return true;
-    size_t total;
-    launch->scratch_size = ((size_t)size + 2 * (size_t)SCRATCH_GAP - 1) & -(size_t)SCRATCH_GAP;
-    if (__builtin_mul_overflow(launch->scratch_size, launch->workers, &total))
-        total = SIZE_MAX;
-    if (!(*scratch = storage_allocate(frame->pool, total, err)))
+    if (!(*scratch = storage_allocate(frame->pool, size, err)))
         return false;
     launch->scratch = (*scratch)->data;
     return true;

@@ -26,11 +26,12 @@ struct frame {
     int64_t *arguments;        /* room for any kernel call's */
     const compiled_step *step; /* that is running, or null */
     bool has_kept;             /* an earlier run has done the steps that run once */
+    bool holds_kept;           /* their results are in `slots` */
     bool has_staged;           /* some input is worked on in a copy */
 };
 
-bool frame_open(struct frame *frame, const compiled_program *program, const compiled_host *host,
-                struct error *err);
+bool frame_open(struct frame *frame, const compiled_program *program, struct error *err);
+void frame_begin_run(struct frame *frame, const compiled_host *host);
 void frame_close(struct frame *frame);
 
 /* A tensor's sizes and strides, the bytes before its first element, and the bytes up to its end. */
@@ -46,8 +47,8 @@ bool frame_place(struct frame *frame, const Pb__Tensor *tensor, struct placement
 bool frame_allocate(struct frame *frame, uint32_t buffer, struct error *err);
 void frame_drop(struct frame *frame, uint32_t buffer);
 
-/* Gives each of a launch's workers that many bytes, which last as long as `*scratch`. */
-bool frame_scratch(struct frame *frame, struct launch *launch, int64_t size,
+/* Gives a launch that many bytes in all, which last as long as `*scratch`. */
+bool frame_scratch(struct frame *frame, struct launch *launch, size_t size,
                    struct storage **scratch, struct error *err);
 
 /* These two allocate the tensor's buffer if this is its first use. The value borrows the
@@ -84,8 +85,19 @@ bool host_failed(struct error *err, const char *function);
 bool frame_take_inputs(struct frame *frame, const compiled_value *inputs, struct error *err);
 bool frame_return_inputs(struct frame *frame, const compiled_value *inputs, struct error *err);
 
-/* In execute.c. Afterwards it drops the buffers that no later step uses. */
+/* In execute.c: one step, after which it drops the buffers that no later one uses; and all the
+ * steps of every run. */
 bool frame_run_step(struct frame *frame, size_t step, struct error *err);
+bool frame_run_steps(struct frame *frame, struct error *err);
+
+/* Sets all of a launch but its addresses, with `scalars` as room for the call's. `scratch` gets the
+ * bytes that it needs. */
+bool frame_size_launch(struct frame *frame, const Pb__Step__Call *call, int64_t *scalars,
+                       struct launch *launch, size_t *scratch, struct error *err);
+
+/* For what a kernel returned. Returns false. */
+bool frame_report_fault(const struct frame *frame, const Pb__Step *step, size_t fault,
+                        struct error *err);
 
 /* In host.c. */
 bool frame_call_host(struct frame *frame, size_t step, struct error *err);

@@ -6,19 +6,14 @@
 typedef bool input_action(struct frame *frame, const struct port *port, const compiled_value *value,
                           struct error *err);
 
-static bool is_needed(const struct frame *frame, size_t input)
-{
-    const compiled_port *port = &frame->program->signature.inputs[input];
-    return port->kind != COMPILED_NONE && !(port->only_once && frame->has_kept);
-}
-
 static bool for_each_input(struct frame *frame, const compiled_value *values, input_action *act,
                            struct error *err)
 {
     const struct ports *ports = &frame->program->inputs;
     for (size_t i = 0; i < ports->count; i++) {
         const struct port *port = &ports->items[i];
-        if (is_needed(frame, i) && !act(frame, port, &values[i], err))
+        if (input_is_needed(frame->program, i, frame->has_kept) &&
+            !act(frame, port, &values[i], err))
             return error_prefix(err, "input %s", port->name);
     }
     return true;

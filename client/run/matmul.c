@@ -320,7 +320,8 @@ static bool compute(struct product *p, struct frame *frame, struct error *err)
     launch.items = p->batches * p->row_parts * p->column_parts;
 
     AUTO_STORAGE struct storage *scratch = NULL;
-    if (!frame_scratch(frame, &launch, scratch_size(p), &scratch, err))
+    if (!frame_scratch(frame, &launch, launch_divide_scratch(&launch, scratch_size(p)), &scratch,
+                       err))
         return false;
     int held = blas_hold_threads(blas);
     int fault = openmp_run_library(openmp, &launch);

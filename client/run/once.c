@@ -52,8 +52,10 @@ static void find_varying_buffers(struct scan *scan)
 {
     const compiled_program *program = scan->program;
     const Pb__Plan *plan = program->plan;
-    for (size_t i = 0; i < plan->n_buffers; i++)
-        scan->varies[i] = program->uses[i].input >= 0 && !plan->buffers[i]->frozen;
+    for (size_t i = 0; i < plan->n_buffers; i++) {
+        const struct buffer_use *use = &program->uses[i];
+        scan->varies[i] = (use->input >= 0 || use->is_attribute) && !plan->buffers[i]->frozen;
+    }
     do {
         scan->found = false;
         for (size_t i = program->first_step; i < program->end_step; i++) {
@@ -77,6 +79,16 @@ static void note_use_always(uint32_t tensor, bool written, void *context)
     program->uses[buffer_of(program, tensor)].used_always = true;
 }
 
+static void find_kept_buffers(compiled_program *program)
+{
+    for (size_t i = 0; i < program->plan->n_buffers; i++) {
+        struct buffer_use *use = &program->uses[i];
+        use->used_always |= use->output >= 0;
+        use->kept =
+            use->used_once && use->used_always && use->input < 0 && use->last_write != NO_INDEX;
+    }
+}
+
 static bool start_keeping(compiled_program *program)
 {
     struct once *once = program->once = calloc(1, sizeof *once);
@@ -86,11 +98,7 @@ static bool start_keeping(compiled_program *program)
     once->kept = calloc(program->plan->n_buffers + 1, sizeof *once->kept);
     once->addresses = calloc(program->inputs.count + 1, sizeof *once->addresses);
     for (size_t i = 0; once->kept && i < program->plan->n_buffers; i++) {
-        struct buffer_use *use = &program->uses[i];
-        use->used_always |= use->output >= 0;
-        use->kept =
-            use->used_once && use->used_always && use->input < 0 && use->last_write != NO_INDEX;
-        if (use->kept)
+        if (program->uses[i].kept)
             once->kept[once->kept_count++].buffer = i;
     }
     return once->kept && once->addresses;
@@ -116,7 +124,9 @@ bool once_plan(compiled_program *program)
             step_visit_tensors(step, always ? note_use_always : note_use_once, program);
         }
     }
-    return program->once_count == 0 || start_keeping(program);
+    find_kept_buffers(program);
+    const struct weights *weights = program->artifact->weights;
+    return program->once_count == 0 || (weights && weights->packed) || start_keeping(program);
 }
 
 static void forget(struct once *once)
@@ -179,10 +189,10 @@ static bool compute(struct frame *frame, const compiled_value *inputs, struct er
         kept->slot = frame->slots[kept->buffer];
         storage_ref(kept->slot.storage);
     }
-    for (size_t i = 0; i < frame->program->inputs.count; i++)
+    for (size_t i = 0; inputs && i < frame->program->inputs.count; i++)
         once->addresses[i] = address_of(&inputs[i]);
     atomic_store_explicit(&once->done, true, memory_order_release);
-    return true;
+    return frame->holds_kept = true;
 }
 
 static bool check_addresses(const compiled_program *program, const compiled_value *inputs,
@@ -214,9 +224,9 @@ bool once_provide(struct frame *frame, const compiled_value *inputs, struct erro
     }
     if (!check_addresses(frame->program, inputs, err))
         return false;
-    for (struct kept_buffer *kept = once->kept; kept < once->kept + once->kept_count; kept++) {
-        frame->slots[kept->buffer] = kept->slot;
-        storage_ref(kept->slot.storage);
+    for (size_t i = 0; !frame->holds_kept && i < once->kept_count; i++) {
+        frame->slots[once->kept[i].buffer] = once->kept[i].slot;
+        storage_ref(once->kept[i].slot.storage);
     }
-    return true;
+    return frame->holds_kept = true;
 }

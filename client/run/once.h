@@ -22,7 +22,8 @@ struct once {
     const void **addresses; /* by input: where each was in the run that did the steps */
 };
 
-/* Orders the program's steps, and sets its `once` if any runs once. False for want of memory. */
+/* Orders the program's steps, and sets its `once` if any runs once and the artifact lacks its
+ * results. False for want of memory. */
 bool once_plan(compiled_program *program);
 void once_free(struct once *once);
 
@@ -31,5 +32,6 @@ static inline bool once_is_done(const compiled_program *program)
     return program->once && atomic_load_explicit(&program->once->done, memory_order_acquire);
 }
 
-/* Gives the frame the kept buffers, and first computes them if no run has. */
+/* Gives the frame the kept buffers, and first computes them if no run has. `inputs` may be null if
+ * none is frozen. */
 bool once_provide(struct frame *frame, const compiled_value *inputs, struct error *err);

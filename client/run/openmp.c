@@ -10,6 +10,10 @@ enum {
     WORK_PER_PIECE = 4 * WORK_PER_THREAD,
     FEWEST_PIECES = 3, /* of a share that is worth cutting */
     NEIGHBOURS_HELPED = 3,
+
+    /* Between the threads' scratch memory, so that none prefetches lines that another is writing.
+     */
+    SCRATCH_GAP = 4096,
 };
 
 /* How many forks lie between the first process and this one. To ask for the process's id at each
@@ -51,14 +55,21 @@ static int64_t least(int64_t a, int64_t b)
     return a < b ? a : b;
 }
 
-/* The team keeps its full size, as libgomp ends the threads that a smaller one leaves out. A forked
- * child has none of its parent's threads, and would wait for them for ever. */
+/* A forked child has none of its parent's threads, and would wait for them for ever. */
+int openmp_team_size(const struct openmp *openmp, int limit)
+{
+    if (!openmp->parallel || generation != openmp->generation)
+        return 1;
+    return limit > 0 ? limit : openmp->max_threads();
+}
+
+/* The team keeps its full size, as libgomp ends the threads that a smaller one leaves out. */
 void openmp_divide(const struct openmp *openmp, struct launch *launch, int64_t work, int limit)
 {
     int64_t useful = least(launch->items, work / WORK_PER_THREAD);
     launch->team = launch->workers = 1;
-    if (useful > 1 && openmp->parallel && generation == openmp->generation) {
-        launch->team = limit > 0 ? limit : openmp->max_threads();
+    if (useful > 1) {
+        launch->team = openmp_team_size(openmp, limit);
         launch->workers = least(useful, launch->team);
     }
     int64_t pieces = work / WORK_PER_PIECE;
@@ -67,6 +78,15 @@ void openmp_divide(const struct openmp *openmp, struct launch *launch, int64_t w
         launch->cuts.least = (launch->items + pieces - 1) / pieces;
         launch->cuts.grain = least(launch->grain, launch->items);
     }
+}
+
+size_t launch_divide_scratch(struct launch *launch, int64_t size)
+{
+    if (size <= 0 || launch->items <= 0)
+        return 0;
+    size_t total;
+    launch->scratch_size = ((size_t)size + 2 * (size_t)SCRATCH_GAP - 1) & -(size_t)SCRATCH_GAP;
+    return __builtin_mul_overflow(launch->scratch_size, launch->workers, &total) ? SIZE_MAX : total;
 }
 
 struct region {
@@ -80,7 +100,8 @@ struct region {
 
 static int run_piece(const struct launch *launch, int worker, struct piece piece)
 {
-    char *scratch = launch->scratch ? launch->scratch + worker * launch->scratch_size : NULL;
+    char *scratch =
+        launch->scratch ? (char *)launch->scratch + worker * launch->scratch_size : NULL;
     return launch->kernel(launch->data, launch->scalars, piece.begin, piece.end, scratch);
 }
 

@@ -28,15 +28,21 @@ struct launch {
     struct cuts cuts;
     int team;    /* threads in the parallel region */
     int workers; /* how many of them get items */
-    char *scratch;
+    void *scratch;
     size_t scratch_size; /* for each worker */
 };
 
 /* With no OpenMP runtime on the machine, everything runs on the calling thread. */
 struct openmp openmp_find(void);
 
-/* Sets `team`, `workers` and `cuts` from `items`. `limit` is 0 for OpenMP's own. */
+/* The threads of a parallel region. `limit` is 0 for OpenMP's own. */
+int openmp_team_size(const struct openmp *openmp, int limit);
+
+/* Sets `team`, `workers` and `cuts` from `items`. */
 void openmp_divide(const struct openmp *openmp, struct launch *launch, int64_t work, int limit);
+
+/* Then sets `scratch_size` from what each worker needs, and returns the bytes for all. */
+size_t launch_divide_scratch(struct launch *launch, int64_t size);
 
 /* Returns 0, or a fault of the kernel's. */
 int openmp_run(const struct openmp *openmp, const struct launch *launch);

@@ -2,9 +2,12 @@
 
 #include <string.h>
 
+#include "client/run/artifact_file.h"
+#include "client/run/keywords.h"
 #include "client/run/layout.h"
 #include "client/run/once.h"
-#include "shared/io.h"
+#include "client/run/prepared.h"
+#include "client/run/resident.h"
 #include "shared/memory.h"
 #include "shared/paths.h"
 
@@ -77,6 +80,11 @@ static void note_use(uint32_t tensor, bool written, void *context)
         use->seen_by_callback = true;
 }
 
+static bool holds_input(const struct artifact *artifact, size_t position)
+{
+    return artifact->weights && artifact_attribute(artifact, position);
+}
+
 static void find_uses(compiled_program *program)
 {
     const Pb__Plan *plan = program->plan;
@@ -84,6 +92,10 @@ static void find_uses(compiled_program *program)
         program->uses[i] = (struct buffer_use){
             .input = -1, .output = -1, .last_use = NO_INDEX, .last_write = NO_INDEX
         };
+    }
+    for (size_t i = 0; i < plan->n_inputs; i++) {
+        if (holds_input(program->artifact, i))
+            use_of(program, plan->inputs[i]->index)->is_attribute = true;
     }
     for (size_t i = program->inputs.count; i-- > 0;) {
         if (program->inputs.items[i].kind == PB__OPERAND__KIND__TENSOR)
@@ -108,7 +120,8 @@ static void schedule_deaths(compiled_program *program)
         program->first_to_die[i] = NO_INDEX;
     for (size_t i = 0; i < program->plan->n_buffers; i++) {
         struct buffer_use *use = &program->uses[i];
-        if (use->last_use != NO_INDEX && use->input < 0 && use->output < 0 && !use->kept) {
+        if (use->last_use != NO_INDEX && use->input < 0 && use->output < 0 && !use->kept &&
+            !use->is_attribute) {
             uint32_t *first = &program->first_to_die[use->last_use - program->first_step];
             use->next_to_die = *first;
             *first = i;
@@ -126,6 +139,18 @@ static void find_plain_buffers(compiled_program *program)
             !use->seen_by_callback && !use->seen_by_product)
             use->plain_size = location->end;
     }
+}
+
+static bool find_state(compiled_program *program)
+{
+    for (size_t i = 0; i < program->plan->n_inputs; i++) {
+        const Pb__Operand *input = program->plan->inputs[i];
+        if (holds_input(program->artifact, i) && is_state(use_of(program, input->index)) &&
+            !ports_add(&program->state, input->kind, input->index,
+                       strdup(artifact_attribute(program->artifact, i))))
+            return false;
+    }
+    return true;
 }
 
 static const int64_t *describe_dimensions(const struct scalars *constants, const uint32_t *scalars,
@@ -160,7 +185,7 @@ static compiled_port *describe_ports(const compiled_program *program, const stru
         out->ndim = tensor->n_sizes;
         out->shape = describe_dimensions(constants, tensor->sizes, tensor->n_sizes, next);
         out->strides = describe_dimensions(constants, tensor->strides, tensor->n_sizes, next);
-        out->written = inputs && use->last_write != NO_INDEX;
+        out->written = ports != &program->outputs && use->last_write != NO_INDEX;
         out->frozen = inputs && use->used_once;
         out->only_once = out->frozen && !use->used_always;
         out->alias_of = inputs && use->input == (int)i ? -1 : use->input;
@@ -171,7 +196,7 @@ static compiled_port *describe_ports(const compiled_program *program, const stru
 static bool describe(compiled_program *program)
 {
     const struct artifact *artifact = program->artifact;
-    size_t port_count = program->inputs.count + program->outputs.count;
+    size_t port_count = program->inputs.count + program->outputs.count + program->state.count;
     int64_t *next = program->dimensions = calloc(port_count + 1, sizeof *next * 2 * PLAN_MAX_RANK);
     if (!next)
         return false;
@@ -184,13 +209,15 @@ static bool describe(compiled_program *program)
         .step_count = program->end_step - program->first_step,
         .regions = artifact->regions,
         .region_count = program->plan->n_regions,
+        .state_count = program->state.count,
     };
     program->signature.inputs = describe_ports(program, &program->inputs, &next);
     program->signature.outputs = describe_ports(program, &program->outputs, &next);
-    return program->signature.inputs && program->signature.outputs;
+    program->signature.state = describe_ports(program, &program->state, &next);
+    return program->signature.inputs && program->signature.outputs && program->signature.state;
 }
 
-static bool finish(compiled_program *program)
+static bool analyse(compiled_program *program)
 {
     program->uses = calloc(program->plan->n_buffers + 1, sizeof *program->uses);
     program->first_to_die =
@@ -202,7 +229,13 @@ static bool finish(compiled_program *program)
         return false;
     schedule_deaths(program);
     find_plain_buffers(program);
-    return describe(program);
+    return find_state(program) && describe(program) && keywords_index(program) &&
+           prepared_new(program);
+}
+
+static bool finish(compiled_program *program, struct error *err)
+{
+    return (analyse(program) || error_no_memory(err)) && residents_new(program, err);
 }
 
 static compiled_program *start(struct code *code)
@@ -226,32 +259,43 @@ static char *input_name(const struct artifact *artifact, size_t position)
     return strdup(strcmp(node->op, "get_attr") == 0 ? node->target : node->name);
 }
 
-/* Null for want of memory. */
-static compiled_program *whole_graph(struct code *code)
+static bool add_graph_ports(compiled_program *program)
 {
-    AUTO_RUNNABLE compiled_program *program = start(code);
-    if (!program)
-        return NULL;
     const Pb__Plan *plan = program->plan;
-    program->end_step = plan->n_steps;
     bool added = true;
     for (size_t i = 0; added && i < plan->n_inputs; i++)
-        added = ports_add(&program->inputs, plan->inputs[i]->kind, plan->inputs[i]->index,
+        added = holds_input(program->artifact, i) ||
+                ports_add(&program->inputs, plan->inputs[i]->kind, plan->inputs[i]->index,
                           input_name(program->artifact, i));
     for (size_t i = 0; added && i < plan->n_outputs; i++)
         added = ports_add(&program->outputs, plan->outputs[i]->kind, plan->outputs[i]->index,
                           path_printf("%zu", i));
-    return added && finish(program) ? TAKE(program) : NULL;
+    return added;
+}
+
+static compiled_program *whole_graph(struct code *code, struct error *err)
+{
+    AUTO_RUNNABLE compiled_program *program = start(code);
+    if (!program || !add_graph_ports(program)) {
+        error_no_memory(err);
+        return NULL;
+    }
+    program->end_step = program->plan->n_steps;
+    return finish(program, err) ? TAKE(program) : NULL;
+}
+
+compiled_program *program_plan(struct artifact *artifact, struct error *err)
+{
+    struct code *code = artifact ? code_new(artifact, err) : NULL;
+    compiled_program *program = code ? whole_graph(code, err) : NULL;
+    code_unref(code);
+    return program;
 }
 
 compiled_program *program_load(struct artifact *artifact, struct error *err)
 {
-    struct code *code = artifact ? code_load(artifact, err) : NULL;
-    if (!code)
-        return NULL;
-    compiled_program *program = whole_graph(code);
-    code_unref(code);
-    return allocated(program, err) ? program : NULL;
+    AUTO_RUNNABLE compiled_program *program = program_plan(artifact, err);
+    return program && code_load_kernels(program->code, err) ? TAKE(program) : NULL;
 }
 
 compiled_program *compiled_program_from_job(compiled_job *job, compiled_error *error)
@@ -266,11 +310,10 @@ compiled_program *compiled_program_load(const void *artifact, size_t size, compi
 
 compiled_program *compiled_program_open(const char *path, compiled_error *error)
 {
-    size_t size;
-    AUTO_FREE char *bytes = io_read_file(path, PROTOCOL_MAX_REPLY_SIZE, &size, own_error(error));
-    if (!bytes)
+    struct artifact *artifact = artifact_open(path, own_error(error));
+    if (!artifact)
         return NULL;
-    compiled_program *program = compiled_program_load(bytes, size, error);
+    compiled_program *program = program_load(artifact, own_error(error));
     if (!program)
         error_prefix(own_error(error), "%s", path);
     return program;
@@ -285,14 +328,19 @@ compiled_program *compiled_program_region(const compiled_program *program, size_
                   region, plan->n_regions);
         return NULL;
     }
-    AUTO_RUNNABLE compiled_program *whole = whole_graph(program->code);
+    if (program->artifact->weights) {
+        error_set(own_error(error), ERR_USAGE,
+                  "a region of a model that holds its weights cannot run alone");
+        return NULL;
+    }
+    AUTO_RUNNABLE compiled_program *whole = whole_graph(program->code, NULL);
     AUTO_RUNNABLE compiled_program *part = start(program->code);
     for (size_t i = 0; part && i < plan->n_steps; i++) {
         part->first_step += plan->steps[i]->region < region;
         part->end_step += plan->steps[i]->region <= region;
     }
-    if (whole && part && region_find_ports(part, whole) && finish(part))
-        return TAKE(part);
+    if (whole && part && region_find_ports(part, whole))
+        return finish(part, own_error(error)) ? TAKE(part) : NULL;
     error_no_memory(own_error(error));
     return NULL;
 }
@@ -314,8 +362,8 @@ compiled_program *compiled_program_copy(const compiled_program *program, compile
         copy->end_step = program->end_step;
     }
     if (copy && copy_ports(&copy->inputs, &program->inputs) &&
-        copy_ports(&copy->outputs, &program->outputs) && finish(copy))
-        return TAKE(copy);
+        copy_ports(&copy->outputs, &program->outputs))
+        return finish(copy, own_error(error)) ? TAKE(copy) : NULL;
     error_no_memory(own_error(error));
     return NULL;
 }
@@ -331,6 +379,11 @@ void compiled_program_free(compiled_program *program)
 {
     if (!program)
         return;
+    prepared_free(program->prepared);
+    residents_free(program);
+    free(program->inputs_by_name);
+    free_ports(&program->state);
+    free((void *)program->signature.state);
     free_ports(&program->inputs);
     free_ports(&program->outputs);
     free((void *)program->signature.inputs);

@@ -1,5 +1,6 @@
 /* A run of a plan's steps, the whole graph or one region, with what can be decided before any call:
- * its ports, and when each buffer dies. Only `once` changes after it is made. */
+ * its ports, and when each buffer dies. Only `once`, `residents` and `prepared` change after it
+ * is made. */
 #pragma once
 
 #include "client/run/code.h"
@@ -23,6 +24,7 @@ struct buffer_use {
     uint32_t last_use; /* steps, or NO_INDEX */
     uint32_t last_write;
     uint32_t next_to_die; /* the next buffer with the same last use */
+    bool is_attribute;    /* of a model, so that it is no input */
     bool seen_by_callback;
     bool seen_by_product;
     bool used_once, used_always; /* by a step that runs once, and by one of every run */
@@ -35,7 +37,8 @@ struct compiled_program {
     const struct artifact *artifact;
     const Pb__Plan *plan;
     size_t first_step, end_step;
-    struct ports inputs, outputs;
+    struct ports inputs, outputs, state;
+    const struct port **inputs_by_name;
 
     struct buffer_use *uses; /* by buffer */
     uint32_t *first_to_die;  /* by step, from first_step */
@@ -44,7 +47,10 @@ struct compiled_program {
 
     uint32_t *order; /* of the steps: the `once_count` that run once, and then the rest */
     size_t once_count;
-    struct once *once; /* null if there are none */
+    struct once *once; /* null if there are none to run */
+
+    struct residents *residents; /* null without weights */
+    struct prepared *prepared;   /* null if its calls cannot be prepared */
 
     compiled_signature signature;
     int64_t *dimensions;
@@ -53,9 +59,31 @@ struct compiled_program {
 /* Takes the artifact, even if it fails. A null one is an error that has been reported. */
 compiled_program *program_load(struct artifact *artifact, struct error *err);
 
+/* The same without its kernels, so it cannot run until code_load_kernels. */
+compiled_program *program_plan(struct artifact *artifact, struct error *err);
+
 static inline void release_runnable(compiled_program **program)
 {
     compiled_program_free(*program);
+}
+
+static inline bool is_state(const struct buffer_use *use)
+{
+    return use->is_attribute && use->last_write != NO_INDEX;
+}
+
+/* `has_kept` says that the steps that run once have been run. */
+static inline bool input_is_needed(const compiled_program *program, size_t input, bool has_kept)
+{
+    const compiled_port *port = &program->signature.inputs[input];
+    return port->kind != COMPILED_NONE && !(port->only_once && has_kept);
+}
+
+/* A kernel's arguments are its call's reads, and then its writes. */
+static inline uint32_t call_tensor(const Pb__Step__Call *call, size_t argument)
+{
+    return argument < call->n_reads ? call->reads[argument]
+                                    : call->writes[argument - call->n_reads];
 }
 
 /* Takes the name. False if that is null, or for want of memory. */

@@ -1,10 +1,13 @@
 #include "client/run/storage.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <search.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
 
 #include "shared/memory.h"
 #include "shared/units.h"
@@ -283,6 +286,38 @@ struct storage *storage_allocate_lasting(size_t size, struct error *err)
     lasting->size = size;
     char *data = lasting->data;
     compiled_value value = { .handle = TAKE(lasting), .release = release_lasting };
+    struct storage *storage;
+    if (!storage_adopt(&storage, &value, NULL, err))
+        return NULL;
+    storage->data = data;
+    return storage;
+}
+
+static void unmap_file(void *handle)
+{
+    struct iovec *mapping = handle;
+    munmap(mapping->iov_base, mapping->iov_len);
+    free(mapping);
+}
+
+/* It is writable because an output may view a weight. */
+struct storage *storage_map_file(const char *path, size_t *size, struct error *err)
+{
+    AUTO_FREE struct iovec *mapping = malloc(sizeof *mapping);
+    if (!allocated(mapping, err))
+        return NULL;
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct stat status;
+    char *data = MAP_FAILED;
+    if (fd >= 0 && fstat(fd, &status) == 0)
+        data = mmap(NULL, *size = status.st_size, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_NORESERVE, fd, 0);
+    if (data == MAP_FAILED) {
+        error_set_errno(err, "cannot map the file");
+        return NULL;
+    }
+    *mapping = (struct iovec){ data, *size };
+    compiled_value value = { .handle = TAKE(mapping), .release = unmap_file };
     struct storage *storage;
     if (!storage_adopt(&storage, &value, NULL, err))
         return NULL;

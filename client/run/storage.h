@@ -39,7 +39,10 @@ struct storage *storage_allocate(compiled_pool *pool, size_t size, struct error 
 /* Zeroed memory of no pool, for a value that is kept for long. */
 struct storage *storage_allocate_lasting(size_t size, struct error *err);
 
-/* For such memory, once it is written for good and while it has one reference. If the same bytes
+/* A private mapping of a whole file. Its pages are shared until they are written. */
+struct storage *storage_map_file(const char *path, size_t *size, struct error *err);
+
+/* For lasting memory, once it is written for good and while it has one reference. If the same bytes
  * have been shared through this pool and are still in use, `data` moves to those. That is how the
  * graphs of one model come to hold one copy of its packed weights. */
 void storage_share(struct storage *storage, compiled_pool *pool);

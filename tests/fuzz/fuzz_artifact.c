@@ -1,5 +1,6 @@
 /* The input is an Artifact message: all that is done with one, short of running its code. */
 #include "client/cli/account.h"
+#include "client/run/artifact_file.h"
 #include "client/run/program.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

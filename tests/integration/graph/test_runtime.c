@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <sys/resource.h>
 
-#include "client/run/artifact.h"
+#include "client/run/artifact_file.h"
 #include "tests/support/graphs.h"
 
 // clang-format off
