@@ -87,7 +87,7 @@ const struct op_def bit_ops[] = {
                  "complex64 else float64 if self.dtype == complex128 else None;"
                  "require(real != None, 'it takes a complex tensor');"
                  "view(unsqueeze(self, -1), real)",
-      NO_GRADIENT, .never_copies = true },
+      .gradient = "d_self = view_as_complex(contiguous(grad))", .never_copies = true },
     { "view_as_complex(Tensor(a) self)",
       .formula = "pair = complex32 if self.dtype == float16 else complex64 if self.dtype == "
                  "float32 else complex128 if self.dtype == float64 else None;"

@@ -45,10 +45,11 @@ const struct op_def host_ops[] = {
       .host = "random numbers", .effectful = true,
       .types = "empty([n], dtype=given(dtype, int64))" },
     { "bernoulli(...); bernoulli.p(...); uniform(...); normal_functional(...); exponential(...); "
-      "multinomial(...); rand_like(...); randn_like(...); randint(...); randint.low(...)",
+      "multinomial(...); randint(...); randint.low(...)",
       .host = "random numbers", .effectful = true },
-    { "randint_like(...); randint_like.low_dtype(...); normal.float_float(...); "
-      "normal.float_Tensor(...); "
+    { "rand_like(...); randn_like(...); randint_like(...); randint_like.low_dtype(...)",
+      .host = "random numbers", .effectful = true, NO_GRADIENT },
+    { "normal.float_float(...); normal.float_Tensor(...); "
       "normal.Tensor_float(...); normal.Tensor_Tensor(...); rand.generator(...); "
       "randn.generator(...); "
       "randint.generator(...); randint.low_generator(...); randperm.generator(...)",

@@ -60,10 +60,14 @@ const struct op_def product_ops[] = {
                  "scaled(product, a) if equals(b, 0) else "
                  "scaled(product, a) + scaled(expand(self, product.shape), b)" },
 
+    /* As in autograd, the gradient of a transposed weight lies as the weight does. */
+    { "helper::mm_laid_out_as(Tensor a, Tensor b, Tensor like)",
+      .formula = "mm(a, b) if sym_is_contiguous(like) or not sym_is_contiguous(t(like)) else "
+                 "t(mm(t(b), t(a)))" },
     { "mm(Tensor self, Tensor mat2)", MATRIX_PRODUCT,
       .formula = "require(self.ndim == 2, 'it takes matrices');" GENERATED_PRODUCT,
       .types = "product_like(self, mat2)",
-      .gradient = "d_self = mm(grad, t(mat2)); d_mat2 = mm(t(self), grad)" },
+      .gradient = "d_self = mm(grad, t(mat2)); d_mat2 = mm_laid_out_as(t(self), grad, mat2)" },
     { "bmm(Tensor self, Tensor mat2)", MATRIX_PRODUCT,
       .formula = "require(self.ndim == 3, 'it takes batches of matrices');" GENERATED_PRODUCT,
       .types = "product_like(self, mat2)",
@@ -77,7 +81,7 @@ const struct op_def product_ops[] = {
           "soften(add_product(widen(self), wide_product(mat1, mat2), beta, alpha), self.dtype)",
       .types = "out = product_like(mat1, mat2); expand(self, out.shape); out",
       .gradient = "d_self = scaled(grad, beta); d_mat1 = scaled(mm(grad, t(mat2)), alpha);"
-                  "d_mat2 = scaled(mm(t(mat1), grad), alpha)" },
+                  "d_mat2 = scaled(mm_laid_out_as(t(mat1), grad, mat2), alpha)" },
     { "baddbmm(Tensor self, Tensor batch1, Tensor batch2, " SCALES ")",
       .formula = "soften(add_product(widen(self), bmm(widen(batch1), widen(batch2)), beta, alpha), "
                  "batch1.dtype)" },
