@@ -6,6 +6,7 @@ const struct cli_option graph_options[] = {
     { "graph", 0, "N", "take the Nth graph of a log, from 1" },
     { "rank", 0, "N", "take a graph of this rank of a log" },
     { "joint", 0, NULL, "add the backward graph" },
+    { "half", 0, "forward|backward", "split the joint graph, and take this half" },
     { "annotate-gradient-sums", 0, NULL, "annotate sums of gradients as their producer is" },
     { "split-on", 0, "KEY", "also keep fusion within this annotation's values" },
     { "only", 0, "KEY[=VALUE]", "compile the nodes so annotated; leave the rest to the host" },
@@ -38,6 +39,12 @@ bool cli_graph_spec(const struct cli *cli, Pb__GraphSpec *spec, struct error *er
     spec->has_joint = spec->joint = cli_flag(cli, "joint");
     spec->has_annotate_gradient_sums = spec->annotate_gradient_sums =
         cli_flag(cli, "annotate-gradient-sums");
+    const char *half = cli_value(cli, "half");
+    if (half && !g_str_equal(half, "forward") && !g_str_equal(half, "backward"))
+        return error_set(err, ERR_USAGE, "--half takes forward or backward");
+    if (half)
+        MESSAGE_SET(spec, half,
+                    *half == 'f' ? PB__GRAPH_SPEC__HALF__FORWARD : PB__GRAPH_SPEC__HALF__BACKWARD);
     spec->split_on = (char **)cli_values(cli, "split-on");
     spec->n_split_on = g_strv_length(spec->split_on);
     spec->only = (char **)cli_values(cli, "only");

@@ -1,11 +1,13 @@
 #include "daemon/graph/compile.h"
 
+#include "daemon/graph/cpu/target.h"
 #include "daemon/graph/fusion/schedule.h"
 #include "daemon/graph/ir/verify.h"
 #include "daemon/graph/passes/differentiate.h"
 #include "daemon/graph/passes/freeze.h"
 #include "daemon/graph/passes/functionalize.h"
 #include "daemon/graph/passes/lower.h"
+#include "daemon/graph/passes/partition.h"
 #include "daemon/graph/passes/types.h"
 #include "daemon/graph/plan/generate.h"
 #include "daemon/graph/prim/verify.h"
@@ -18,6 +20,29 @@ static bool replace(struct graph **graph, struct graph *next)
     return next != NULL;
 }
 
+static bool differentiate(struct graph **graph, const Pb__GraphSpec *spec, struct error *err)
+{
+    size_t count = graph_input_count(*graph);
+    if (spec->n_requires_grad > 0 && spec->n_requires_grad != count)
+        return error_set(err, ERR_INPUT, "requires_grad has %zu entries, but the graph %zu inputs",
+                         spec->n_requires_grad, count);
+    bool *requires_grad = ARENA_NEW((*graph)->arena, bool, count);
+    for (size_t i = 0; i < spec->n_requires_grad; i++)
+        requires_grad[i] = spec->requires_grad[i];
+    struct gradient_options options = { spec->annotate_gradient_sums,
+                                        spec->n_requires_grad > 0 ? requires_grad : NULL };
+    if (!spec->half)
+        return replace(graph, graph_differentiate(*graph, &options, err)) &&
+               graph_infer_types(*graph, err);
+
+    const struct target *target = target_find(spec->target, err);
+    if (!target)
+        return false;
+    struct half half = { spec->half == PB__GRAPH_SPEC__HALF__BACKWARD, spec->tangents,
+                         spec->n_tangents, target->backend.arithmetic };
+    return replace(graph, graph_partition(*graph, &options, &half, err));
+}
+
 static bool transform(struct graph **graph, const Pb__GraphSpec *spec, struct error *err)
 {
     if (!graph_complete_types(*graph, err))
@@ -26,18 +51,15 @@ static bool transform(struct graph **graph, const Pb__GraphSpec *spec, struct er
         return false;
     if (spec->freeze_attributes)
         graph_freeze_attributes(*graph);
-    if (!spec->joint)
-        return true;
-    enum gradient_sums sums =
-        spec->annotate_gradient_sums ? GRADIENT_SUMS_ANNOTATED : GRADIENT_SUMS_BARE;
-    return replace(graph, graph_differentiate(*graph, sums, err)) && graph_infer_types(*graph, err);
+    return !(spec->joint || spec->half) || differentiate(graph, spec, err);
 }
 
 struct graph *graph_prepare(const Pb__GraphSpec *spec, enum graph_purpose purpose,
                             struct error *err)
 {
     struct steering steering = { spec->n_split_on, spec->split_on, spec->n_only, spec->only };
-    bool transformed = purpose == GRAPH_TO_COMPILE || spec->functionalize || spec->joint;
+    bool transformed =
+        purpose == GRAPH_TO_COMPILE || spec->functionalize || spec->joint || spec->half;
     AUTO_GRAPH struct graph *graph = graph_read(spec, &steering, err);
     bool done = graph && graph_freeze(graph, spec->freeze, spec->n_freeze, err) &&
                 graph_verify(graph, err) &&

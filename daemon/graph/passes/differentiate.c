@@ -1,11 +1,13 @@
 #include "daemon/graph/passes/differentiate.h"
 
+#include "daemon/graph/ir/trace.h"
 #include "daemon/graph/ops/declared.h"
 #include "daemon/graph/ops/formula.h"
 #include "daemon/graph/ops/operator.h"
 #include "daemon/graph/ops/table/table.h"
 #include "daemon/graph/passes/helpers/cuts.h"
 #include "daemon/graph/passes/helpers/walk.h"
+#include "shared/scope.h"
 
 enum {
     FEW_CUTS = 8 /* of one tensor: up to this many are differentiated as autograd does it */
@@ -13,8 +15,9 @@ enum {
 
 /* What is known of a node of the joint graph. */
 struct fact {
-    bool varies; /* it is floating, and depends on an input that is */
-    bool kept;   /* it stands for a node of the source, so it stays even if unused */
+    bool varies;    /* it is floating or complex, and depends on an input that does */
+    bool kept;      /* it stands for a node of the source, so it stays even if unused */
+    bool abandoned; /* it goes, even if it has an effect */
     struct value *gradient;
     size_t cut_count, cuts_passed; /* by the forward, and by the backward so far */
     struct cut *cuts;              /* whose gradients are still to be added, if there are many */
@@ -31,11 +34,16 @@ struct tape_entry {
 struct joint {
     struct lowering lw;
     const struct graph *source;
-    enum gradient_sums sums;
-    struct node **map;    /* by the index of a source node */
+    const struct gradient_options *options;
+    bool is_split;                      /* so the forward must not fail for want of a gradient */
+    size_t input_count;                 /* so far */
+    struct value **outputs, **tangents; /* by output, if it is differentiable */
+    struct node **map;                  /* by the index of a source node */
+    GArray *gradients;    /* of struct arg: each pass's, by the position of an input */
     GArray *facts, *tape; /* the facts are by the index of a joint node */
     struct metadata meta; /* for the nodes that are being recorded */
     int64_t last_seq_nr;
+    const bool *given;              /* by output: the tangents of this pass; null for all */
     const struct tape_entry *entry; /* being differentiated */
 };
 
@@ -58,6 +66,10 @@ static bool is_floating(const struct value *value)
 
 static bool is_complex(const struct value *value)
 {
+    for (size_t i = 0; value->kind == VALUE_LIST && i < value->count; i++) {
+        if (is_complex(value->items[i]))
+            return true;
+    }
     return is_tensor(value) && dtype_category(value->prim->dtype) == CATEGORY_COMPLEX;
 }
 
@@ -68,6 +80,15 @@ static bool varies(struct joint *joint, const struct value *value)
             return true;
     }
     return is_tensor(value) && value->node && fact_of(joint, value->node)->varies;
+}
+
+static bool takes_complex(struct joint *joint, const struct op_call *call)
+{
+    for (size_t i = 0; i < call->argument_count; i++) {
+        if (is_complex(call->arguments[i].value) && varies(joint, call->arguments[i].value))
+            return true;
+    }
+    return false;
 }
 
 static bool is_differentiated(struct joint *joint, const struct op_call *call)
@@ -114,9 +135,8 @@ static struct value *attach(struct joint *joint, const struct value *value, stru
     struct lowering *lw = &joint->lw;
     struct value *attached = value_copy(lw, value);
     attached->node = node;
-    if (varying && is_complex(value) && !node_is_input(node))
-        fail(lw, "a gradient cannot pass through complex numbers");
-    fact_of(joint, node)->varies = varying && is_floating(value);
+    fact_of(joint, node)->varies =
+        varying && is_tensor(value) && (is_floating(value) || is_complex(value));
     if (value->kind != VALUE_LIST)
         return attached;
 
@@ -156,7 +176,8 @@ static bool is_expanded(struct joint *joint, const struct op_call *call)
     const struct op *op = call->op;
     return !joint->meta.backward && !op->gradient &&
            (op->formula || op->def->lower == lower_operator) &&
-           op->def->promotion != PROMOTE_TEST && is_differentiated(joint, call);
+           op->def->promotion != PROMOTE_TEST && is_differentiated(joint, call) &&
+           !takes_complex(joint, call);
 }
 
 static struct value *trace(struct lowering *lw, const struct op_call *call)
@@ -231,6 +252,55 @@ static struct op_call seen_by_autograd(struct lowering *lw, const struct op_call
     return seen;
 }
 
+static bool views_earlier_node(const struct node *node, size_t end)
+{
+    while (node->index >= end && node->arg_count > 0 && node->args[0].kind == ARG_NODE) {
+        const struct op *op = op_find(node->target);
+        if (!node_calls(node, "operator.getitem") && !(op && op->view))
+            break;
+        node = node->args[0].node;
+    }
+    return node->index < end;
+}
+
+/* A formula may give its argument back, where the op gives a new tensor. */
+static void expand_forward(struct lowering *lw)
+{
+    struct op_call call;
+    bind_node(lw, &call);
+    size_t first = lw->graph->count;
+    lw->tracer = trace;
+    struct value *value = call_run(lw, &call);
+    if (is_tensor(value) && value->node && !takes_item(lw) && !lw->node->aliases &&
+        views_earlier_node(value->node, first))
+        value = CALL(lw, "clone", value);
+    adopt(joint_of(lw), value);
+    lw->tracer = NULL;
+}
+
+/* If the op stays whole, only a gradient that reaches it is an error. */
+static bool try_to_expand(struct joint *joint)
+{
+    struct lowering *lw = &joint->lw;
+    size_t first = lw->graph->count;
+    enum escape outcome = lowering_try(lw, expand_forward);
+    if (outcome == ESCAPE_NONE)
+        return true;
+    if (!joint->is_split)
+        longjmp(*lw->escape, outcome);
+    lw->tracer = NULL;
+    for (size_t i = first; i < lw->graph->count; i++)
+        fact_of(joint, lw->graph->nodes[i])->abandoned = true;
+    return false;
+}
+
+static struct value *attach_input(struct joint *joint, const struct value *value, struct node *node)
+{
+    const bool *requires_grad = joint->options->requires_grad;
+    size_t position = joint->input_count++;
+    return attach(joint, value, node, requires_grad ? requires_grad[position] : is_floating(value));
+}
+
 static void copy_forward(struct lowering *lw)
 {
     struct joint *joint = joint_of(lw);
@@ -240,13 +310,10 @@ static void copy_forward(struct lowering *lw)
     struct op_call call = { 0 };
     if (source->kind == NODE_CALL) {
         bool bound = bind_node(lw, &call);
-        if (takes_item(lw) || (bound && !source->meta.no_grad && source->type &&
-                               gives_floats(source->type) && is_expanded(joint, &call))) {
-            lw->tracer = trace;
-            adopt(joint, call_run(lw, &call));
-            lw->tracer = NULL;
+        bool expands = takes_item(lw) || (bound && !source->meta.no_grad && source->type &&
+                                          gives_floats(source->type) && is_expanded(joint, &call));
+        if (expands && try_to_expand(joint))
             return;
-        }
     }
 
     lower_node(lw);
@@ -257,7 +324,7 @@ static void copy_forward(struct lowering *lw)
         call = seen_by_autograd(lw, &call);
     struct value **value = &lw->values[source->index];
     if (*value)
-        *value = node_is_input(source) ? attach(joint, *value, copy, true)
+        *value = node_is_input(source) ? attach_input(joint, *value, copy)
                                        : remember(joint, &call, *value, copy);
 }
 
@@ -272,7 +339,7 @@ static struct metadata backward_of(const struct node *forward)
 static struct metadata sum_for(const struct joint *joint, const struct value *value)
 {
     struct metadata meta = backward_of(value->node);
-    if (joint->sums == GRADIENT_SUMS_BARE)
+    if (!joint->options->annotates_sums)
         meta.annotations = NULL;
     return meta;
 }
@@ -365,19 +432,22 @@ static void differentiate_entry(struct lowering *lw)
 {
     struct joint *joint = joint_of(lw);
     const struct op_call *call = &joint->entry->call;
+    struct value *result = joint->entry->result;
+    if (is_reached(joint, result) && (is_complex(result) || takes_complex(joint, call)))
+        fail(lw, "a gradient cannot pass through complex numbers");
     if (call->op && is_cut(call) && fact_of(joint, call->values[0]->node)->cut_count > FEW_CUTS) {
         differentiate_cut(joint, call);
         return;
     }
-    joint->meta = backward_of(joint->entry->result->node);
-    if (!is_reached(joint, joint->entry->result))
+    joint->meta = backward_of(result->node);
+    if (!is_reached(joint, result))
         return;
     if (!call->op || !call->op->gradient)
         fail(lw, "no gradient is known for this op");
 
     struct scope *scope = scope_new(lw, call->op->gradient, call);
-    add_gradients(joint, scope, joint->entry->result);
-    scope_add(scope, "result", joint->entry->result);
+    add_gradients(joint, scope, result);
+    scope_add(scope, "result", result);
     scope_run(scope);
     for (size_t i = 0; i < call->op->parameter_count; i++) {
         if (!varies(joint, call->values[i]))
@@ -407,9 +477,28 @@ static void add_tangents(struct lowering *lw)
         fact_of(joint, node)->kept = true;
         program_at(lw->program, node);
         struct value *tangent = tensor_new(lw, program_input(lw->program).value, NULL);
-        accumulate(joint, value, attach(joint, tangent, node, false));
+        joint->outputs[i] = value;
+        joint->tangents[i] = attach(joint, tangent, node, false);
     }
-    if (count == 0)
+}
+
+static void start_backward(struct lowering *lw)
+{
+    struct joint *joint = joint_of(lw);
+    for (size_t i = 0; i < joint->facts->len; i++) {
+        struct fact *fact = &g_array_index(joint->facts, struct fact, i);
+        fact->gradient = NULL;
+        fact->cuts = NULL;
+        fact->cuts_passed = 0;
+    }
+    bool has_tangent = false;
+    for (size_t i = 0; i < lw->node->arg_count; i++) {
+        if (joint->tangents[i] && (!joint->given || joint->given[i])) {
+            accumulate(joint, joint->outputs[i], joint->tangents[i]);
+            has_tangent = true;
+        }
+    }
+    if (!has_tangent)
         fail(lw, "there is nothing to differentiate: no output depends on a floating input");
 }
 
@@ -442,46 +531,67 @@ static bool run_forward(struct joint *joint)
         if (!lowering_step(&joint->lw, node, is_write_back(node) ? postpone_write : copy_forward))
             return false;
     }
-    return true;
+    return lowering_step(&joint->lw, graph_output(source), add_tangents);
 }
 
-static bool run_backward(struct joint *joint)
+/* Whoever asks for a half has called a model, and has not seen the graph. */
+static void name_source_line(struct joint *joint)
 {
+    AUTO_TRACE_FRAME struct trace_frame frame = { 0 };
+    if (joint->is_split && trace_last_frame(joint->entry->source->meta.stack_trace, &frame))
+        error_prefix(joint->lw.err, "%s:%u", frame.file, frame.line);
+}
+
+/* A lenient pass goes on past an op that has no gradient, and fails only at the end. */
+static bool run_backward(struct joint *joint, const bool *given, bool lenient)
+{
+    joint->given = given;
     joint->lw.tracer = trace;
-    if (!lowering_step(&joint->lw, graph_output(joint->source), add_tangents))
-        return false;
-    for (size_t i = joint->tape->len; i-- > 0;) {
+    bool complete = lowering_step(&joint->lw, graph_output(joint->source), start_backward);
+    for (size_t i = joint->tape->len; (complete || lenient) && i-- > 0;) {
         joint->entry = &g_array_index(joint->tape, struct tape_entry, i);
-        if (!lowering_step(&joint->lw, joint->entry->source, differentiate_entry))
-            return false;
+        joint->lw.tracer = trace;
+        if (!lowering_step(&joint->lw, joint->entry->source, differentiate_entry)) {
+            name_source_line(joint);
+            complete = false;
+        }
     }
-    return true;
+    return complete;
+}
+
+static void collect_gradients(struct joint *joint)
+{
+    for (size_t i = 0; i < joint->source->count; i++) {
+        if (!node_is_input(joint->source->nodes[i]))
+            continue;
+        const struct value *gradient = fact_of(joint, joint->map[i])->gradient;
+        struct arg arg = arg_node(gradient ? gradient->node : NULL);
+        g_array_append_val(joint->gradients, arg);
+    }
 }
 
 static void add_output(struct joint *joint)
 {
     const struct graph *source = joint->source;
     struct graph *graph = joint->lw.graph;
-    for (size_t i = 0; i < source->count; i++) {
-        if (is_write_back(source->nodes[i])) {
+    bool has_written = false; /* only views follow, which must be of the input itself */
+    for (size_t i = 0; i + 1 < source->count; i++) {
+        has_written |= is_write_back(source->nodes[i]);
+        if (has_written && !node_is_input(source->nodes[i])) {
             joint->map[i] = graph_copy_node(graph, source->nodes[i], joint->map);
             fact_of(joint, joint->map[i])->kept = true;
         }
     }
 
     const struct node *output = graph_output(source);
-    struct arg *args = ARENA_NEW(joint->lw.arena, struct arg, output->arg_count + source->count);
-    size_t count = 0;
-    for (; count < output->arg_count; count++)
-        args[count] = arg_map(graph, output->args[count], joint->map);
-    for (size_t i = 0; i < source->count; i++) {
-        if (!node_is_input(source->nodes[i]))
-            continue;
-        const struct value *gradient = fact_of(joint, joint->map[i])->gradient;
-        args[count++] = arg_node(gradient ? gradient->node : NULL);
+    GArray *args = arena_array(joint->lw.arena, sizeof(struct arg));
+    for (size_t i = 0; i < output->arg_count; i++) {
+        struct arg arg = arg_map(graph, output->args[i], joint->map);
+        g_array_append_val(args, arg);
     }
-    struct node *node = graph_add(graph, NODE_OUTPUT, output->name, output->target, args, count,
-                                  NULL, &output->meta);
+    g_array_append_vals(args, joint->gradients->data, joint->gradients->len);
+    struct node *node = graph_add(graph, NODE_OUTPUT, output->name, output->target,
+                                  (const struct arg *)args->data, args->len, NULL, &output->meta);
     fact_of(joint, node)->kept = true;
 }
 
@@ -492,20 +602,21 @@ static bool has_effect(const struct node *node)
            (node->type->value && node->type->value->unbacked);
 }
 
-/* Drops what was recorded in vain, and puts the placeholders first. */
-static struct graph *tidy(struct joint *joint)
+/* Drops what was recorded in vain, and puts the placeholders first. `map` is by the index of a
+ * node of the draft. */
+static struct graph *tidy(struct joint *joint, struct node **map)
 {
     const struct graph *draft = joint->lw.graph;
     bool *live = ARENA_NEW(joint->lw.arena, bool, draft->count);
     for (size_t i = draft->count; i-- > 0;) {
         const struct node *node = draft->nodes[i];
-        live[i] = live[i] || fact_of(joint, node)->kept || has_effect(node);
+        const struct fact *fact = fact_of(joint, node);
+        live[i] = live[i] || fact->kept || (has_effect(node) && !fact->abandoned);
         if (live[i])
             node_mark_operands(node, live);
     }
 
     struct graph *graph = graph_derive(joint->source);
-    struct node **map = ARENA_NEW(joint->lw.arena, struct node *, draft->count);
     for (size_t i = 0; i < draft->count; i++) {
         if (node_is_input(draft->nodes[i]))
             map[i] = graph_copy_node(graph, draft->nodes[i], map);
@@ -517,22 +628,90 @@ static struct graph *tidy(struct joint *joint)
     return graph;
 }
 
-struct graph *graph_differentiate(const struct graph *graph, enum gradient_sums sums,
+static void joint_init(struct joint *joint, const struct graph *graph,
+                       const struct gradient_options *options, struct error *err)
+{
+    *joint = (struct joint){ .source = graph, .options = options, .last_seq_nr = NO_SEQ_NR };
+    lowering_init_for_types(&joint->lw, graph, err);
+    struct arena *arena = joint->lw.arena;
+    joint->map = ARENA_NEW(arena, struct node *, graph->count);
+    joint->outputs = ARENA_NEW(arena, struct value *, graph_output(graph)->arg_count);
+    joint->tangents = ARENA_NEW(arena, struct value *, graph_output(graph)->arg_count);
+    joint->facts = g_array_new(false, true, sizeof(struct fact));
+    joint->tape = arena_array(arena, sizeof(struct tape_entry));
+    joint->gradients = arena_array(arena, sizeof(struct arg));
+}
+
+static void joint_clear(struct joint *joint)
+{
+    g_array_unref(joint->facts);
+    lowering_clear(&joint->lw);
+}
+
+struct graph *graph_differentiate(const struct graph *graph, const struct gradient_options *options,
                                   struct error *err)
 {
-    g_autoptr(GArray) facts = g_array_new(false, true, sizeof(struct fact));
-    g_autoptr(GArray) tape = g_array_new(false, false, sizeof(struct tape_entry));
-    struct joint joint = {
-        .source = graph, .sums = sums, .facts = facts, .tape = tape, .last_seq_nr = NO_SEQ_NR
-    };
-    lowering_init_for_types(&joint.lw, graph, err);
-    joint.map = ARENA_NEW(joint.lw.arena, struct node *, graph->count);
+    CLEANUP(joint_clear) struct joint joint;
+    joint_init(&joint, graph, options, err);
+    if (!run_forward(&joint) || !run_backward(&joint, NULL, false))
+        return NULL;
+    collect_gradients(&joint);
+    add_output(&joint);
+    return tidy(&joint, ARENA_NEW(joint.lw.arena, struct node *, joint.lw.graph->count));
+}
 
-    struct graph *result = NULL;
-    if (run_forward(&joint) && run_backward(&joint)) {
-        add_output(&joint);
-        result = tidy(&joint);
+/* Returns whether that is every tangent. */
+static bool choose_tangents(const struct joint *joint, const bool *given, bool *chosen)
+{
+    size_t count = graph_output(joint->source)->arg_count;
+    bool has_loss = false, are_all = true;
+    for (size_t i = 0; i < count; i++)
+        has_loss |= joint->tangents[i] && joint->tangents[i]->prim->rank == 0;
+    for (size_t i = 0; i < count; i++) {
+        if (joint->tangents[i]) {
+            chosen[i] = given ? given[i] : !has_loss || joint->tangents[i]->prim->rank == 0;
+            are_all &= chosen[i];
+        }
     }
-    lowering_clear(&joint.lw);
-    return result;
+    return are_all;
+}
+
+bool graph_differentiate_for_split(const struct graph *graph,
+                                   const struct gradient_options *options, const bool *given,
+                                   bool wants_backward, struct joint_graph *result,
+                                   struct error *err)
+{
+    CLEANUP(joint_clear) struct joint joint;
+    joint_init(&joint, graph, options, err);
+    joint.is_split = true;
+    if (!run_forward(&joint))
+        return false;
+    size_t outputs = graph_output(graph)->arg_count;
+    *result = (struct joint_graph){ .tangents = ARENA_NEW(graph->arena, struct node *, outputs),
+                                    .given = ARENA_NEW(graph->arena, bool, outputs) };
+    bool are_all = choose_tangents(&joint, given, result->given);
+    bool complete = run_backward(&joint, NULL, true);
+    collect_gradients(&joint);
+
+    size_t second = joint.lw.graph->count;
+    bool runs_again = wants_backward && !(are_all && complete);
+    if (runs_again && !run_backward(&joint, result->given, false))
+        return false;
+    if (runs_again)
+        collect_gradients(&joint);
+    add_output(&joint);
+
+    struct node **map = ARENA_NEW(joint.lw.arena, struct node *, joint.lw.graph->count);
+    result->graph = tidy(&joint, map);
+    for (size_t i = 0; i < outputs; i++)
+        result->tangents[i] = joint.tangents[i] ? map[joint.tangents[i]->node->index] : NULL;
+    while (!map[second])
+        second++;
+    const struct node *output = graph_output(result->graph);
+    const struct arg *gradients = output->args + outputs;
+    result->wanted = result->all = (struct backward_pass){ 0, map[second]->index, gradients };
+    if (runs_again)
+        result->wanted =
+            (struct backward_pass){ result->all.end, output->index, gradients + joint.input_count };
+    return true;
 }

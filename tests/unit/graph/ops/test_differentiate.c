@@ -130,7 +130,7 @@ static void what_has_no_gradient_is_named(void **state)
         GRAPH("x: \"f32[3, 2]\"", ATEN("c", "view_as_complex.default(x)")
                                       ATEN("y", "view_as_real.default(c)") LINE("return (x, y)"));
     assert_contains(REFUSAL(*state, paired, .joint = true),
-                    "node c: aten.view_as_complex.default: a gradient cannot pass through complex");
+                    "node y: aten.view_as_real.default: a gradient cannot pass through complex");
 
     static const char detached[] =
         GRAPH("x: \"f32[3]\"", ATEN("y", "detach.default(x)") LINE("return (y,)"));
