@@ -17,7 +17,7 @@ class NextToken(torch.nn.Module):
         )
 
     def forward(self, token: torch.Tensor) -> torch.Tensor:
-        return self.model(token.view(1, 1), cache=self.cache).logits.argmax()
+        return self.model(token.view(1, 1), past_key_values=self.cache).logits.argmax()
 
 
 if __name__ == "__main__":

@@ -4,18 +4,25 @@ Every `import torch` imports this module, so it imports next to nothing until it
 """
 
 import os
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from compiled._errors import Code, Error, FallbackError
+from compiled._errors import Code, Error, ExportError, FallbackError
+
+if TYPE_CHECKING:
+    from compiled._exported import Program
 
 __all__ = [
     "Code",
     "Error",
+    "ExportError",
     "FallbackError",
     "augment",
     "enable",
+    "export",
     "fallbacks",
+    "load",
     "ping",
     "record",
     "status",
@@ -30,6 +37,28 @@ def enable() -> bool:
     from compiled import _dropin
 
     return _dropin.enable()
+
+
+def export(
+    model: Any,
+    args: Sequence[Any] | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    freeze: bool = False,
+) -> "Program":
+    """Records one call of a module or function, or takes an ExportedProgram, and compiles it.
+
+    Parameters and buffers stay live. With `freeze`, work on them alone runs once.
+    """
+    from compiled import _export
+
+    return _export.export(model, args, kwargs, freeze)
+
+
+def load(path: str | os.PathLike[str]) -> "Program":
+    """Opens a model's artifact, which needs no daemon, or compiles a .pt2 file."""
+    from compiled import _loaded
+
+    return _loaded.load(path)
 
 
 def ping() -> None:

@@ -98,11 +98,6 @@ def has_dispatch_mode() -> bool:
     return bool(torch._C._len_torch_dispatch_stack())
 
 
-def outside_dispatch_modes() -> Any:
-    """A context manager."""
-    return torch.utils._python_dispatch._disable_current_modes()
-
-
 def is_intercepted() -> bool:
     """Whether ops now pass through a transform, or a mode of the program's."""
     from torch.utils._device import DeviceContext

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-_INSTALLED = (
+INSTALLED = (
     *site.getsitepackages(),
     site.getusersitepackages(),
     sysconfig.get_path("stdlib"),
@@ -23,15 +23,22 @@ _INSTALLED = (
     "<frozen ",
 )
 _COMPARED_BY_VALUE = (bool, int, float, complex, str, bytes, frozenset)
-_WRAPPERS = (types.MethodType, staticmethod, classmethod, property, functools.partial)
-_WRAPPED = ("__func__", "__self__", "fget", "func", "args", "keywords")
+WRAPPERS = (types.MethodType, staticmethod, classmethod, property, functools.partial)
+WRAPPED = ("__func__", "__self__", "fget", "func", "args", "keywords")
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
+def names_in(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)
+
+
+def is_installed(definition: type | types.ModuleType) -> bool:
+    module = inspect.getmodule(definition)
+    file = getattr(module, "__file__", None)
+    is_main = getattr(module, "__name__", "") == "__main__"
+    return not is_main and (file.startswith(INSTALLED) if file else module is not None)
 
 
 def _contents(cell: types.CellType) -> object:
@@ -67,13 +74,13 @@ class Captures:
         self._pending.append(value)
 
     def _visit_function(self, function: Any) -> None:
-        is_own = not function.__code__.co_filename.startswith(_INSTALLED)
+        is_own = not function.__code__.co_filename.startswith(INSTALLED)
         cells = [functools.partial(_contents, cell) for cell in function.__closure__ or ()]
         if not is_own:  # but it may be a decorator's
             self._pending += filter(callable, (read() for read in cells))
             return
         self.has_own_code = True
-        names = set(_names_in(function.__code__))
+        names = set(names_in(function.__code__))
         self._names |= names
         parts = "__code__", "__defaults__", "__kwdefaults__"
         own = [functools.partial(getattr, function, part) for part in parts]
@@ -83,10 +90,7 @@ class Captures:
 
     def _visit_object(self, value: Any) -> None:
         for each in value.__mro__ if isinstance(value, type) else [value]:
-            module = inspect.getmodule(each) if isinstance(each, type | types.ModuleType) else None
-            file = getattr(module, "__file__", None)
-            is_installed = file.startswith(_INSTALLED) if file else module is not None
-            if not is_installed or getattr(module, "__name__", "") == "__main__":
+            if not isinstance(each, type | types.ModuleType) or not is_installed(each):
                 self._namespaces.append((getattr(each, "__dict__", {}), set()))
         if not isinstance(value, type | types.ModuleType):
             self._pending.append(type(value))
@@ -103,8 +107,8 @@ class Captures:
             self._watch(value.__len__)
             for key in list(value) if isinstance(value, dict) else range(len(value)):
                 self._watch(functools.partial(getattr(value, "get", value.__getitem__), key))
-        elif isinstance(value, _WRAPPERS):
-            self._pending += (getattr(value, name, None) for name in _WRAPPED)
+        elif isinstance(value, WRAPPERS):
+            self._pending += (getattr(value, name, None) for name in WRAPPED)
         else:
             self._visit_object(value)
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -11,20 +10,21 @@ import torch
 from torch.fx import GraphModule, Node, map_arg
 
 from compiled import _autograd, _checks, _int4, _rewrites, _saved, _torch
+from compiled._notation import (
+    OFFSET_POSITIONS,
+    BareDocument,
+    labels,
+    literal,
+    name_of,
+    sizes_of,
+    type_of,
+)
+from compiled._notation import UnsupportedError as UnsupportedError
 
-_MAX_NESTING = 60
 _MODULES = {"_operator": "operator", "math": "math", "builtins": "builtins", "torch": "torch"}
-_TAGS = {torch.dtype: "dtype", torch.layout: "enum", torch.memory_format: "enum"}
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _PASSED = (torch.Tensor, int, float, *_SYMBOLIC)
 
-# These count from the start of the storage, but the daemon from an input's first element.
-_OFFSET_POSITIONS = {
-    "aten.as_strided.default": 3,
-    "aten.as_strided_copy.default": 3,
-    "aten.as_strided_scatter.default": 4,
-    "aten.sym_storage_offset.default": 0,
-}
 SHIFTED = "as_strided reads an input that does not start its storage"
 
 # What AOTAutograd leaves of a change to an input's elements. Any other change is to the tensor
@@ -39,27 +39,20 @@ OWN_FUNCTIONS: dict[str, Callable[..., Any]] = {
 _OWN_TARGETS = {function: target for target, function in OWN_FUNCTIONS.items()}
 
 
-class UnsupportedError(Exception):
-    """Says what the document cannot hold."""
-
-
 @dataclasses.dataclass
-class Document:
+class Document(BareDocument):
     """A graph, and how a call's values pass through it.
 
     The call's arguments, then `constants`, then the graph's results make one list. `inputs` and
     `outputs` are positions in that, so a value that is only passed on never enters the graph.
     """
 
-    text: str = ""
     arguments: int = 0
     constants: list[object] = dataclasses.field(default_factory=list)
-    inputs: list[int] = dataclasses.field(default_factory=list)
     outputs: list[int] = dataclasses.field(default_factory=list)
     visible_results: int = 0  # how many of the first results the user may get
     unshifted: list[int] = dataclasses.field(default_factory=list)  # must start their storage
     perhaps_lazy: list[int] = dataclasses.field(default_factory=list)  # which no guard rules out
-    frozen: list[int] = dataclasses.field(default_factory=list)  # the same in every call
     saved_views: list[tuple[int, int]] = dataclasses.field(default_factory=list)  # and their bases
     annotations: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # each set, once
     fallbacks: list[str] = dataclasses.field(default_factory=list)
@@ -84,11 +77,15 @@ class Document:
             if position in self.any_layout and not arguments[position].is_contiguous():
                 sizes = self.any_layout[position]
                 strides = _dense_strides(sizes, arguments[position].stride())
-                node["type"] = node["type"].partition("[")[0] + _sizes(sizes) + _sizes(strides)
+                node["type"] = node["type"].partition("[")[0] + sizes_of(sizes) + sizes_of(strides)
         return dataclasses.replace(self, text=json.dumps(fields), any_layout={})
 
     def positions_read(self) -> set[int]:
         return {*self.inputs, *self.outputs}
+
+
+def annotations_of(node: Node, complaints: list[str]) -> dict[str, Any]:
+    return labels(node.meta.get("custom", {}), complaints)
 
 
 def refuse_pinned_memory(node: Node) -> None:
@@ -97,75 +94,11 @@ def refuse_pinned_memory(node: Node) -> None:
         raise UnsupportedError("the graph asks for pinned memory")
 
 
-def _real(value: float) -> object:
-    return value if math.isfinite(value) else {"float": str(value)}
-
-
-def _label(value: object, outer: tuple[int, ...] = ()) -> Any:
-    if isinstance(value, float):
-        return _real(value)
-    if value is None or isinstance(value, str) or isinstance(value, int) and abs(value) < 2**63:
-        return value
-    if not isinstance(value, dict | list | tuple):
-        return repr(value)
-    if id(value) in outer or len(outer) > _MAX_NESTING:
-        raise UnsupportedError("contains itself" if id(value) in outer else "is nested too deeply")
-    outer = (*outer, id(value))
-    if isinstance(value, dict):
-        return {str(key): _label(item, outer) for key, item in value.items()}
-    return [_label(item, outer) for item in value]
-
-
-def annotations_of(node: Node, complaints: list[str]) -> dict[str, Any]:
-    annotations = {}
-    for key, value in node.meta.get("custom", {}).items():
-        try:
-            annotations[str(key)] = _label(value)
-        except UnsupportedError as error:
-            complaints.append(f"the value of the annotation {key} {error}, and is left out")
-            annotations[str(key)] = None
-    return annotations
-
-
-def _name(constant: object) -> str:
-    return str(constant).removeprefix("torch.")
-
-
-def _sizes(sizes: Iterable[object]) -> str:
-    return f"[{', '.join(map(str, sizes))}]"
-
-
-def _strides(tensor: torch.Tensor) -> str:
-    """Without the clamps that only an empty tensor needs, which would hide that they are dense."""
-    text = _sizes(tensor.stride())
-    for size in tensor.shape if "Max" in text else ():
-        text = text.replace(f"Max(1, {size})", f"({size})")
-    return text
-
-
 def _dense_strides(sizes: Sequence[str], example: Sequence[int]) -> list[str]:
     """With the dimensions in the order that the example's strides give them."""
     order = sorted(range(len(sizes)), key=example.__getitem__)
     inside = ([sizes[each] for each in order[: order.index(dim)]] for dim in range(len(sizes)))
     return ["*".join(["1", *(f"({size})" for size in each)]) for each in inside]
-
-
-def _type(value: object) -> str:
-    if isinstance(value, torch.Tensor):
-        if flaw := _torch.flaw_of(value):
-            raise UnsupportedError(f"the graph has {flaw}")
-        text = _torch.dtype_name(value.dtype) + _sizes(value.shape)
-        return text + _strides(value) if value.ndim else text
-    if isinstance(value, tuple | list):
-        return f"({', '.join(map(_type, value))})"
-    if isinstance(value, torch.SymInt):
-        return f"Sym({value})"
-    for kind, symbolic in ((bool, torch.SymBool), (int, torch.SymInt), (float, torch.SymFloat)):
-        if isinstance(value, kind | symbolic):
-            return kind.__name__
-    if value is None:
-        return "None"
-    raise UnsupportedError(f"the graph has a value of the type {type(value).__name__}")
 
 
 def _target(function: Any) -> str:
@@ -183,7 +116,7 @@ def _target(function: Any) -> str:
 def _is_token(node: Node) -> bool:
     """Whether an input only orders effects. It may come as None."""
     value = node.meta.get("val")
-    if not isinstance(value, torch.Tensor) or _sizes(value.shape) != "[0]":
+    if not isinstance(value, torch.Tensor) or sizes_of(value.shape) != "[0]":
         return False
     calls = (user for user in node.users if user.op != "output")
     return all(_torch.is_with_effects(each.target) and each.args[0] is node for each in calls)
@@ -232,7 +165,7 @@ class _Writer:
             self.document.tangents.append(self.positions[node])
         if isinstance(value, torch.Tensor) and _saved.has_any_layout(node):
             self.document.any_layout[self.positions[node]] = list(map(str, value.shape))
-        self.placeholders.append({"name": node.name, "op": "placeholder", "type": _type(value)})
+        self.placeholders.append({"name": node.name, "op": "placeholder", "type": type_of(value)})
         self.document.inputs.append(self.positions[node])
 
     def add_attribute(self, node: Node) -> None:
@@ -248,17 +181,9 @@ class _Writer:
             if value in self.objects:
                 raise UnsupportedError
             return {"node": self.stand_ins.get(value, value).name}
-        if value is None or isinstance(value, int | str):
-            return value
         if isinstance(value, tuple | list):
             return [self.argument(item) for item in value]
-        if isinstance(value, float):
-            return _real(value)
-        if isinstance(value, torch.device):
-            return {"device": str(value)}
-        if type(value) not in _TAGS:
-            raise UnsupportedError
-        return {_TAGS[type(value)]: _name(value)}
+        return literal(value)
 
     def needs_eager(self, op: Any, value: object) -> bool:
         """Whether the op means something else in this process than it does to the daemon."""
@@ -305,7 +230,7 @@ class _Writer:
         if _torch.is_op(function):
             self.note_offset(call["target"], node)
         if _torch.is_op(function) or isinstance(value, torch.Tensor):
-            call |= {} if function is _saved.any_layout else {"type": _type(value)}
+            call |= {} if function is _saved.any_layout else {"type": type_of(value)}
         return call
 
     def opaque_call(self, node: Node) -> dict[str, Any]:
@@ -319,10 +244,14 @@ class _Writer:
         self.document.functions[target] = _closure(node, operands, self.objects)
         self.document.is_repeatable = False
         self.document.fallbacks.append(f"{_torch.name_of_call(node)} runs in Python")
-        return {"target": target, "args": self.argument(operands), "type": _type(node.meta["val"])}
+        return {
+            "target": target,
+            "args": self.argument(operands),
+            "type": type_of(node.meta["val"]),
+        }
 
     def note_offset(self, target: object, node: Node) -> None:
-        position = _OFFSET_POSITIONS.get(str(target))
+        position = OFFSET_POSITIONS.get(str(target))
         if position is None:
             return
         given = [*node.args[position:], node.kwargs.get("storage_offset")]
@@ -426,7 +355,7 @@ def write(module: GraphModule, *, backward: bool, visible_outputs: int | None) -
         writer.add(node, backward, visible_outputs)
     fields = {
         "version": 1,
-        "default_dtype": _name(torch.get_default_dtype()),
+        "default_dtype": name_of(torch.get_default_dtype()),
         **_int4.describe_layout(module.graph),
         "nodes": writer.placeholders + writer.calls,
     }

@@ -21,9 +21,9 @@ def find_function(target: str, functions: Functions) -> Any:
     return getattr(importlib.import_module(first), name)
 
 
-def _argument(value: Any, nodes: Mapping[str, object]) -> Any:
+def read_argument(value: Any, nodes: Mapping[str, object]) -> Any:
     if isinstance(value, list):
-        return [_argument(item, nodes) for item in value]
+        return [read_argument(item, nodes) for item in value]
     if not isinstance(value, dict):
         return value
     ((kind, text),) = value.items()
@@ -40,13 +40,15 @@ def build(text: str, functions: Functions) -> Callable[..., list[object]]:
     graph = torch.fx.Graph()
     nodes: dict[str, object] = {}
     for node in json.loads(text)["nodes"]:
-        name, args = node["name"], _argument(node.get("args"), nodes)
+        name, args = node["name"], read_argument(node.get("args"), nodes)
         if node["op"] == "placeholder":
             nodes[name] = graph.placeholder(name)
         elif node["op"] == "output":
             graph.output(args)
         else:
-            kwargs = {key: _argument(item, nodes) for key, item in node.get("kwargs", {}).items()}
+            kwargs = {
+                key: read_argument(item, nodes) for key, item in node.get("kwargs", {}).items()
+            }
             function = find_function(node["target"], functions)
             nodes[name] = graph.call_function(function, (*args,), kwargs)
             dtype = _torch.dtype_named(node.get("type", "").partition("[")[0])

@@ -36,6 +36,10 @@ class IndexOutOfRangeError(Error, IndexError):
     """Eager raises an IndexError for this in some ops, and a RuntimeError in others."""
 
 
+class ExportError(Error):
+    """A call cannot be recorded faithfully, or is not like the one that was recorded."""
+
+
 class FallbackError(RuntimeError):
     """The backend would have left work to PyTorch, but it is strict."""
 

@@ -72,6 +72,7 @@ class Executable:
     visible_outputs = _ALL_OUTPUTS  # any later ones lie in the pool's memory, not in PyTorch's
 
     def __init__(self, text: str, label: str, **spec: object) -> None:
+        self._trusts_ops = bool(spec.pop("trusts_ops", True))  # to change none of their arguments
         self._label, self._spec = label, {"text": text, "syntax": "JSON_DOCUMENT", **spec}
         self._lock = threading.Lock()
         self._program: _native.Program | None = None
@@ -83,9 +84,7 @@ class Executable:
     def _load(self) -> "_native.Program":
         started, self._job = self._job, None
         job = started[1] if started and started[0] == os.getpid() else self._submit()
-        # The recorder has refused custom ops that change an argument, but torch.export has not.
-        trusts_ops = self._spec["syntax"] == "JSON_DOCUMENT"
-        return load(wait(job), trusts_ops=trusts_ops, visible_outputs=self.visible_outputs)
+        return load(wait(job), trusts_ops=self._trusts_ops, visible_outputs=self.visible_outputs)
 
     @property
     def program(self) -> "_native.Program":

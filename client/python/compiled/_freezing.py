@@ -11,14 +11,21 @@ import json
 import sys
 import weakref
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import torch
 from torch.fx import GraphModule, Node
 
 from compiled import _native, _torch
-from compiled._document import Document
 from compiled._log import warn_once
+from compiled._notation import BareDocument
+
+if TYPE_CHECKING:
+    from compiled._document import Document
+
+_Document = TypeVar("_Document", bound=BareDocument)
+
+NO_VERSION = "weights made in inference mode are not frozen, as a change would go unseen"
 
 _SAMPLE = 64  # bytes of each weight that are compared, for writes that raise no version
 _MAX_SHARING = 8  # sets of different tensors on the same memory
@@ -47,7 +54,7 @@ def weights_of(module: GraphModule, inputs: Sequence[Any]) -> list[str]:
     given += [(descriptors.ParamAOTInput(name), x) for name, x in parameters]
     given += [(descriptors.BufferAOTInput(name), x) for name, x in buffers]
     if any(tensor.is_inference() for _, tensor in given):
-        warn_once("weights made in inference mode are not frozen, as a change would go unseen")
+        warn_once(NO_VERSION)
     return [repr(description) for description, tensor in given if not tensor.is_inference()]
 
 
@@ -78,7 +85,7 @@ def _outermost(description: Any) -> Any:
     return _outermost(description.base) if hasattr(description, "attr") else description
 
 
-def _marked(document: Document, frozen: Collection[int]) -> Document:
+def _marked(document: _Document, frozen: Collection[int]) -> _Document:
     """With the inputs at those positions frozen, and no others."""
     fields = json.loads(document.text)
     for node, position in zip(fields["nodes"], document.inputs, strict=False):
@@ -89,7 +96,7 @@ def _marked(document: Document, frozen: Collection[int]) -> Document:
     return dataclasses.replace(document, text=text, frozen=sorted(frozen))
 
 
-def freeze(document: Document, module: GraphModule, weights: Collection[str]) -> Document:
+def freeze(document: "Document", module: GraphModule, weights: Collection[str]) -> "Document":
     """For AOTAutograd's inference graph. What that changes is left as it is."""
     known = set(weights)
     frozen = {
@@ -121,8 +128,8 @@ class Programs:
     def __init__(
         self,
         aten: "Callable[[], _native.Aten]",
-        document: Document,
-        load: "Callable[[Document], _native.Program | None]",
+        document: BareDocument,
+        load: "Callable[[Any], _native.Program | None]",
     ) -> None:
         self._aten, self._document, self._load = aten, document, load
         self._entries: dict[tuple[Any, Any], _Entry] = {}

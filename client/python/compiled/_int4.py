@@ -5,7 +5,9 @@ import functools
 import torch
 from torch.fx import Graph
 
-from compiled import _autograd
+from compiled import _torch
+
+PRODUCT = torch.ops.aten._weight_int4pack_mm_for_cpu.default
 
 capability = torch.backends.cpu.get_cpu_capability
 
@@ -34,8 +36,9 @@ def block() -> int | None:
 
 def describe_layout(graph: Graph) -> dict[str, int]:
     """The fields of the graph's document."""
-    product = torch.ops.aten._weight_int4pack_mm_for_cpu.default
-    if not graph.find_nodes(op="call_function", target=product):
-        return {}
-    with _autograd.outside_dispatch_modes():
+    return layout() if graph.find_nodes(op="call_function", target=PRODUCT) else {}
+
+
+def layout() -> dict[str, int]:
+    with _torch.outside_dispatch_modes():
         return {"int4_block": columns} if (columns := block()) else {}

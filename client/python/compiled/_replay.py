@@ -153,7 +153,7 @@ class _Call:
             return (None,) * len(arguments)
         graph = self._graph
         with (
-            _autograd.outside_dispatch_modes(),
+            _torch.outside_dispatch_modes(),
             torch.enable_grad(),
             torch.random.fork_rng(devices=[]),
             torch.autocast("cpu", *graph.autocast),

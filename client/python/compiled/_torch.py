@@ -196,6 +196,11 @@ def float8_saturates() -> bool:
         return not torch.tensor(1e3, device="cpu").to(torch.float8_e4m3fn).float().isnan()
 
 
+def outside_dispatch_modes() -> Any:
+    """A context manager."""
+    return torch.utils._python_dispatch._disable_current_modes()
+
+
 def caches_are_disabled() -> bool:
     return bool(torch.compiler.config.force_disable_caches)
 

@@ -81,8 +81,8 @@ bool aten_allocate(const struct aten *aten, size_t size, compiled_value *memory)
 bool value_from_object(const struct aten *aten, PyObject *object, compiled_value *value);
 PyObject *value_to_object(const struct aten *aten, const compiled_value *value);
 
-/* Of an object that may be no tensor. */
-bool tensor_data(const struct aten *aten, PyObject *object, void **data);
+/* Of an object that may be no tensor. It raises nothing. */
+bool tensor_describe(const struct aten *aten, PyObject *object, compiled_value *value);
 
 /* Calls the function with a host op's arguments, and fills in its results. Raises on failure. */
 bool call_python(const struct aten *aten, PyObject *function, compiled_call *call);

@@ -102,6 +102,17 @@ static PyObject *job_output(PyObject *module, PyObject *capsule)
     return PyBytes_FromStringAndSize(output, (Py_ssize_t)size);
 }
 
+static PyObject *job_detail(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    compiled_job *job;
+    if (!native_to_job(capsule, &job))
+        return NULL;
+    const Pb__Product *product = client_product(job);
+    ProtobufCBinaryData detail = product ? product->detail : (ProtobufCBinaryData){ 0 };
+    return PyBytes_FromStringAndSize((const char *)detail.data, (Py_ssize_t)detail.len);
+}
+
 static PyObject *job_diagnostics(PyObject *module, PyObject *capsule)
 {
     (void)module;
@@ -128,6 +139,7 @@ PyMethodDef native_client_functions[] = {
     { "next_finished", next_finished, METH_O, NULL },
     { "address", job_address, METH_O, NULL },
     { "output", job_output, METH_O, NULL },
+    { "detail", job_detail, METH_O, NULL },
     { "diagnostics", job_diagnostics, METH_O, NULL },
     { "report", job_report, METH_O, NULL },
     { 0 },

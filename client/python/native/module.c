@@ -32,6 +32,7 @@ PyMODINIT_FUNC PyInit__native(void)
     PyMethodDef *const tables[] = {
         native_client_functions, native_submit_functions,  native_kernel_functions,
         native_aten_functions,   native_program_functions, native_weight_functions,
+        native_bind_functions,   native_model_functions,
     };
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && i < COUNT_OF(tables); i++) {

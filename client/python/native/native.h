@@ -32,3 +32,4 @@ static inline void release_object(PyObject **object)
 
 extern PyMethodDef native_aten_functions[], native_program_functions[], native_weight_functions[];
 extern PyMethodDef native_client_functions[], native_submit_functions[], native_kernel_functions[];
+extern PyMethodDef native_bind_functions[], native_model_functions[];

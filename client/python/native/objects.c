@@ -14,9 +14,9 @@ static bool is_tensor(const struct aten *aten, PyObject *object)
     return PyObject_TypeCheck(object, (PyTypeObject *)aten->tensor_type);
 }
 
-bool tensor_data(const struct aten *aten, PyObject *object, void **data)
+bool tensor_describe(const struct aten *aten, PyObject *object, compiled_value *value)
 {
-    return is_tensor(aten, object) && !aten->get_data(tensor_of_object(object), data);
+    return is_tensor(aten, object) && aten_describe(aten, tensor_of_object(object), value);
 }
 
 static bool refuse_tensor(void)

@@ -404,6 +404,18 @@ static PyObject *copy_program(PyObject *module, PyObject *original)
     return capsule;
 }
 
+static PyObject *reset_state(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    const struct program *program;
+    if (!to_program(capsule, &program))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread(); /* a run that has the state may need the lock */
+    compiled_program_reset(program->code);
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
+}
+
 static PyObject *list_inputs(PyObject *module, PyObject *capsule)
 {
     (void)module;
@@ -476,6 +488,7 @@ PyMethodDef native_program_functions[] = {
     { "load_program", load_program, METH_VARARGS, NULL },
     { "copy_program", copy_program, METH_O, NULL },
     { "code_of_job", code_of_job, METH_O, NULL },
+    { "reset", reset_state, METH_O, NULL },
     { "inputs", list_inputs, METH_O, NULL },
     { "call_spec", get_call_spec, METH_O, NULL },
     { "run", (PyCFunction)(void (*)(void))run_program, METH_FASTCALL, NULL },

@@ -115,10 +115,25 @@ static PyObject *submit_graph(PyObject *module, PyObject *arguments)
     return borrowed ? submit(client, JOB_KIND_GRAPH, label, &spec, uncached) : NULL;
 }
 
+static PyObject *print_graph(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    compiled_client *client;
+    const char *label;
+    Pb__GraphSpec spec = PB__GRAPH_SPEC__INIT;
+    PyObject *fields;
+    if (!PyArg_ParseTuple(arguments, "O&sO!", native_to_client, &client, &label, &PyDict_Type,
+                          &fields))
+        return NULL;
+    AUTO_OBJECT PyObject *borrowed = fields_set(&spec.base, fields);
+    return borrowed ? submit(client, JOB_KIND_GRAPH_PRINT, label, &spec, false) : NULL;
+}
+
 PyMethodDef native_submit_functions[] = {
     { "submit_ping", submit_ping, METH_O, NULL },
     { "submit_status", submit_status, METH_O, NULL },
     { "submit_graph", submit_graph, METH_VARARGS, NULL },
+    { "print_graph", print_graph, METH_VARARGS, NULL },
     { "submit_cxx", submit_cxx, METH_VARARGS, NULL },
     { "submit_python", submit_python, METH_VARARGS, NULL },
     { 0 },

@@ -9,6 +9,7 @@ struct stamp {
     Py_ssize_t position; /* among a call's values */
     const PyObject *object;
     const void *data;
+    uint64_t layout;   /* a digest of its type, sizes and strides */
     long long version; /* -1 if it has none */
     size_t size;       /* of `bytes`, a copy of how its memory starts */
     char *bytes;
@@ -39,8 +40,18 @@ static long long version_of(const struct stamps *stamps, PyObject *tensor)
     return -1;
 }
 
+static uint64_t digest_layout(const DLTensor *tensor)
+{
+    uint64_t digest = dtype_from_dlpack(tensor->dtype);
+    for (int d = 0; d < tensor->ndim; d++)
+        digest =
+            (digest * 1000003 + (uint64_t)tensor->shape[d]) * 8191 + (uint64_t)tensor->strides[d];
+    return digest;
+}
+
 /* False if it is no tensor with data on the CPU. */
-static bool find_memory(const struct aten *aten, PyObject *object, const void **data, size_t *span)
+static bool find_memory(const struct aten *aten, PyObject *object, struct stamp *stamp,
+                        size_t *span)
 {
     compiled_value value;
     struct layout layout;
@@ -49,7 +60,8 @@ static bool find_memory(const struct aten *aten, PyObject *object, const void **
         return false;
     }
     const DLTensor *tensor = &value.tensor;
-    *data = tensor->data;
+    stamp->data = tensor->data;
+    stamp->layout = digest_layout(tensor);
     return value.kind == COMPILED_TENSOR &&
            layout_of_tensor(&layout, tensor, dtype_def(dtype_from_dlpack(tensor->dtype)),
                             tensor->ndim, NULL) &&
@@ -64,7 +76,7 @@ static bool take_stamp(const struct stamps *stamps, PyObject *values, PyObject *
         return false;
     PyObject *tensor = PyList_GetItem(values, stamp->position);
     size_t span;
-    if (!tensor || !find_memory(stamps->aten, tensor, &stamp->data, &span))
+    if (!tensor || !find_memory(stamps->aten, tensor, stamp, &span))
         return PyErr_Format(PyExc_TypeError, "a weight has no data on the CPU");
     stamp->object = tensor;
     stamp->version = version_of(stamps, tensor);
@@ -104,15 +116,14 @@ static PyObject *take_stamps(PyObject *module, PyObject *arguments)
     return done ? TAKE(capsule) : NULL;
 }
 
-/* Dynamo has checked the tensor's type and shape, so it has as many bytes as it had. */
 static bool is_unchanged(const struct stamps *stamps, const struct stamp *stamp, PyObject *values)
 {
     PyObject *tensor = PyList_GetItem(values, stamp->position);
-    void *data;
-    return tensor == stamp->object && tensor_data(stamps->aten, tensor, &data) &&
-           data == stamp->data &&
+    compiled_value now;
+    return tensor == stamp->object && tensor_describe(stamps->aten, tensor, &now) &&
+           now.tensor.data == stamp->data && digest_layout(&now.tensor) == stamp->layout &&
            (stamp->version < 0 || version_of(stamps, tensor) == stamp->version) &&
-           (stamp->size == 0 || memcmp(data, stamp->bytes, stamp->size) == 0);
+           (stamp->size == 0 || memcmp(stamp->data, stamp->bytes, stamp->size) == 0);
 }
 
 static PyObject *find_changes(PyObject *module, PyObject *arguments)

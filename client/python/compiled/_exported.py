@@ -1,0 +1,231 @@
+"""What `compiled.export` and `compiled.load` return."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from compiled import _call_spec, _client, _executable, _freezing, _native, _profile, _torch
+from compiled._binding import Binding
+from compiled._errors import Code, Error, ExportError, as_in_eager
+from compiled._executable import Executable
+from compiled._log import warn_once
+from compiled._notation import BareDocument
+
+_bind, _run = _native.bind, _native.run
+_is_grad_enabled = torch.is_grad_enabled
+_any_requires_grad = torch._C._any_requires_grad
+
+
+class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
+    """Lets a call run that has no gradient, and fails only if one is asked for."""
+
+    @staticmethod
+    def forward(ctx: Any, reason: str, outputs: list[Any], *_: torch.Tensor) -> Any:
+        ctx.reason = reason
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *_: object) -> NoReturn:
+        raise ExportError(Code.USAGE, f"the exported program has no gradient: {ctx.reason}")
+
+
+def require_support() -> None:
+    if not _torch.is_supported():
+        raise ExportError(Code.VERSION, f"PyTorch {torch.__version__} is not supported")
+
+
+def save_options(targets: str | Iterable[str] | None) -> str | None:
+    return targets if targets is None or isinstance(targets, str) else ",".join(targets)
+
+
+class Program:
+    """A compiled model. Call it as the model was called."""
+
+    def __init__(self, binding: Binding, build: _call_spec.Builder) -> None:
+        self._binding, self._build = binding, build
+        self._plain: _native.Program | None = None  # once it is known that running it is all
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        values = _bind(self._binding.nested, args, kwargs)
+        if values is None:
+            values = self._binding.bind(args, kwargs)
+        if _is_grad_enabled() and _any_requires_grad(*values):
+            self._run_with_gradients(values)
+        elif self._plain is None or _profile.recordings:
+            self._run(values)
+        else:
+            try:
+                _run(self._plain, values, None)
+            except Error as error:
+                raise as_in_eager(error) from None
+        return self._build(values)
+
+    def _run(self, values: list[Any]) -> None:
+        """Appends the outputs."""
+        raise NotImplementedError
+
+    def _run_with_gradients(self, values: list[Any]) -> None:
+        raise NotImplementedError
+
+    def _run_without_gradients(self, values: list[Any], reason: str) -> None:
+        varying, count = [each for each in values if _any_requires_grad(each)], len(values)
+        self._run(values)
+        places = [at for at in range(count, len(values)) if _is_floating(values[at])]
+        outputs = _NoGradient.apply(reason, [values[at] for at in places], *varying)
+        for at, output in zip(places, outputs, strict=True):
+            values[at] = output
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        targets: str | Iterable[str] | None = None,
+        allow_callbacks: bool = False,
+    ) -> None:
+        """Writes an artifact with the code, and the weights and state as they are now."""
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        """Gives a loaded program's state the values that were saved."""
+        raise ExportError(Code.USAGE, "this program's state is the model's, so reset that")
+
+
+def _is_floating(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def without_autocast() -> Any:
+    """A context manager. The graph has its casts, so host ops must add none."""
+    is_on = torch._C._is_any_autocast_enabled()
+    return torch._C._DisableAutocast() if is_on else contextlib.nullcontext()
+
+
+@dataclasses.dataclass
+class Source:
+    """A graph whose attributes are live. A position counts its inputs."""
+
+    label: str
+    text: str
+    count: int  # of its inputs
+    for_artifact: Callable[[], tuple[str, list[tuple[Any, ...]]]]  # with each attribute's layout
+    spec: dict[str, object] = dataclasses.field(default_factory=dict)
+    written: list[int] | None = None  # those whose version a run raises, if not all that it changes
+    check: Callable[[list[Any]], None] | None = None  # of a call's values
+    without_gradient: dict[str, list[int]] = dataclasses.field(default_factory=dict)  # by reason
+    may_autocast: bool = False
+
+
+class LiveProgram(Program):
+    """It has a graph for inference, and one for each set of inputs that need gradients."""
+
+    def __init__(
+        self, source: Source, binding: Binding, build: _call_spec.Builder, freeze: bool
+    ) -> None:
+        super().__init__(binding, build)
+        self._source = source
+        if freeze and any(each.is_inference() for each in binding.attributes):
+            warn_once(_freezing.NO_VERSION)
+            freeze = False
+        self._freezes = freeze
+        self._differentiated: dict[tuple[bool, ...], Any] = {}
+
+    def start(self, values: Sequence[Any]) -> None:
+        """Submits the graph that a call with these inputs would need."""
+        wants_gradients = _is_grad_enabled() and _any_requires_grad(*values)
+        if not wants_gradients or isinstance(self._find_differentiated(values), str):
+            _ = self._inference
+
+    @functools.cached_property
+    def _inference(self) -> Executable:
+        source = self._source
+        label = f"{source.label} inference"
+        return Executable(source.text, label, freeze_attributes=self._freezes, **source.spec)
+
+    @functools.cached_property
+    def _written(self) -> list[int]:
+        ports = _native.inputs(self._inference.program)
+        changed = [at for at, _, is_written, _ in ports if is_written]
+        return changed if self._source.written is None else self._source.written
+
+    @functools.cached_property
+    def _by_weights(self) -> _freezing.Programs:
+        source, ports = self._source, _native.inputs(self._inference.program)
+        frozen = [at for at, _, _, is_frozen in ports if is_frozen]
+
+        def load(document: BareDocument) -> "_native.Program":
+            return Executable(document.text, f"{source.label} inference", **source.spec).program
+
+        document = BareDocument(source.text, [*range(source.count)], frozen)
+        return _freezing.Programs(_executable.aten, document, load)
+
+    def _run(self, values: list[Any]) -> None:
+        source, program = self._source, self._inference.program
+        if source.check:
+            source.check(values)
+        if self._freezes:
+            program = self._by_weights.find(program, values)
+        elif not (source.check or self._written or source.may_autocast):
+            self._plain = program
+        with without_autocast():
+            _executable.run(program, values, "inference")
+        if self._written:
+            torch.autograd.graph.increment_version([values[at] for at in self._written])
+
+    def _find_differentiated(self, values: Sequence[Any]) -> Any:
+        """Or why there is none."""
+        source = self._source
+        wanted = tuple([getattr(each, "requires_grad", False) for each in values[: source.count]])
+        if wanted not in self._differentiated:
+            from compiled._training import Differentiated
+
+            reasons = source.without_gradient.items()
+            reason = next((why for why, inputs in reasons if any(wanted[at] for at in inputs)), "")
+            made = reason or Differentiated(source.text, source.label, wanted, **source.spec)
+            self._differentiated[wanted] = made
+        graph = self._differentiated[wanted]
+        return graph if isinstance(graph, str) else (graph, wanted)
+
+    def _run_with_gradients(self, values: list[Any]) -> None:
+        found = self._find_differentiated(values)
+        if isinstance(found, str):
+            return self._run_without_gradients(values, found)
+        graph, wanted = found
+        try:
+            _ = graph.split
+        except Error as error:
+            if error.code != Code.INPUT:
+                raise
+            self._differentiated[wanted] = error.message
+            return self._run_without_gradients(values, error.message)
+        if self._source.check:
+            self._source.check(values)
+        with without_autocast():
+            values += graph.run(values[: self._source.count])
+        return None
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        targets: str | Iterable[str] | None = None,
+        allow_callbacks: bool = False,
+    ) -> None:
+        text, layouts = self._source.for_artifact()
+        given = zip(self._binding.names, self._binding.current_attributes(), layouts, strict=True)
+        weights = tuple((name, _laid_out(name, tensor, *layout)) for name, tensor, layout in given)
+        options = self._source.label, save_options(targets), allow_callbacks
+        client, aten = _client.shared(), _executable.aten()
+        _native.save_model(client, aten, text, weights, options, os.fsencode(path))
+
+
+def _laid_out(name: str, tensor: torch.Tensor, dtype: Any, shape: Any, strides: Any) -> Any:
+    """With the strides that the graph states."""
+    if (tensor.dtype, tensor.shape) != (dtype, shape):
+        now, then = f"{tensor.dtype} {[*tensor.shape]}", f"{dtype} {[*shape]}"
+        _call_spec.mismatch(f"{name} is {now}, but was {then} when the program was exported")
+    if tensor.stride() == strides:
+        return tensor
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu").copy_(tensor.detach())

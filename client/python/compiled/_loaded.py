@@ -1,0 +1,47 @@
+"""`compiled.load`: a program that holds its own weights and state."""
+
+import json
+import os
+from typing import Any
+
+import torch
+
+from compiled import _call_spec, _client, _executable, _native
+from compiled._binding import Binding
+from compiled._errors import Code, ExportError
+from compiled._exported import Program, require_support, without_autocast
+
+
+class LoadedProgram(Program):
+    def __init__(self, code: "_native.Code", name: str) -> None:
+        self._program = _executable.load(code, trusts_ops=False)
+        text = _native.call_spec(self._program)
+        fields = json.loads(text) if text else {}
+        if "in_spec" not in fields:
+            raise ExportError(Code.INPUT, f"{name} is the artifact of a graph, not of a model")
+        super().__init__(
+            Binding(_call_spec.Arguments.read(fields)), _call_spec.read_builder(fields)
+        )
+        self._written = [at for at, _, is_written, _ in _native.inputs(self._program) if is_written]
+        if not self._written:
+            self._plain = self._program
+
+    def _run(self, values: list[Any]) -> None:
+        with without_autocast():
+            _executable.run(self._program, values, "inference")
+        torch.autograd.graph.increment_version([values[at] for at in self._written])
+
+    def _run_with_gradients(self, values: list[Any]) -> None:
+        self._run_without_gradients(values, "it was loaded from a file")
+
+    def reset(self) -> None:
+        _native.reset(self._program)
+
+
+def load(path: str | os.PathLike[str]) -> Program:
+    require_support()
+    name, encoded = os.fsdecode(path), os.fsencode(path)
+    if not name.endswith(".pt2"):
+        return LoadedProgram(_native.open_artifact(encoded), name)
+    label = os.path.basename(encoded).decode(errors="replace")
+    return LoadedProgram(_native.compile_pt2(_client.shared(), label, encoded), name)
