@@ -69,7 +69,6 @@ class Executable:
     """It compiles in the background until its first use. `spec` has fields of a GraphSpec."""
 
     kind = "inference"  # the `graph` of its events in `compiled.record()`
-    visible_outputs = _ALL_OUTPUTS  # any later ones lie in the pool's memory, not in PyTorch's
 
     def __init__(self, text: str, label: str, **spec: object) -> None:
         self._trusts_ops = bool(spec.pop("trusts_ops", True))  # to change none of their arguments
@@ -84,7 +83,7 @@ class Executable:
     def _load(self) -> "_native.Program":
         started, self._job = self._job, None
         job = started[1] if started and started[0] == os.getpid() else self._submit()
-        return load(wait(job), trusts_ops=self._trusts_ops, visible_outputs=self.visible_outputs)
+        return load(wait(job), trusts_ops=self._trusts_ops)
 
     @property
     def program(self) -> "_native.Program":

@@ -37,13 +37,6 @@ def _picker(positions: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
     return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
-def _with_version_of(base: Any, view: Any) -> Any:
-    """Lets autograd notice that a saved view has been changed through its base."""
-    shared = base.detach()
-    shared.data = view
-    return shared
-
-
 def _load(function: str, name: str, options: Options, document: Document) -> Any:
     return Graph(document, function, name, options)._program
 
@@ -132,7 +125,7 @@ class Graph(_autograd.output_code_base()):  # type: ignore[misc]
         except Error as error:
             self._recover(error, values)
         for view, base in document.saved_views:
-            values[view] = _with_version_of(values[base], values[view])
+            values[view] = _torch.with_version_of(values[base], values[view])
         outputs = self._outputs(values)
         values.clear()
         return outputs

@@ -260,6 +260,24 @@ def versions_of(tensors: list[torch.Tensor]) -> list[int]:
     return [0 if each.is_inference() else each._version for each in tensors]
 
 
+def with_version_of(base: Any, view: Any) -> Any:
+    """Lets autograd notice that a view has been changed through its base."""
+    shared = base.detach()
+    shared.data = view
+    return shared
+
+
+def take_history(tensor: torch.Tensor, alias: torch.Tensor) -> None:
+    """Both have the same elements in the same memory, so nothing is copied or changed."""
+    with torch.autograd._unsafe_preserve_version_counter(tensor):
+        tensor.copy_(alias)
+
+
+def without_autocast() -> Any:
+    """A context manager."""
+    return torch._C._DisableAutocast()
+
+
 def accumulates_with_hook(node: Any) -> bool:
     """Whether a node of autograd's is that of a leaf whose gradient passes through a hook."""
     return isinstance(node, torch._C._functions.AccumulateGrad) and bool(

@@ -382,6 +382,17 @@ static PyObject *load_program(PyObject *module, PyObject *arguments)
     return capsule && read_ops(program, describe) ? TAKE(capsule) : NULL;
 }
 
+static PyObject *set_visible_outputs(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    struct program *program;
+    int count;
+    if (!PyArg_ParseTuple(arguments, "O&i", to_program, &program, &count))
+        return NULL;
+    program->visible_outputs = count;
+    Py_RETURN_NONE;
+}
+
 static PyObject *copy_program(PyObject *module, PyObject *original)
 {
     (void)module;
@@ -486,6 +497,7 @@ static PyObject *augment(PyObject *module, PyObject *arguments)
 
 PyMethodDef native_program_functions[] = {
     { "load_program", load_program, METH_VARARGS, NULL },
+    { "set_visible_outputs", set_visible_outputs, METH_VARARGS, NULL },
     { "copy_program", copy_program, METH_O, NULL },
     { "code_of_job", code_of_job, METH_O, NULL },
     { "reset", reset_state, METH_O, NULL },
