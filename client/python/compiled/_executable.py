@@ -44,7 +44,8 @@ def wait(job: "_native.Job") -> "_native.Code":
 
 
 def _describe(target: str, _is_fallback: bool) -> "_native.HostOp":
-    return _torch.describe_op(_eager.find_function(target, {}), checks_strides=False)
+    function, *rest = _torch.describe_op(_eager.find_function(target, {}), checks_strides=False)
+    return _torch.with_complex_scalars(function), *rest  # type: ignore[return-value]
 
 
 def load(

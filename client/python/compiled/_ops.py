@@ -20,6 +20,7 @@ class Op:
         self.target = str(op)
         self.parameters = [each.name for each in schema.arguments]
         self.written = [each.name for each in schema.arguments if each.is_write]
+        self.has_out = any(each.is_out for each in schema.arguments)
         self.is_foreign = op.namespace != "aten"
         self.is_custom = _torch.is_custom_op(op)
         self.is_ignored = op.namespace == "profiler"
@@ -40,6 +41,9 @@ class Op:
 
         # PyTorch chooses this op only where the mask needs no gradient.
         self.has_fixed_mask = name == "_scaled_dot_product_flash_attention_for_cpu"
+
+        # The dispatcher leaves out a default, which the pure form of this op does not have.
+        self.defaults = [None, 0.5] if op is torch.ops.aten.bernoulli_.float else []
 
         self.is_unusual = self.is_ignored or self.is_literal or self.is_composite
         self.has_hazards = any(

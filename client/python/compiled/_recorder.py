@@ -8,6 +8,7 @@ memory is marked copy-on-write between ops. Nothing shares it, so taking such a 
 nothing, but it clears the mark.
 """
 
+import dataclasses
 import weakref
 from typing import Any, NoReturn
 
@@ -299,13 +300,33 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self.value_of(result).memory.is_exposed = True
         return result
 
+    def _note_resize(
+        self, call: Call, out: torch.Tensor, old: torch.Tensor, *, had_memory: bool
+    ) -> None:
+        """An empty tensor that is given as `out` becomes one of the result's size."""
+        value = self.value_of(out)
+        if had_memory or value.memory.origin is not None:
+            out.data = old
+            self.refuse(f"{call.target} resizes its `out`, which is an input or has elements")
+        args, keywords = [[*out.shape], [*out.stride()]], {"dtype": _notation.literal(out.dtype)}
+        made = dataclasses.replace(
+            call, target="aten.empty_strided.default", args=args, kwargs=keywords, operands=[]
+        )
+        made.result, made.type = Value(value.memory), self._type_of(out)
+        self.tape.calls.append(made)
+        call.operands.append(made.result)
+        call.kwargs = {
+            key: made.result.reference if each is value.reference else each
+            for key, each in (call.kwargs or {}).items()
+        }
+
     def _record(self, func: Any, op: _ops.Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tensors: list[torch.Tensor] = []
         operands: list[Value] = []
-        encoded = self._encode(args, tensors, operands)
+        encoded = self._encode(args, tensors, operands) + op.defaults[len(args) :]
         keywords = {key: self._encode(each, tensors, operands) for key, each in kwargs.items()}
         written = self._check_hazards(func, op, args, kwargs) if op.has_hazards else ()
-        layouts = [(each, each.shape, each.detach()) for each in written if "out" in kwargs]
+        outs = [(x, x.detach(), _base.untyped_storage(x).nbytes()) for x in written if op.has_out]
         sources = UNKNOWN if op.is_foreign else 0
         if not op.ignores_values:
             for operand in operands:
@@ -329,10 +350,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         call.has_effect = bool(written) or result is None or op.is_foreign
         for tensor in written:
             self.value_of(tensor).memory.sources |= call.sources
-        for tensor, shape, old in layouts:
-            if tensor.shape != shape and any(x.tensor is tensor for x in self.tape.inputs):
-                tensor.data = old
-                self.refuse(f"{op.target} resizes an input")
+        for tensor, old, size in outs:
+            if tensor.shape != old.shape:
+                self._note_resize(call, tensor, old, had_memory=size > 0)
         self._add_result(func, result, call)
         return result
 

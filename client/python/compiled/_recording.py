@@ -72,11 +72,11 @@ class LineFinder:
         self._latest = ""
 
     @contextlib.contextmanager
-    def tracing(self, snapshot: Snapshot) -> Iterator[None]:
+    def tracing(self, recorder: _recorder.Recorder) -> Iterator[None]:
         def trace(frame: FrameType, event: str, _: object) -> Any:
-            if self.line or not _stacks.is_users(frame.f_code):
+            if self.line or recorder.is_paused or not _stacks.is_users(frame.f_code):
                 return None
-            if self._has_happened(snapshot):
+            if self._has_happened(recorder.snapshot):
                 self.line = self._latest
             elif event == "line":
                 self._latest = _stacks.format_frame(frame)
@@ -169,7 +169,7 @@ class Recording:
         recorder = self.recorder
         args, kwargs = self._arguments(arguments, leaves)
         settings = {name: read() for name, read in _SETTINGS.items()}
-        tracing = finder.tracing(self.snapshot) if finder else contextlib.nullcontext()
+        tracing = finder.tracing(recorder) if finder else contextlib.nullcontext()
         recorder.stacks.root = sys._getframe()
         try:
             with self.intercepts.installed(), tracing:

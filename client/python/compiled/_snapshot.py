@@ -8,6 +8,8 @@ import collections
 import contextlib
 import enum
 import functools
+import gc
+import itertools
 import math
 import operator
 import random
@@ -97,6 +99,16 @@ class _Opaque(NamedTuple):
     write: Callable[[Any], object]
 
 
+def _progress(iterator: Any) -> object:
+    """All that one of Python's own iterators shows of how far it has come."""
+    frame = getattr(iterator, "gi_frame", None)
+    held = [*frame.f_locals.values()] if frame else gc.get_referents(iterator)
+    inner = [_progress(each) for each in held if isinstance(each, Iterator) and not frame]
+    marks = [repr(each) if is_constant(each) else id(each) for each in held]
+    count = repr(iterator) if isinstance(iterator, itertools.count) else None
+    return frame and frame.f_lasti, marks, inner, count, operator.length_hint(iterator)
+
+
 def _opaque(value: Any) -> _Opaque | None:
     numpy, generators = sys.modules.get("numpy"), sys.modules.get("numpy.random")
     if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
@@ -110,6 +122,8 @@ def _opaque(value: Any) -> _Opaque | None:
         return _Opaque(value.copy, functools.partial(numpy.copyto, value))
     if isinstance(value, set):
         return _Opaque(lambda: frozenset(value), lambda old: value.__init__(old))
+    if isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools"):
+        return _Opaque(functools.partial(_progress, value), lambda _: None)  # there is no way back
     return None
 
 
@@ -358,5 +372,8 @@ class Snapshot:
         if is_global:
             return f"the global {key}"
         is_named = isinstance(key, str) and key != "cell_contents"
-        parts = self.name_of(change.owner), key if is_named else ""
+        attributes = vars(change.owner) if isinstance(change.owner, torch.nn.Module) else {}
+        held_as = [name for name, each in attributes.items() if each is change.place]
+        within = [name for name in held_as[:1] if name not in MODULE_DICTS]
+        parts = self.name_of(change.owner), *within, key if is_named else ""
         return ".".join(filter(None, map(str, parts))) or "the model"

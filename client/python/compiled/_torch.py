@@ -155,6 +155,22 @@ def describe_op(op: Any, *, checks_strides: bool) -> "HostOp":
     return op, *names, codes, parameters, checks_strides
 
 
+def with_complex_scalars(op: Any) -> Any:
+    """A host op gets a complex number as the list of its parts."""
+    parameters = enumerate(op._schema.arguments if is_op(op) else ())
+    kinds = "Tensor", "number", "Optional[number]", "complex"
+    scalars = {key for at, x in parameters if str(x.type) in kinds for key in (at, x.name)}
+
+    def read(key: object, value: object) -> object:
+        return complex(*value) if type(value) is list and key in scalars else value
+
+    def call(*args: object, **kwargs: object) -> Any:
+        keywords = {key: read(key, each) for key, each in kwargs.items()}
+        return op(*(read(at, each) for at, each in enumerate(args)), **keywords)
+
+    return call if scalars else op
+
+
 def fills_new_memory() -> bool:
     """Whether `empty` and its kin now give NaN, or the largest integer."""
     fills = torch._C._get_deterministic_fill_uninitialized_memory()

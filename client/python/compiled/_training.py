@@ -48,7 +48,9 @@ class _Node(torch.autograd.Function):
         # A write to one alias would leave the history of the others stale. Autograd refuses it if
         # they are views that were made here.
         aliases = graph.aliases
-        return tuple(values[at][...] if at in aliases else values[at] for at in split.differentiable)
+        return tuple(
+            values[at][...] if at in aliases else values[at] for at in split.differentiable
+        )
 
     @staticmethod
     def backward(ctx: Any, *tangents: torch.Tensor | None) -> Any:

@@ -200,7 +200,8 @@ static bool take_inputs(const struct program *program, PyObject *objects, compil
         PyObject *input = PyList_GetItem(objects, position_of(program, i));
         if (!input || !value_from_object(program->aten, input, &inputs[i])) {
             PyErr_Clear();
-            error_set(err, ERR_USAGE, "an input has no plain value in the CPU's memory");
+            error_set(err, ERR_USAGE, "input %s has no plain value in the CPU's memory",
+                      program->signature->inputs[i].name);
             return false;
         }
     }
