@@ -7,6 +7,7 @@
 #include "client/model/pt2.h"
 
 #include <string.h>
+#include <zlib.h>
 
 #include "client/model/pt2_weights.h"
 #include "client/model/pt2_zip.h"

@@ -1,7 +1,6 @@
-/* A zip file whose stored entries are used where they lie. Minizip reads its headers. */
+/* A zip file whose stored entries are used where they lie. Minizip reads its directory. */
 #pragma once
 
-#include <minizip/unzip.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -11,10 +10,10 @@ struct zip_entry {
     char *name;
     uint64_t size;
 
-    unz64_file_pos position; /* private, as is the rest */
-    char *data;              /* null until it is asked for */
+    char *data; /* private, as is the rest; null until it is asked for */
     bool is_copy, is_checked;
-    uint64_t offset; /* of a stored entry */
+    uint64_t header_offset, offset, packed_size;
+    int method;
     uint32_t crc;
 };
 
@@ -23,7 +22,6 @@ struct zip {
     size_t count;
 
     FILE *file; /* private, as is the rest */
-    unzFile reader;
     char *mapping;
     size_t size;
 };
@@ -35,7 +33,7 @@ void zip_free(struct zip *zip); /* accepts null */
 struct zip_entry *zip_find(const struct zip *zip, const char *format, ...) PRINTF_LIKE(2);
 
 /* The entry's bytes, at one address however often they are asked for. They last as long as the zip.
- * Only deflated ones are checked. `alignment` is at most that of malloc(). */
+ * Only copies are checked. `alignment` is at most that of malloc(). */
 char *zip_map(struct zip *zip, struct zip_entry *entry, size_t alignment, struct error *err);
 
 /* The same, and checked. */
