@@ -172,9 +172,17 @@ static struct value *without_units(struct lowering *lw, const struct value *self
 static struct value *lower_squeeze(struct lowering *lw, const struct op_call *call)
 {
     const struct value *dim = ARG("dim");
-    size_t rank = as_tensor(lw, ARG("self"))->rank;
-    bool none = dim->kind == VALUE_LIST && dim->count == 0;
-    return without_units(lw, ARG("self"), none ? 0 : as_dims(lw, dim, rank));
+    struct shape shape = prim_shape(as_tensor(lw, ARG("self")));
+    uint32_t dims = dim->kind == VALUE_LIST && dim->count == 0 ? 0 : as_dims(lw, dim, shape.rank);
+
+    /* A dynamic size is kept, since the result's rank is fixed. */
+    for (size_t d = 0; d < shape.rank; d++) {
+        if (dims >> d & 1 && !size_is(shape.sizes[d], 1))
+            CHECK(lw, size_ne(shape.sizes[d], constant(lw, 1)),
+                  "the graph keeps dimension %zu of %s, so its size must not be 1", d,
+                  shape_text(lw, shape));
+    }
+    return without_units(lw, ARG("self"), dims);
 }
 
 static struct value *lower_unsqueeze(struct lowering *lw, const struct op_call *call)
