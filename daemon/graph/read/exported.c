@@ -34,6 +34,19 @@ static const char *weight_path(const json_t *spec)
     return path;
 }
 
+/* The export makes its names lower case, among other changes. */
+static void restore_names(const struct exported_call *call, struct exported_leaf *leaves)
+{
+    const json_t *names = json_object_get(call->signature, "forward_arg_names");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        json_t *name = json_array_get(names, i);
+        json_auto_t *path = json_pack("[O]", name);
+        const struct exported_leaf *leaf = exported_find_leaf(call, path);
+        if (leaf && json_string_length(name) > 0)
+            leaves[leaf - leaves].name = json_string_value(name);
+    }
+}
+
 static bool read_arguments(struct program_reader *program)
 {
     struct exported_frame *frame = &program->frame;
@@ -57,6 +70,7 @@ static bool read_arguments(struct program_reader *program)
     }
     program->call.leaves = leaves;
     program->call.count = count;
+    restore_names(&program->call, leaves);
     return exported_add_placeholders(frame, names, leaves, count);
 }
 

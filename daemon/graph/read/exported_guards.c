@@ -248,6 +248,14 @@ static bool evaluate(struct guard *guard, const struct expr *expr, struct arg *v
     return true;
 }
 
+/* Such as L['x']._base.size()[1] != L['x'].size()[1], which says that the example had gaps. An
+ * input has none, and allows every view that the example did. */
+static bool denies_contiguity(const struct expr *expr, const char *text)
+{
+    return expr_is(expr, EXPR_BINARY, "!=") &&
+           (strstr(text, "._base.size()[") || strstr(text, ".stride()["));
+}
+
 bool exported_assert_guards(struct exported_reader *reader, const struct exported_call *call,
                             const json_t *guards)
 {
@@ -260,6 +268,8 @@ bool exported_assert_guards(struct exported_reader *reader, const struct exporte
             continue;
         const char *at = text;
         const struct expr *expr = expr_parse(reader->scratch, &at, NULL);
+        if (expr && reader->ignores_strides && denies_contiguity(expr, text))
+            continue;
         struct guard guard = { graph, call, NULL };
         struct arg condition;
         if (!expr || *at || !evaluate(&guard, expr, &condition))

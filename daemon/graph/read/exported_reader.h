@@ -45,6 +45,7 @@ struct declaration {
 
 /* An argument of `forward` that is a tensor, a number or fixed. */
 struct exported_leaf {
+    const char *name;        /* null if it is only a part of an argument */
     struct node *input;      /* null if it is fixed */
     const struct type *type; /* as the program states it, in its own symbols */
     struct arg value;

@@ -270,8 +270,8 @@ bool exported_add_placeholders(struct exported_frame *frame, const char *const *
         const struct type *type = exported_type(frame, names[i]);
         if (!type)
             return false;
-        leaves[i].input = graph_add(reader->graph, NODE_PLACEHOLDER, names[i], NULL, NULL, 0,
-                                    input_type(reader, leaves[i].type, type), NULL);
+        leaves[i].input = graph_add(reader->graph, NODE_PLACEHOLDER, leaves[i].name ?: names[i],
+                                    NULL, NULL, 0, input_type(reader, leaves[i].type, type), NULL);
         leaves[i].value = arg_node(leaves[i].input);
         exported_bind(frame, names[i], leaves[i].value);
     }
