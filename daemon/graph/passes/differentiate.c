@@ -1,6 +1,5 @@
 #include "daemon/graph/passes/differentiate.h"
 
-#include "daemon/graph/ir/trace.h"
 #include "daemon/graph/ops/declared.h"
 #include "daemon/graph/ops/formula.h"
 #include "daemon/graph/ops/operator.h"
@@ -534,14 +533,6 @@ static bool run_forward(struct joint *joint)
     return lowering_step(&joint->lw, graph_output(source), add_tangents);
 }
 
-/* Whoever asks for a half has called a model, and has not seen the graph. */
-static void name_source_line(struct joint *joint)
-{
-    AUTO_TRACE_FRAME struct trace_frame frame = { 0 };
-    if (joint->is_split && trace_last_frame(joint->entry->source->meta.stack_trace, &frame))
-        error_prefix(joint->lw.err, "%s:%u", frame.file, frame.line);
-}
-
 /* A lenient pass goes on past an op that has no gradient, and fails only at the end. */
 static bool run_backward(struct joint *joint, const bool *given, bool lenient)
 {
@@ -551,10 +542,7 @@ static bool run_backward(struct joint *joint, const bool *given, bool lenient)
     for (size_t i = joint->tape->len; (complete || lenient) && i-- > 0;) {
         joint->entry = &g_array_index(joint->tape, struct tape_entry, i);
         joint->lw.tracer = trace;
-        if (!lowering_step(&joint->lw, joint->entry->source, differentiate_entry)) {
-            name_source_line(joint);
-            complete = false;
-        }
+        complete &= lowering_step(&joint->lw, joint->entry->source, differentiate_entry);
     }
     return complete;
 }

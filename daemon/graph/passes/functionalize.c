@@ -241,6 +241,25 @@ static bool write_result(struct pass *pass, const struct node *node, struct tens
     return tensor_write(&pass->aliases, written, value);
 }
 
+/* Dropout's masks must be eager's. Some builds of PyTorch draw them in the order of memory, and
+ * bernoulli.p forgets that order, but native_dropout fills a mask that lies as its input does. */
+static struct node *draw_mask(struct pass *pass, const struct node *node, const char *pure,
+                              const struct type *type)
+{
+    struct aliases *aliases = &pass->aliases;
+    struct arg self = arg_node(pass->map[node->args[0].node->index]);
+    const struct arg *given = node_arg(node, 1, "p");
+    struct arg p = given ? *given : arg_float(0.5); /* the pure form has no default */
+    const struct type *rows =
+        type_tensor(aliases->graph, type->dtype, type->rank, type->sizes, NULL);
+    if (p.kind != ARG_FLOAT || !dtype_is_float(type->dtype) || type_same_layout(type, rows))
+        return given ? call_as(pass, node, pure, node->arg_count) : EMIT(aliases, pure, self, p);
+    struct node *drawn =
+        EMIT(aliases, "aten.native_dropout.default", self, arg_float(1 - p.real), arg_bool(true));
+    struct node *mask = EMIT(aliases, "operator.getitem", arg_node(drawn), arg_int(1));
+    return EMIT(aliases, "aten.copy.default", self, arg_node(mask));
+}
+
 static bool rewrite_in_place(struct pass *pass, const struct node *node, const char *pure)
 {
     struct tensor *self = tensor_of(pass, node_arg(node, 0, NULL));
@@ -250,6 +269,8 @@ static bool rewrite_in_place(struct pass *pass, const struct node *node, const c
         return resize(pass, node, pure, self);
     if (node->type && views_first_argument(pass, node) == VIEW_SURELY)
         return reshape_in_place(pass, node, pure, self);
+    if (node_calls(node, "aten.bernoulli_.float"))
+        return write_result(pass, node, self, draw_mask(pass, node, pure, self->source->type));
     return write_result(pass, node, self, call_as(pass, node, pure, node->arg_count));
 }
 
