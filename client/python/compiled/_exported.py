@@ -1,6 +1,5 @@
 """What `compiled.export` and `compiled.load` return."""
 
-import contextlib
 import dataclasses
 import functools
 import os
@@ -74,11 +73,21 @@ class Program:
 
     def _run_without_gradients(self, values: list[Any], reason: str) -> None:
         varying, count = [each for each in values if _any_requires_grad(each)], len(values)
+        # Unless its history ends here too, a gradient would pass a change to an input unseen.
+        arguments = values[: len(self._binding.arguments.placeholders)]
+        exposed = [each for each in arguments if _is_floating(each) and not each.requires_grad]
+        exposed += [each for each in varying if not each.is_leaf]
+        before = _torch.versions_of(exposed)
         self._run(values)
+        versions = zip(exposed, before, _torch.versions_of(exposed), strict=True)
+        changed = [each for each, then, now in versions if now != then]
         places = [at for at in range(count, len(values)) if _is_floating(values[at])]
-        outputs = _NoGradient.apply(reason, [values[at] for at in places], *varying)
-        for at, output in zip(places, outputs, strict=True):
+        results = [values[at] for at in places] + [each.detach() for each in changed]
+        outputs = _NoGradient.apply(reason, results, *varying)
+        for at, output in zip(places, outputs, strict=False):
             values[at] = output
+        for each, output in zip(changed, outputs[len(places) :], strict=True):
+            _torch.take_history(each, output)
 
     def save(
         self,
@@ -96,12 +105,6 @@ class Program:
 
 def _is_floating(value: object) -> bool:
     return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
-
-
-def without_autocast() -> Any:
-    """A context manager. The graph has its casts, so host ops must add none."""
-    is_on = torch._C._is_any_autocast_enabled()
-    return torch._C._DisableAutocast() if is_on else contextlib.nullcontext()
 
 
 @dataclasses.dataclass
@@ -170,7 +173,7 @@ class LiveProgram(Program):
             program = self._by_weights.find(program, values)
         elif not (source.check or self._written or source.may_autocast):
             self._plain = program
-        with without_autocast():
+        with _torch.without_autocast():
             _executable.run(program, values, "inference")
         if self._written:
             torch.autograd.graph.increment_version([values[at] for at in self._written])
@@ -184,8 +187,9 @@ class LiveProgram(Program):
 
             reasons = source.without_gradient.items()
             reason = next((why for why, inputs in reasons if any(wanted[at] for at in inputs)), "")
-            made = reason or Differentiated(source.text, source.label, wanted, **source.spec)
-            self._differentiated[wanted] = made
+            self._differentiated[wanted] = reason or Differentiated(
+                source.text, source.label, wanted, source.written, **source.spec
+            )
         graph = self._differentiated[wanted]
         return graph if isinstance(graph, str) else (graph, wanted)
 
@@ -203,7 +207,7 @@ class LiveProgram(Program):
             return self._run_without_gradients(values, error.message)
         if self._source.check:
             self._source.check(values)
-        with without_autocast():
+        with _torch.without_autocast():
             values += graph.run(values[: self._source.count])
         return None
 

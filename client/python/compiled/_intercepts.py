@@ -113,14 +113,27 @@ class Intercepts(TorchFunctionMode):  # type: ignore[misc]
         if len(args) != 9 or isinstance(args[1], _Tensor) or torch.is_autocast_enabled("cpu"):
             return self._call_sized(func, *args, **kwargs)
         _, (hidden, cell), _, _, _, dropout, train, *_ = args
-        if dropout and train or hidden.shape != cell.shape:
+        if hidden.shape != cell.shape:
             return func(*args)
+        if dropout and train:
+            return self._call_lstm_by_layer(func, *args)
         self._recorder.keeps_composites = True
         try:
             with torch._C._AutoDispatchBelowAutograd():
                 return func(*args)
         finally:
             self._recorder.keeps_composites = False
+
+    def _call_lstm_by_layer(self, func: Any, *args: Any) -> Any:
+        """With dropout between the layers. Eager draws its masks with time first."""
+        x, state, weights, biases, layers, dropout, _, both_ways, batch_first = args
+        x, count, ends = x.transpose(0, 1) if batch_first else x, len(weights) // layers, []
+        for layer, start in enumerate(zip(*(each.chunk(layers) for each in state), strict=True)):
+            x = torch.dropout(x.contiguous(), dropout, True) if layer else x
+            own = weights[layer * count : (layer + 1) * count]
+            x, *end = self._call_lstm(func, x, start, own, biases, 1, 0.0, True, both_ways, False)
+            ends.append(end)
+        return x.transpose(0, 1) if batch_first else x, *map(torch.cat, zip(*ends, strict=True))
 
     def _ask_requires_grad(self, func: Any, tensor: torch.Tensor) -> Any:
         if _stacks.is_users(sys._getframe(2).f_code):
@@ -188,8 +201,8 @@ class Intercepts(TorchFunctionMode):  # type: ignore[misc]
             self.asked_grad_mode = True
         return original()
 
-    def _switch_grad(self, step: int, original: Any, *args: Any) -> Any:
-        self._recorder.no_grad_depth += step
+    def _switch_grad(self, note: Callable[[], None], original: Any, *args: Any) -> Any:
+        note()
         self._is_switching = True
         try:
             return original(*args)
@@ -227,8 +240,9 @@ class Intercepts(TorchFunctionMode):  # type: ignore[misc]
             )
         yield torch, "_check_tensor_all_with", self._check_all
         yield torch, "is_grad_enabled", self._ask_grad_mode
-        yield torch.no_grad, "__enter__", functools.partial(self._switch_grad, 1)
-        yield torch.no_grad, "__exit__", functools.partial(self._switch_grad, -1)
+        enter, leave = self._recorder.enter_no_grad, self._recorder.leave_no_grad
+        yield torch.no_grad, "__enter__", functools.partial(self._switch_grad, enter)
+        yield torch.no_grad, "__exit__", functools.partial(self._switch_grad, leave)
         yield torch.nn.Module, "_call_impl", self._call_module
 
     def _replace(self, owner: Any, name: str, replacement: Callable[..., Any]) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from compiled import _call_spec, _client, _executable, _native
+from compiled import _call_spec, _client, _executable, _native, _torch
 from compiled._binding import Binding
 from compiled._errors import Code, ExportError
-from compiled._exported import Program, require_support, without_autocast
+from compiled._exported import Program, require_support
 
 
 class LoadedProgram(Program):
@@ -27,7 +27,7 @@ class LoadedProgram(Program):
             self._plain = self._program
 
     def _run(self, values: list[Any]) -> None:
-        with without_autocast():
+        with _torch.without_autocast():
             _executable.run(self._program, values, "inference")
         torch.autograd.graph.increment_version([values[at] for at in self._written])
 

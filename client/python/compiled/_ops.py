@@ -42,9 +42,6 @@ class Op:
         # PyTorch chooses this op only where the mask needs no gradient.
         self.has_fixed_mask = name == "_scaled_dot_product_flash_attention_for_cpu"
 
-        # The dispatcher leaves out a default, which the pure form of this op does not have.
-        self.defaults = [None, 0.5] if op is torch.ops.aten.bernoulli_.float else []
-
         self.is_unusual = self.is_ignored or self.is_literal or self.is_composite
         self.has_hazards = any(
             (

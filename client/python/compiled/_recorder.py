@@ -200,6 +200,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self.forbid_gradient(_CUSTOM_FUNCTION)
         return False
 
+    def enter_no_grad(self) -> None:
+        self._is_without_grad()  # notes a custom function, whose ops would now hide it
+        self.no_grad_depth += 1
+
+    def leave_no_grad(self) -> None:
+        self.no_grad_depth -= 1
+
     def check_generator(self) -> None:
         if not torch.equal(self._generator, torch.get_rng_state()):
             self.refuse("the random generator has been seeded or restored")
@@ -212,6 +219,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self.refuse(
                 f"{op.target} changes the storage or the sizes of a tensor that it is given"
             )
+        origin = None if memory.origin is None else self.tape.inputs[memory.origin]
+        if origin and origin.had_history and not origin.is_argument and _is_grad_enabled():
+            self.refuse(f"{op.target} changes {origin.name}, whose grad_fn could not be restored")
         if memory.is_exposed:
             self.refuse(f"{op.target} changes a tensor that shares its memory with NumPy")
         if not memory.is_written and (memory.origin is not None or not memory.sources):
@@ -323,7 +333,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def _record(self, func: Any, op: _ops.Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tensors: list[torch.Tensor] = []
         operands: list[Value] = []
-        encoded = self._encode(args, tensors, operands) + op.defaults[len(args) :]
+        encoded = self._encode(args, tensors, operands)
         keywords = {key: self._encode(each, tensors, operands) for key, each in kwargs.items()}
         written = self._check_hazards(func, op, args, kwargs) if op.has_hazards else ()
         outs = [(x, x.detach(), _base.untyped_storage(x).nbytes()) for x in written if op.has_out]
@@ -427,7 +437,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             if memory.is_armed:
                 _base.data_ptr(tensor)
             if memory.is_written:
-                restore(tensor, memory, had_history=each.had_history)
+                restore(tensor, memory, had_history=each.had_history and not each.is_argument)
                 if each.version is not None:
                     torch._C._autograd._unsafe_set_version_counter((tensor,), (each.version,))
 

@@ -1,5 +1,6 @@
 """The supported versions of PyTorch, and what its private names tell of ops and tensors."""
 
+import contextlib
 import functools
 import re
 import sysconfig
@@ -290,8 +291,9 @@ def take_history(tensor: torch.Tensor, alias: torch.Tensor) -> None:
 
 
 def without_autocast() -> Any:
-    """A context manager."""
-    return torch._C._DisableAutocast()
+    """A context manager. The graph has its casts, so host ops must add none."""
+    is_on = torch._C._is_any_autocast_enabled()
+    return torch._C._DisableAutocast() if is_on else contextlib.nullcontext()
 
 
 def accumulates_with_hook(node: Any) -> bool:

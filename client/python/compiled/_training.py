@@ -75,12 +75,18 @@ def _plain(tangent: torch.Tensor) -> torch.Tensor:
 
 
 class Differentiated:
-    """`requires_grad` is by input. Both halves compile in the background until their first use."""
+    """Both halves compile in the background until their first use. `requires_grad` is by input.
+    `written` are the inputs whose version a run raises, if not all that it changes."""
 
     def __init__(
-        self, text: str, label: str, requires_grad: Sequence[bool], **spec: object
+        self,
+        text: str,
+        label: str,
+        requires_grad: Sequence[bool],
+        written: list[int] | None,
+        **spec: object,
     ) -> None:
-        self._count = len(requires_grad)
+        self._count, self._written = len(requires_grad), written
         self.varying = [at for at, each in enumerate(requires_grad) if each]
         spec |= {"requires_grad": [*requires_grad], "annotate_gradient_sums": True}
         self._source = text, label, spec
@@ -97,7 +103,8 @@ class Differentiated:
     @functools.cached_property
     def split(self) -> _Split:
         program = self.forward.program
-        written = [at for at, _, is_written, _ in _native.inputs(program) if is_written]
+        changed = [at for at, _, is_written, _ in _native.inputs(program) if is_written]
+        written = changed if self._written is None else self._written
         split = _Split(**json.loads(_native.call_spec(program) or ""), written=written)
         _native.set_visible_outputs(program, split.outputs)
         return split
