@@ -33,7 +33,7 @@ class _Split:
     written: list[int]
 
 
-class _Node(torch.autograd.Function):
+class _Node(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, graph: "Differentiated", values: list[Any], *_: torch.Tensor) -> Any:
         """Appends the forward half's outputs to `values`, and returns the differentiable ones."""
@@ -125,8 +125,8 @@ class Differentiated:
         return self._backwards[given]
 
     def run(self, inputs: Sequence[object]) -> list[Any]:
-        """As `Executable.run`, but with autograd's history, and it raises the versions of the inputs
-        that it changes."""
+        """As `Executable.run`, but with autograd's history, and it raises the versions of the
+        inputs that it changes."""
         values: list[Any] = [*inputs]
         split = self.split
         results = _Node.apply(self, values, *[values[at] for at in self.varying])

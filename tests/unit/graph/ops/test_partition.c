@@ -125,9 +125,8 @@ static void only_a_backward_that_reaches_it_needs_an_ops_gradient(void **state)
     // clang-format on
     assert_non_null(PREPARED(*state, text, FORWARD));
     assert_non_null(PREPARED(*state, text, BACKWARD, TANGENT(1)));
-    const char *message = REFUSAL(*state, text, BACKWARD);
-    assert_contains(message, "model.py:7: ");
-    assert_contains(message, "my.op.default: no gradient is known");
+    assert_contains(REFUSAL(*state, text, BACKWARD),
+                    "line 5, column 9: node y: my.op.default: no gradient is known");
 }
 
 int main(void)
