@@ -158,7 +158,7 @@ static bool try_call(struct sandbox *box, GRand *random, const struct op *op)
     add_output(graph);
     bool compiled = typed && graph_compile(graph, &target_find("avx2", NULL)->backend, &err);
     AUTO_GRAPH struct graph *joint =
-        compiled ? graph_differentiate(graph, GRADIENT_SUMS_BARE, &err) : NULL;
+        compiled ? graph_differentiate(graph, &(struct gradient_options){ 0 }, &err) : NULL;
     if (joint &&
         !(graph_infer_types(joint, &err) &&
           graph_compile(joint, &target_find("avx2", NULL)->backend, &err)) &&
