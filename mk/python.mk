@@ -45,6 +45,7 @@ python: PACKAGE_INFO = $(BUILD)/python/compiled-$(VERSION).dist-info
 python: python-programs
 	@find $(PACKAGE) -maxdepth 1 -xtype l -delete
 	@ln -sfr client/python/compiled/*.py $(PACKAGE)
+	@$(PYTHON) -m compileall -q -l $(PACKAGE)
 	@install -D -m 644 -t $(PACKAGE_INFO) client/python/entry_points.txt
 	@printf 'Metadata-Version: 2.1\nName: compiled\nVersion: $(VERSION)\n' >$(PACKAGE_INFO)/METADATA
 

@@ -60,6 +60,15 @@ def test_pytorchs_own_layers_are_recorded_in_any_mode(mode):
         assert_close(compiled.export(model, (torch.zeros_like(x),))(x), model(x))
 
 
+def test_inference_mode_takes_views_of_tensors_from_outside_it():
+    def function(x):
+        return x.chunk(2)[1] * x.diff()[:2]
+
+    example, x = torch.zeros(4), torch.randn(4)
+    with torch.inference_mode():
+        assert_close(compiled.export(function, (example,))(x), function(x))
+
+
 def test_nothing_imports_dynamo_or_sympy(tmp_path):
     script = f"""
 import sys, torch, compiled

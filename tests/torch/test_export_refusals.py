@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import queue
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ import numpy
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 calls = 0
 
@@ -86,6 +88,8 @@ class Stateful(nn.Module):
         self.change, self.count, self._count, self.log, self.seen = change, 0, 0, [], {}
         self.register_buffer("mean", torch.zeros(4))
         self.inner, self.array, self.numbers = nn.Dropout(), numpy.zeros(2), itertools.count()
+        self.turns, self.queue, self.bytes = itertools.cycle("ab"), queue.Queue(), bytearray()
+        self.stream = (each for each in range(9))
 
     def forward(self, x):
         self.change(self, x)
@@ -145,6 +149,22 @@ def advance(self, _):
     next(self.numbers)
 
 
+def take_turn(self, _):
+    next(self.turns)
+
+
+def resume(self, _):
+    next(self.stream)
+
+
+def enqueue(self, _):
+    self.queue.put(1)
+
+
+def add_byte(self, _):
+    self.bytes.append(1)
+
+
 @pytest.mark.parametrize(
     ("change", "what"),
     [
@@ -161,12 +181,16 @@ def advance(self, _):
         (draw_in_python, "Python's random generator"),
         (draw_in_numpy, "NumPy's random generator"),
         (advance, "numbers"),
+        (take_turn, "turns"),
+        (resume, "stream"),
+        (enqueue, "queue"),
+        (add_byte, "bytes"),
     ],
 )
 def test_a_change_to_pythons_state_is_refused_and_undone(change, what):
     def state():
         lists = model.log, model.array.tolist(), model.mean.tolist(), list(vars(model)), model.seen
-        numbers = model.count, model._count, calls, Stateful.total, model.inner.training
+        numbers = model.count, model._count, calls, Stateful.total, model.inner.training, len(model.bytes)
         return copy.deepcopy(lists), numbers, random.getstate(), numpy.random.get_state()[2]
 
     model = Stateful(change)
@@ -204,6 +228,8 @@ def test_a_tensor_kept_out_of_sight_is_refused():
         (lambda x: x.to_sparse(), "sparse"),
         (lambda x: x.to("meta"), "device meta"),
         (lambda x: (each for each in x), "generator"),
+        (lambda x: torch.ops.higher_order.cond(x[0] > 0, torch.sin, torch.cos, (x,)), "calls cond"),
+        (nn.LazyLinear(2), "lazy module"),
     ],
 )
 def test_what_a_graph_cannot_hold_is_refused(function, reason):
@@ -218,6 +244,38 @@ def test_a_tensor_from_another_thread_is_refused():
             return pool.submit(torch.sin, x).result() + 1
 
     refusal(function, torch.randn(4))
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(_, gradient):
+        return -gradient
+
+
+def hooked(x):
+    y = x.clone().requires_grad_()
+    y.register_hook(torch.neg)
+    return y
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
+@pytest.mark.parametrize(
+    "part", [Reversed.apply, hooked, lambda x: checkpoint(torch.sin, x, use_reentrant=True)]
+)
+def test_a_gradient_that_python_computes_is_not_left_out(part):
+    def function(x):
+        return x + part(x)
+
+    x = torch.randn(4, requires_grad=True)
+    with torch.enable_grad():
+        result = compiled.export(function, (torch.zeros(4),))(x)
+        torch.testing.assert_close(result, function(x))
+        with pytest.raises(compiled.ExportError, match="has no gradient"):
+            result.sum().backward()
 
 
 def test_a_bare_tensor_is_no_tuple_of_arguments():

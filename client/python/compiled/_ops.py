@@ -28,6 +28,7 @@ class Op:
         self.is_composite = torch._C._dispatch_has_kernel(op.name()) and (
             has_kernel(_KEYS.CompositeImplicitAutograd) and not has_kernel(_KEYS.CPU)
         )
+        self.tracks_aliases = self.is_composite and has_kernel(_KEYS.ADInplaceOrView)
         self.is_seeded = torch.Tag.nondeterministic_seeded in tags or self.is_foreign
         self.may_size_by_data = torch.Tag.dynamic_output_shape in tags
         self.changes_layout = torch.Tag.inplace_view in tags

@@ -8,6 +8,7 @@ memory is marked copy-on-write between ops. Nothing shares it, so taking such a 
 nothing, but it clears the mark.
 """
 
+import contextlib
 import dataclasses
 import weakref
 from typing import Any, NoReturn
@@ -16,7 +17,7 @@ import torch
 import torch.fx.traceback
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from compiled import _notation, _ops
+from compiled import _notation, _ops, _torch
 from compiled._errors import Code, ExportError
 from compiled._snapshot import Snapshot
 from compiled._stacks import Stacks
@@ -32,7 +33,8 @@ _is_grad_enabled = torch.is_grad_enabled
 _AS_THEY_ARE = frozenset((int, bool, str, type(None)))
 _CLONE = torch.ops.aten.clone.default
 
-_USE_EXPORT = "torch.export can make it symbolic, and compiled.export takes its result"
+_TAKES_RESULT = "compiled.export takes its result"
+_USE_EXPORT = f"torch.export can make it symbolic, and {_TAKES_RESULT}"
 _RAW_ACCESS = "code outside PyTorch's dispatcher, such as an extension's, uses a tensor's memory"
 _CUSTOM_FUNCTION = "it calls a torch.autograd.Function or a reentrant checkpoint"
 
@@ -52,6 +54,8 @@ def _version_of(tensor: torch.Tensor) -> int | None:
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True  # so that they come here, to be refused
+
     def __init__(self, snapshot: Snapshot, stacks: Stacks, constants: set[int]) -> None:
         """`constants` are the ids of tensors from before the call that count as having no sources."""
         super().__init__()
@@ -367,6 +371,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def _op(self, func: Any) -> _ops.Op:
+        if name := _torch.name_of_higher_order_op(func):
+            self.refuse(f"it calls {name}; torch.export can trace that, and {_TAKES_RESULT}")
         if func not in _known_ops:
             _known_ops[func] = _ops.Op(func)
         return _known_ops[func]
@@ -375,8 +381,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         """Without autograd, a composite op comes whole. NotImplemented if it must stay so."""
         count, refusal = len(self.tape.calls), self.refusal
         self.is_paused = False
+        is_tracked = _known_ops[func].tracks_aliases  # or else its parts must note views and writes
+        tracking = contextlib.nullcontext if is_tracked else torch.overrides.enable_reentrant_dispatch
         try:
-            with self, torch.overrides.enable_reentrant_dispatch():
+            with self, tracking():
                 return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         except HiddenStepError:
             if any(each.alias_info for each in func._schema.returns):

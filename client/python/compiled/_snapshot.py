@@ -4,14 +4,16 @@ The walk follows containers, attributes and closures. It enters the globals and 
 that is not installed, and no object of the standard library's or of PyTorch's internals.
 """
 
+import array
 import collections
 import contextlib
+import ctypes
 import enum
 import functools
 import gc
-import itertools
 import math
 import operator
+import queue
 import random
 import sys
 import types
@@ -19,6 +21,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from compiled import _captures
 from compiled._errors import Code, ExportError
@@ -100,13 +103,23 @@ class _Opaque(NamedTuple):
 
 
 def _progress(iterator: Any) -> object:
-    """All that one of Python's own iterators shows of how far it has come."""
-    frame = getattr(iterator, "gi_frame", None)
-    held = [*frame.f_locals.values()] if frame else gc.get_referents(iterator)
-    inner = [_progress(each) for each in held if isinstance(each, Iterator) and not frame]
+    """How far one of Python's own iterators has come. Most show that only in their own memory."""
+    if frame := getattr(iterator, "gi_frame", None):
+        held, own = [*frame.f_locals.values()], frame.f_lasti
+    else:
+        size = type(iterator).__basicsize__
+        held = gc.get_referents(iterator)
+        own = ctypes.string_at(id(iterator), size)[object.__basicsize__ :]
     marks = [repr(each) if is_constant(each) else id(each) for each in held]
-    count = repr(iterator) if isinstance(iterator, itertools.count) else None
-    return frame and frame.f_lasti, marks, inner, count, operator.length_hint(iterator)
+    return own, marks, [_progress(x) for x in held if _is_iterator(x) and x is not iterator]
+
+
+def _is_iterator(value: object) -> bool:
+    return isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools")
+
+
+def _cannot_undo(_: object) -> None:
+    pass
 
 
 def _opaque(value: Any) -> _Opaque | None:
@@ -122,8 +135,12 @@ def _opaque(value: Any) -> _Opaque | None:
         return _Opaque(value.copy, functools.partial(numpy.copyto, value))
     if isinstance(value, set):
         return _Opaque(lambda: frozenset(value), lambda old: value.__init__(old))
-    if isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools"):
-        return _Opaque(functools.partial(_progress, value), lambda _: None)  # there is no way back
+    if isinstance(value, bytearray | array.array):
+        return _Opaque(lambda: value[:], functools.partial(value.__setitem__, slice(None)))
+    if isinstance(value, queue.Queue | queue.SimpleQueue):
+        return _Opaque(value.qsize, _cannot_undo)
+    if _is_iterator(value):
+        return _Opaque(functools.partial(_progress, value), _cannot_undo)
     return None
 
 
@@ -251,6 +268,8 @@ class Snapshot:
         """Most of a module's attributes are empty containers, which lead nowhere."""
         if isinstance(module, torch.jit.ScriptModule):
             raise ExportError(Code.INPUT, "cannot export: the model has a TorchScript module")
+        if isinstance(module, LazyModuleMixin) and module.has_uninitialized_params():
+            raise ExportError(Code.INPUT, "cannot export: a lazy module needs a first call")
         attributes, places = vars(module), self._places
         places.append((module, attributes, attributes.copy()))
         for key, value in attributes.items():
