@@ -236,6 +236,36 @@ def test_a_table_that_the_first_call_makes_is_accepted():
     assert_close(program(x), model(x))
 
 
+@torch.library.custom_op("export_test::positive", mutates_args=())
+def positive(x: torch.Tensor) -> torch.Tensor:
+    return x[x > 0]
+
+
+def factor_or_fall_back(x):
+    try:
+        return torch.linalg.cholesky(x)
+    except Exception:
+        return x
+
+
+@pytest.mark.parametrize("last", [torch.sin, positive, torch.linalg.cholesky, factor_or_fall_back])
+def test_repeated_products_have_their_values_where_those_matter(last):
+    def function(x):
+        return last(x @ x @ x)
+
+    x = torch.eye(3) * 2
+    assert_close(compiled.export(function, (x,))(x * 2), function(x * 2))
+
+
+def test_repeated_products_of_constants_have_their_values():
+    def function(x):
+        ones = torch.ones(2, 2)
+        return x * (ones @ ones @ ones).sum().item()
+
+    x = torch.randn(4)
+    assert_close(compiled.export(function, (x,))(x), x * 16)
+
+
 def test_constants_may_reach_python():
     def function(x):
         sizes = torch.tensor([1, 3])

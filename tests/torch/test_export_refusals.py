@@ -80,6 +80,28 @@ def test_a_refusal_cannot_be_caught():
     assert "x[0].item()" in refusal(function, torch.randn(4))
 
 
+def test_a_value_cannot_reach_python_through_an_error():
+    def function(x):
+        try:
+            return torch.linalg.cholesky(x)
+        except torch.linalg.LinAlgError:
+            return x
+
+    assert "cholesky(x)" in refusal(function, -torch.eye(2))
+
+
+def test_a_first_call_that_differs_from_the_next_is_refused():
+    class Warming(nn.Module):
+        _is_warm = False
+
+        def forward(self, x):
+            scale = torch.full((), 1.0 + self._is_warm)
+            self._is_warm = True
+            return x @ x @ x * scale
+
+    assert "changes _is_warm" in refusal(Warming(), torch.randn(2, 2))
+
+
 class Stateful(nn.Module):
     total = 0
 
@@ -190,7 +212,14 @@ def add_byte(self, _):
 def test_a_change_to_pythons_state_is_refused_and_undone(change, what):
     def state():
         lists = model.log, model.array.tolist(), model.mean.tolist(), list(vars(model)), model.seen
-        numbers = model.count, model._count, calls, Stateful.total, model.inner.training, len(model.bytes)
+        numbers = (
+            model.count,
+            model._count,
+            calls,
+            Stateful.total,
+            model.inner.training,
+            len(model.bytes),
+        )
         return copy.deepcopy(lists), numbers, random.getstate(), numpy.random.get_state()[2]
 
     model = Stateful(change)

@@ -17,6 +17,7 @@ from compiled._binding import Allocation
 from compiled._call_spec import Arguments
 from compiled._errors import ExportError
 from compiled._recording import LineFinder, Recording, refuse
+from compiled._repeats import Repeats
 from compiled._snapshot import Change, Snapshot
 
 
@@ -109,12 +110,24 @@ def _refuse(model: Any, arguments: Arguments, leaves: list[Any], first: Recordin
     refuse(f"the call changes {what}, which a replay would lose", finder.line)
 
 
+def _record_quickly(model: Any, arguments: Arguments, leaves: list[Any]) -> Recording | None:
+    """None if the call must be recorded with all its arithmetic."""
+    repeats = Repeats()
+    try:
+        recording = Recording(model, arguments, leaves, repeats=repeats)
+    except Exception:
+        if repeats.is_spoiled:
+            return None
+        raise
+    return None if repeats.is_spoiled or repeats.has_skipped and recording.changes else recording
+
+
 @contextlib.contextmanager
 def settled(
     model: Any, arguments: Arguments, leaves: list[Any]
 ) -> Iterator[tuple[Recording, list[Allocation]]]:
     """Gives the recording to keep. Within the block, Python's state is the one that it began in."""
-    first = Recording(model, arguments, leaves)
+    first = _record_quickly(model, arguments, leaves) or Recording(model, arguments, leaves)
     if not first.changes:
         yield first, []
         return

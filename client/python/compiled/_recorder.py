@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from compiled import _notation, _ops, _torch
 from compiled._errors import Code, ExportError
+from compiled._repeats import COSTLY, Repeats
 from compiled._snapshot import Snapshot
 from compiled._stacks import Stacks
 from compiled._tape import UNKNOWN, Call, Input, Memory, Tape, Value
@@ -56,11 +57,14 @@ def _version_of(tensor: torch.Tensor) -> int | None:
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True  # so that they come here, to be refused
 
-    def __init__(self, snapshot: Snapshot, stacks: Stacks, constants: set[int]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, stacks: Stacks, constants: set[int], repeats: Repeats | None
+    ) -> None:
         """`constants` are the ids of tensors from before the call that count as having no sources."""
         super().__init__()
         self.tape, self.snapshot, self.stacks = Tape(), snapshot, stacks
         self.refusal: ExportError | None = None  # kept, since the model may catch it
+        self.failure: str | None = None  # the line of an op that failed on its operands' values
         self.is_paused = False
         self.keeps_composites = False
         self.module_name = ""
@@ -81,7 +85,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         # Literals in a NumPy array's memory, each with its first value and its line.
         self.borrowed: list[tuple[torch.Tensor, torch.Tensor, str]] = []
 
-        self._constants = constants
+        self._constants, self._repeats = constants, repeats
         self._values: dict[int, Value] = {}
         self._memories: dict[int, Memory] = {}  # of the inputs
         self._types: dict[tuple[Any, ...], str] = {}
@@ -334,6 +338,26 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             for key, each in (call.kwargs or {}).items()
         }
 
+    def _compute(
+        self, func: Any, op: _ops.Op, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """For an op whose operands' values may differ in a replay."""
+        repeats = self._repeats
+        if repeats and op.is_foreign:
+            repeats.require_values()
+        try:
+            return (
+                repeats.call(func, args, kwargs)
+                if repeats and func in COSTLY
+                else func(*args, **kwargs)
+            )
+        except Exception as error:
+            if repeats:
+                repeats.require_values()
+            if isinstance(error, IndexError | torch.linalg.LinAlgError) or not func._schema.returns:
+                self.failure = self.stacks.users_line()
+            raise
+
     def _record(self, func: Any, op: _ops.Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tensors: list[torch.Tensor] = []
         operands: list[Value] = []
@@ -348,7 +372,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if op.is_seeded:
             self.check_generator()
         try:
-            result = func(*args, **kwargs)
+            result = self._compute(func, op, args, kwargs) if sources else func(*args, **kwargs)
         finally:
             for tensor, operand in zip(tensors, operands, strict=True):
                 if operand.memory.is_armed and not _is_marked(tensor):
@@ -382,7 +406,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         count, refusal = len(self.tape.calls), self.refusal
         self.is_paused = False
         is_tracked = _known_ops[func].tracks_aliases  # or else its parts must note views and writes
-        tracking = contextlib.nullcontext if is_tracked else torch.overrides.enable_reentrant_dispatch
+        tracking = (
+            contextlib.nullcontext if is_tracked else torch.overrides.enable_reentrant_dispatch
+        )
         try:
             with self, tracking():
                 return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)

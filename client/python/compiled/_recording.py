@@ -16,6 +16,7 @@ from compiled._binding import Contents
 from compiled._call_spec import Arguments, Result
 from compiled._errors import Code, ExportError
 from compiled._intercepts import Intercepts
+from compiled._repeats import Repeats
 from compiled._snapshot import Change, Snapshot
 from compiled._tape import Value
 
@@ -105,6 +106,7 @@ class Recording:
         cached: Sequence[torch.Tensor] = (),
         are_constant: bool = False,
         finder: LineFinder | None = None,
+        repeats: Repeats | None = None,
     ) -> None:
         self.changes: list[Change] = []
         self.left: list[tuple[torch.Tensor, Value]] = []  # new tensors that the changes hold
@@ -118,7 +120,7 @@ class Recording:
             self._take_snapshot(model, arguments)
             stacks = _stacks.Stacks()
             constants = set(map(id, cached)) if are_constant else set()
-            self.recorder = _recorder.Recorder(self.snapshot, stacks, constants)
+            self.recorder = _recorder.Recorder(self.snapshot, stacks, constants, repeats)
             self.intercepts, self.tape = Intercepts(self.recorder), self.recorder.tape
             changes: list[Change] = []
             try:
@@ -182,6 +184,8 @@ class Recording:
             changes += self.snapshot.changes()
         if recorder.refusal:
             raise recorder.refusal
+        if recorder.failure is not None:
+            refuse("it catches an error that depends on a tensor's values", recorder.failure)
         for name, read in _SETTINGS.items():
             if read() != settings[name]:
                 refuse(f"the call changes {name}")
