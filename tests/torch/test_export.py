@@ -72,13 +72,13 @@ def test_inference_mode_takes_views_of_tensors_from_outside_it():
 def test_nothing_imports_dynamo_or_sympy(tmp_path):
     script = f"""
 import sys, torch, compiled
-model = torch.nn.Sequential(torch.nn.Conv1d(2, 4, 3), torch.nn.BatchNorm1d(4), torch.nn.ReLU()).eval()
+model = torch.nn.Sequential(torch.nn.Conv1d(2, 4, 3), torch.nn.BatchNorm1d(4)).eval()
 def call(x, places):
     return model(x)[:, places].repeat_interleave(places, output_size=1, dim=1)
 args = torch.ones(1, 2, 5), torch.tensor([1])
 with torch.no_grad():
     program = compiled.export(call, args, freeze=True)
-    torch.equal(program(*args), call(*args))
+    assert torch.allclose(program(*args), call(*args), atol=1e-5)
     compiled.export(model, args[:1]).save({str(tmp_path / "a")!r})
     compiled.load({str(tmp_path / "a")!r})(args[0])
 heavy = "torch._dynamo", "torch._inductor", "torch._functorch.aot_autograd", "sympy"

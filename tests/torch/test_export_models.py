@@ -14,11 +14,11 @@ def without_gradients():
         yield
 
 
-@pytest.mark.parametrize("build", architectures.ALL)
-def test_a_model_matches_eager(build):
-    model, examples = build()
+@pytest.mark.parametrize("name", ["llama", "mixtral", "bert", "t5", "swin", "resnet"])
+def test_a_model_matches_eager(name):
+    model, examples = getattr(architectures, name)()
     program = compiled.export(model.eval(), (), examples)
-    inputs = {name: each.flip(0) for name, each in examples.items()}
+    inputs = {key: each.flip(0) for key, each in examples.items()}
     actual, expected = program(**inputs), model(**inputs)
     assert type(actual) is type(expected)
     assert_close(actual, expected, atol=1e-4, rtol=1e-4)

@@ -1,4 +1,4 @@
-"""`compiled.export` refuses what a replay would get wrong, and a program any call unlike its own."""
+"""`compiled.export` refuses what a replay would get wrong, and a program checks its calls."""
 
 import copy
 import functools

@@ -115,7 +115,7 @@ class Binding:
         self.allocations: list[Allocation] = []
         self.settings: list[tuple[str, Any, object]] = []  # a name, a function and its result
         self.nested: tuple[object, ...] = (None, None, (), None, (), (), ())  # which fits no call
-        self._flat = self.nested
+        self._flat: tuple[object, ...] = self.nested
 
     def _check_settings(self) -> None:
         if torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state():

@@ -47,7 +47,7 @@ def is_fixed(value: object) -> bool:
 
 
 def is_instance(value: object) -> bool:
-    kind = type(value)
+    kind: Any = type(value)
     has_attributes = hasattr(value, "__dict__") or bool(_snapshot.slots_of(kind))
     is_plain = _snapshot.is_instance_type(kind) and not isinstance(
         value, (*_BUILT_IN, torch.Tensor)
@@ -59,7 +59,8 @@ def attributes_of(instance: object) -> Iterator[tuple[Any, str, Any]]:
     """The holder, name and value of each."""
     attributes = getattr(instance, "__dict__", {})
     yield from ((attributes, name, value) for name, value in attributes.items())
-    for name in _snapshot.slots_of(type(instance)):
+    kind: Any = type(instance)
+    for name in _snapshot.slots_of(kind):
         yield instance, name, _snapshot.get(instance, name)
 
 
@@ -225,7 +226,8 @@ class _Part(NamedTuple):
     children: Sequence["_Part"] = ()
 
 
-def _make_instance(kind: Any, names: list[str], values: list[Any]) -> object:
+def _make_instance(form: tuple[Any, list[str]], values: list[Any]) -> object:
+    kind, names = form
     instance = kind.__new__(kind)
     for name, value in zip(names, values, strict=True):
         if value is not _snapshot.ABSENT:
@@ -266,7 +268,7 @@ class Result:
             return _Part("container", (kind, context), parts(items))
         if id(value) in old:
             return _Part("constant", value)
-        if not is_instance(value) or type(value).__new__ is not object.__new__:
+        if not is_instance(value) or kind.__new__ is not object.__new__:
             _refuse(f"a result is of the type {type(value).__name__}")
         attributes = {name: each for _, name, each in attributes_of(value)}
         return _Part("instance", (type(value), [*attributes]), parts(attributes.values()))
@@ -279,7 +281,7 @@ class Result:
             return lambda _: detail
         children = [self._builder(each, places, objects) for each in part.children]
         if kind == "instance":
-            return lambda values: _make_instance(*detail, [each(values) for each in children])
+            return lambda values: _make_instance(detail, [each(values) for each in children])
         if (
             detail[0] is tuple
             and len(children) > 1

@@ -1,7 +1,7 @@
 """What a call can do without the dispatcher seeing it: read a tensor, or steer autograd.
 
-A function mode sees only the outermost of PyTorch's functions, so the methods that read a tensor are
-replaced on its class for as long as the recording lasts. Other threads get the originals.
+A function mode sees only the outermost of PyTorch's functions, so the methods that read a tensor
+are replaced on its class for as long as the recording lasts. Other threads get the originals.
 """
 
 import contextlib

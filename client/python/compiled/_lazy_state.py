@@ -1,9 +1,9 @@
 """Judges a call that has changed Python's state. Only lazy initialisation is accepted.
 
-That is a change which stores new constant tensors, or sets only private attributes. The call is then
-recorded again from the state that it left. That call must change nothing more, and give the same
-results. If the first went on to write a stored tensor, as it does a KV cache, the tensor is state:
-the second recording starts from its first value, and becomes the program.
+That is a change which stores new constant tensors, or sets only private attributes. The call is
+then recorded again from the state that it left. That call must change nothing more, and give the
+same results. If the first went on to write a stored tensor, as it does a KV cache, the tensor is
+state: the second recording starts from its first value, and becomes the program.
 """
 
 import contextlib

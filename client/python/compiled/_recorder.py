@@ -60,7 +60,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(
         self, snapshot: Snapshot, stacks: Stacks, constants: set[int], repeats: Repeats | None
     ) -> None:
-        """`constants` are the ids of tensors from before the call that count as having no sources."""
+        """`constants` are the ids of older tensors that count as having no sources."""
         super().__init__()
         self.tape, self.snapshot, self.stacks = Tape(), snapshot, stacks
         self.refusal: ExportError | None = None  # kept, since the model may catch it

@@ -134,7 +134,7 @@ def _opaque(value: Any) -> _Opaque | None:
     if numpy and type(value) is numpy.ndarray and value.flags.writeable:
         return _Opaque(value.copy, functools.partial(numpy.copyto, value))
     if isinstance(value, set):
-        return _Opaque(lambda: frozenset(value), lambda old: value.__init__(old))
+        return _Opaque(lambda: frozenset(value), functools.partial(set.__init__, value))
     if isinstance(value, bytearray | array.array):
         return _Opaque(lambda: value[:], functools.partial(value.__setitem__, slice(None)))
     if isinstance(value, queue.Queue | queue.SimpleQueue):
@@ -304,7 +304,7 @@ class Snapshot:
                 self._watch_names(module, vars(module), names)
 
     def _visit_instance(self, value: Any) -> None:
-        kind = type(value)
+        kind: Any = type(value)
         if isinstance(value, torch.nn.Module):
             self._visit_module(value)
         elif isinstance(attributes := getattr(value, "__dict__", None), dict):
@@ -325,7 +325,7 @@ class Snapshot:
                 self._follow(None, None, None, base.__name__, base)
 
     def _visit(self, value: Any) -> None:
-        kind = type(value)
+        kind: Any = type(value)
         if issubclass(kind, torch.Tensor):
             if vars(value):  # a subclass keeps its tensors there
                 self._watch(value, vars(value), vars(value))
