@@ -183,7 +183,8 @@ static bool add_call(const struct assignment *to, const char *name, size_t first
     if (!target)
         return frame_blame(to->frame, to->expr->start);
     struct arg args;
-    return read_items(to->frame, to->expr->items + first, to->expr->count - first, &args) &&
+    size_t count = to->expr->count - first;
+    return read_items(to->frame, count > 0 ? to->expr->items + first : NULL, count, &args) &&
            add_node(to, NODE_CALL, target, args);
 }
 
