@@ -90,38 +90,46 @@ static bool can_pack_here(const compiled_program *program)
     return can;
 }
 
-static bool pack(compiled_program *program, struct error *err)
+struct packing {
+    struct writer *writer;
+    Pb__Variant *variant;
+};
+
+static bool add_packed(uint32_t buffer, const struct slot *slot, void *context, struct error *err)
 {
-    static const compiled_host host;
+    const struct packing *packing = context;
+    struct contents contents = { slot->base, slot->size, true };
+    return add_buffer(packing->writer, packing->variant, buffer, contents, false, err);
+}
+
+static bool pack(struct packing packing, compiled_program *program, struct error *err)
+{
+    /* Writing takes longer than packing, and other threads would spin meanwhile. */
+    static const compiled_host host = { .threads = 1 };
     struct frame frame;
     if (!code_load_kernels(program->code, err) || !frame_open(&frame, program, err))
         return false;
     frame_begin_run(&frame, &host);
-    bool done = once_provide(&frame, NULL, err);
+    bool done = once_stream(&frame, add_packed, &packing, err);
     frame_close(&frame);
     return done;
 }
 
-/* In the order of the buffers, which is roughly that in which a run reads them. */
+/* The plain ones and then the packed, each roughly in the order in which a run reads them. */
 static bool add_weights(struct writer *writer, Pb__Variant *variant, compiled_program *program,
                         struct error *err)
 {
     MESSAGE_SET(variant, packed, can_pack_here(program));
     variant->buffers = calloc(program->plan->n_buffers + 1, sizeof(Pb__StoredBuffer *));
-    if (!allocated(variant->buffers, err) || (variant->packed && !pack(program, err)))
+    if (!allocated(variant->buffers, err))
         return false;
-    for (size_t i = 0, kept = 0; i < program->plan->n_buffers; i++) {
-        if (!is_resident(program, i, variant->packed))
-            continue;
-        struct contents contents = program->artifact->weights->buffers[i];
-        if (program->uses[i].kept) {
-            const struct slot *slot = &program->once->kept[kept++].slot;
-            contents = (struct contents){ slot->base, slot->size, true };
-        }
-        if (!add_buffer(writer, variant, i, contents, is_state(&program->uses[i]), err))
+    for (size_t i = 0; i < program->plan->n_buffers; i++) {
+        if (is_resident(program, i, variant->packed) && !program->uses[i].kept &&
+            !add_buffer(writer, variant, i, program->artifact->weights->buffers[i],
+                        is_state(&program->uses[i]), err))
             return false;
     }
-    return true;
+    return !variant->packed || pack((struct packing){ writer, variant }, program, err);
 }
 
 static bool add_variant(struct writer *writer, size_t job, struct error *err)

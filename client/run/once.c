@@ -189,7 +189,7 @@ static bool compute(struct frame *frame, const compiled_value *inputs, struct er
         kept->slot = frame->slots[kept->buffer];
         storage_ref(kept->slot.storage);
     }
-    for (size_t i = 0; inputs && i < frame->program->inputs.count; i++)
+    for (size_t i = 0; i < frame->program->inputs.count; i++)
         once->addresses[i] = address_of(&inputs[i]);
     atomic_store_explicit(&once->done, true, memory_order_release);
     return frame->holds_kept = true;
@@ -229,4 +229,42 @@ bool once_provide(struct frame *frame, const compiled_value *inputs, struct erro
         storage_ref(once->kept[i].slot.storage);
     }
     return frame->holds_kept = true;
+}
+
+struct final_uses {
+    const compiled_program *program;
+    uint32_t *steps; /* by buffer: the last of the steps that run once to touch it */
+    uint32_t step;
+};
+
+static void note_final_use(uint32_t tensor, bool written, void *context)
+{
+    (void)written;
+    struct final_uses *uses = context;
+    uses->steps[buffer_of(uses->program, tensor)] = uses->step;
+}
+
+bool once_stream(struct frame *frame, once_sink *sink, void *context, struct error *err)
+{
+    const compiled_program *program = frame->program;
+    AUTO_FREE uint32_t *steps = calloc(program->plan->n_buffers + 1, sizeof *steps);
+    if (!allocated(steps, err))
+        return false;
+    for (size_t i = 0; i < program->once_count; i++)
+        step_visit_tensors(program->plan->steps[program->order[i]], note_final_use,
+                           &(struct final_uses){ program, steps, program->order[i] });
+
+    for (size_t i = 0; i < program->once_count; i++) {
+        if (!frame_run_step(frame, program->order[i], err))
+            return false;
+        for (size_t k = 0; k < program->once->kept_count; k++) {
+            uint32_t buffer = program->once->kept[k].buffer;
+            if (steps[buffer] != program->order[i])
+                continue;
+            if (!sink(buffer, &frame->slots[buffer], context, err))
+                return false;
+            frame_drop(frame, buffer);
+        }
+    }
+    return true;
 }

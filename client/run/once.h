@@ -32,6 +32,11 @@ static inline bool once_is_done(const compiled_program *program)
     return program->once && atomic_load_explicit(&program->once->done, memory_order_acquire);
 }
 
-/* Gives the frame the kept buffers, and first computes them if no run has. `inputs` may be null if
- * none is frozen. */
+/* Gives the frame the kept buffers, and first computes them if no run has. */
 bool once_provide(struct frame *frame, const compiled_value *inputs, struct error *err);
+
+typedef bool once_sink(uint32_t buffer, const struct slot *slot, void *context, struct error *err);
+
+/* Does those steps for a program with no frozen input, and keeps nothing: each kept buffer goes to
+ * the sink and is freed, so that the next can have its pages. */
+bool once_stream(struct frame *frame, once_sink *sink, void *context, struct error *err);
