@@ -116,6 +116,18 @@ def test_arguments_and_results_may_be_nested():
         assert (actual["pair"].second, type(box), box.note) == ("x", Box, "kept")
 
 
+def test_arguments_may_come_by_position_or_by_name():
+    def function(a, b, c):
+        return a - 2 * b + 3 * c
+
+    a, b, c = torch.randn(3, 4)
+    program = compiled.export(function, (a,), {"b": b, "c": c})
+    calls = [((a, b, c), {}), ((a,), {"c": c, "b": b}), ((), {"a": a, "b": b, "c": c})]
+    for args, kwargs in calls:
+        for _ in range(2):
+            assert_close(program(*args, **kwargs), function(a, b, c))
+
+
 def test_the_program_is_a_snapshot_of_the_code():
     class Scaled(nn.Module):
         scale = 2

@@ -111,6 +111,17 @@ def test_ops_that_need_a_callback_are_named(path):
     assert_close(*results)
 
 
+def test_autocast_does_not_reach_a_loaded_programs_host_ops(path):
+    def function(x):
+        return torch.addbmm(x[0], x, x)
+
+    x = torch.randn(2, 3, 3)
+    compiled.export(function, (x,)).save(path, allow_callbacks=True)
+    with torch.autocast("cpu"):
+        result = compiled.load(path)(x)
+    assert_close(result, function(x))
+
+
 def test_a_loaded_program_has_no_gradient(path):
     x = torch.randn(4, requires_grad=True)
     compiled.export(torch.sin, (x,)).save(path)

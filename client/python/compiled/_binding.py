@@ -115,7 +115,7 @@ class Binding:
         self.allocations: list[Allocation] = []
         self.settings: list[tuple[str, Any, object]] = []  # a name, a function and its result
         self.nested: tuple[object, ...] = (None, None, (), None, (), (), ())  # which fits no call
-        self._flat: tuple[object, ...] = self.nested
+        self._flat: tuple[Any, ...] = self.nested
 
     def _check_settings(self) -> None:
         if torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state():
@@ -212,21 +212,21 @@ class Binding:
             passed.latest = given
         checks = _call_spec.PLAIN_TENSORS, torch._C.TensorBase.is_neg
         common = *checks, tuple(self._quick_settings()), tuple(places), tuple(held)
-        pattern = self.arguments.pattern(leaves)
-        self._flat = tuple(pattern), _NO_KEYWORDS, *common
-        self.nested = *self.arguments.nest(pattern), *common
+        self._flat = tuple(self.arguments.pattern(leaves)), _NO_KEYWORDS, *common
         return held
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         arguments = self.arguments
         leaves = arguments.flatten(args, kwargs)
         values = _native.bind(self._flat, tuple(leaves), _NO_KEYWORDS)
-        if values is not None:
-            return values
-        for at in arguments.placeholders:
-            if not isinstance(leaves[at], int | float) or not arguments.has_numbers:
-                check_tensor(f"the argument {arguments.leaf_names[at]}", leaves[at])
-        return [leaves[at] for at in arguments.placeholders] + self._expect(leaves)
+        if values is None:
+            for at in arguments.placeholders:
+                if not isinstance(leaves[at], int | float) or not arguments.has_numbers:
+                    check_tensor(f"the argument {arguments.leaf_names[at]}", leaves[at])
+            values = [leaves[at] for at in arguments.placeholders] + self._expect(leaves)
+        pattern, _, *common = self._flat
+        self.nested = *arguments.nest(pattern, len(args), kwargs), *common
+        return values
 
 
 def _put_all(items: Iterable[tuple[Any, Any, Any]]) -> None:

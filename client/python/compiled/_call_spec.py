@@ -5,7 +5,7 @@ import inspect
 import json
 import operator
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -139,7 +139,7 @@ class Arguments:
     ) -> None:
         self.spec, self.constants, self.objects = spec, constants, objects
         self.has_numbers = False  # whether a placeholder may be one
-        self._positional = names
+        self._positional, self._is_built_in = names, _is_built_in(spec)
         args, kwargs = spec.children()
         self._count, self._keywords = args.num_children, list(kwargs.context)
         self.names = names[: self._count] + self._keywords
@@ -196,8 +196,13 @@ class Arguments:
             pattern[at] = PLAIN_TENSORS if is_real else _snapshot.ABSENT
         return pattern
 
-    def nest(self, pattern: list[Any]) -> Any:
-        return self.spec.unflatten(pattern) if _is_built_in(self.spec) else (None, None)
+    def nest(self, pattern: Sequence[Any], count: int, keywords: Iterable[str]) -> tuple[Any, Any]:
+        """For a call with that many positional arguments. Its leaves must come in order."""
+        if not self._is_built_in or [*self._positional[:count], *keywords] != self.names:
+            return None, None
+        args, kwargs = self.spec.unflatten(pattern)
+        items = *args, *kwargs.values()
+        return items[:count], dict(zip(keywords, items[count:], strict=True))
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         given = dict(zip(self._positional, args, strict=False))

@@ -157,7 +157,6 @@ def _make_source(recording: Recording, label: str, arguments: Arguments) -> Sour
 
     source = Source(label, tape.write(), len(inputs), for_artifact)
     source.written, source.check = recording.written, _make_check(recording)
-    source.may_autocast = torch._C._is_any_autocast_enabled()
     if torch.is_inference_mode_enabled():
         reasons = {"it was exported in inference mode": -1}
     for reason, sources in reasons.items():

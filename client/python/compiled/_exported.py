@@ -8,16 +8,17 @@ from typing import Any, NoReturn
 
 import torch
 
-from compiled import _call_spec, _client, _executable, _freezing, _native, _profile, _torch
+from compiled import _call_spec, _client, _executable, _freezing, _native, _torch
 from compiled._binding import Binding
-from compiled._errors import Code, Error, ExportError, as_in_eager
+from compiled._errors import Code, Error, ExportError
 from compiled._executable import Executable
 from compiled._log import warn_once
 from compiled._notation import BareDocument
 
-_bind, _run = _native.bind, _native.run
+_bind = _native.bind
 _is_grad_enabled = torch.is_grad_enabled
 _any_requires_grad = torch._C._any_requires_grad
+_is_autocast_on = torch._C._is_any_autocast_enabled
 
 
 class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
@@ -38,6 +39,10 @@ def require_support() -> None:
         raise ExportError(Code.VERSION, f"PyTorch {torch.__version__} is not supported")
 
 
+def written_inputs(program: "_native.Program") -> list[int]:
+    return [at for at, _, is_written, _ in _native.inputs(program) if is_written]
+
+
 def save_options(targets: str | Iterable[str] | None) -> str | None:
     return targets if targets is None or isinstance(targets, str) else ",".join(targets)
 
@@ -47,7 +52,8 @@ class Program:
 
     def __init__(self, binding: Binding, build: _call_spec.Builder) -> None:
         self._binding, self._build = binding, build
-        self._plain: _native.Program | None = None  # once it is known that running it is all
+        self._plain: _native.Program | None = None
+        self._written: list[int] = []  # the inputs whose version a run raises
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         values = _bind(self._binding.nested, args, kwargs)
@@ -55,18 +61,24 @@ class Program:
             values = self._binding.bind(args, kwargs)
         if _is_grad_enabled() and _any_requires_grad(*values):
             self._run_with_gradients(values)
-        elif self._plain is None or _profile.recordings:
-            self._run(values)
         else:
-            try:
-                _run(self._plain, values, None)
-            except Error as error:
-                raise as_in_eager(error) from None
+            self._run(values)
         return self._build(values)
+
+    def _choose(self, values: list[Any]) -> "_native.Program":
+        """Sets `_written`, and `_plain` if every call would get the same answer."""
+        raise NotImplementedError
 
     def _run(self, values: list[Any]) -> None:
         """Appends the outputs."""
-        raise NotImplementedError
+        program = self._plain or self._choose(values)
+        if _is_autocast_on():
+            with _torch.without_autocast():
+                _executable.run(program, values, "inference")
+        else:
+            _executable.run(program, values, "inference")
+        if self._written:
+            torch._C._increment_version([values[at] for at in self._written])
 
     def _run_with_gradients(self, values: list[Any]) -> None:
         raise NotImplementedError
@@ -119,7 +131,6 @@ class Source:
     written: list[int] | None = None  # those whose version a run raises, if not all that it changes
     check: Callable[[list[Any]], None] | None = None  # of a call's values
     without_gradient: dict[str, list[int]] = dataclasses.field(default_factory=dict)  # by reason
-    may_autocast: bool = False
 
 
 class LiveProgram(Program):
@@ -149,10 +160,10 @@ class LiveProgram(Program):
         return Executable(source.text, label, freeze_attributes=self._freezes, **source.spec)
 
     @functools.cached_property
-    def _written(self) -> list[int]:
-        ports = _native.inputs(self._inference.program)
-        changed = [at for at, _, is_written, _ in ports if is_written]
-        return changed if self._source.written is None else self._source.written
+    def _program(self) -> "_native.Program":
+        program, written = self._inference.program, self._source.written
+        self._written = written_inputs(program) if written is None else written
+        return program
 
     @functools.cached_property
     def _by_weights(self) -> _freezing.Programs:
@@ -165,18 +176,15 @@ class LiveProgram(Program):
         document = BareDocument(source.text, [*range(source.count)], frozen)
         return _freezing.Programs(_executable.aten, document, load)
 
-    def _run(self, values: list[Any]) -> None:
-        source, program = self._source, self._inference.program
-        if source.check:
-            source.check(values)
+    def _choose(self, values: list[Any]) -> "_native.Program":
+        check, program = self._source.check, self._program
+        if check:
+            check(values)
         if self._freezes:
-            program = self._by_weights.find(program, values)
-        elif not (source.check or self._written or source.may_autocast):
+            return self._by_weights.find(program, values)
+        if not check:
             self._plain = program
-        with _torch.without_autocast():
-            _executable.run(program, values, "inference")
-        if self._written:
-            torch.autograd.graph.increment_version([values[at] for at in self._written])
+        return program
 
     def _find_differentiated(self, values: Sequence[Any]) -> Any:
         """Or why there is none."""

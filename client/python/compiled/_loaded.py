@@ -4,12 +4,10 @@ import json
 import os
 from typing import Any
 
-import torch
-
-from compiled import _call_spec, _client, _executable, _native, _torch
+from compiled import _call_spec, _client, _executable, _native
 from compiled._binding import Binding
 from compiled._errors import Code, ExportError
-from compiled._exported import Program, require_support
+from compiled._exported import Program, require_support, written_inputs
 
 
 class LoadedProgram(Program):
@@ -22,14 +20,7 @@ class LoadedProgram(Program):
         super().__init__(
             Binding(_call_spec.Arguments.read(fields)), _call_spec.read_builder(fields)
         )
-        self._written = [at for at, _, is_written, _ in _native.inputs(self._program) if is_written]
-        if not self._written:
-            self._plain = self._program
-
-    def _run(self, values: list[Any]) -> None:
-        with _torch.without_autocast():
-            _executable.run(self._program, values, "inference")
-        torch.autograd.graph.increment_version([values[at] for at in self._written])
+        self._plain, self._written = self._program, written_inputs(self._program)
 
     def _run_with_gradients(self, values: list[Any]) -> None:
         self._run_without_gradients(values, "it was loaded from a file")

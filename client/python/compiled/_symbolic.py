@@ -40,7 +40,6 @@ def export(exported: Any, freeze: bool) -> Program:
     layouts = [(each.dtype, each.shape, each.stride()) for each in binding.attributes]
     count = len(binding.arguments.placeholders) + len(layouts)
     source = Source(label, text, count, lambda: (text, layouts), {"trusts_ops": False})
-    source.may_autocast = True
     program = LiveProgram(source, binding, _call_spec.read_builder(call_spec), freeze)
     with torch.no_grad():
         program.start([])
