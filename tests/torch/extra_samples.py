@@ -4,6 +4,7 @@ import op_table
 import torch
 import torch._inductor.inductor_prims  # registers prims.fma
 from compiled import _recurrent  # noqa: F401 (registers compiled.lstm_steps)
+from composite_samples import composite_calls
 from samples import case_of, pool
 from special_samples import special_calls
 
@@ -175,6 +176,7 @@ def calls():
         yield from [(op.default, (image, size)), (op.vec, (image, None, [1.7] * rank))]
         yield backward.default, (op(image, size), size, list(image.shape))
     yield from special_calls()
+    yield from composite_calls()
 
 
 def extra_cases():

@@ -110,7 +110,8 @@ def case_of(op, args, kwargs):
     unset = any(word in str(op) for word in UNSET_RESULTS)
     case = Sample(f"{op}({', '.join(words)})", call, tensors, one_op=True, checks_values=not unset)
     # These chain products through a softmax or through gates, which magnify their error.
-    case.one_op = not any(word in str(op) for word in ("attention", "lstm"))
+    chains = ("attention", "encoder_layer", "lstm", "gru.", "gru_", "rnn_")
+    case.one_op = not any(word in str(op) for word in chains)
     case.op, case.arguments = op, by_name(op, *tree_unflatten(leaves, tree))
     return case
 
@@ -131,7 +132,8 @@ class Collector(TorchDispatchMode):
         with torch.inference_mode(False):
             case = case_of(op, args, kwargs) if wanted else None
         result = op(*args, **kwargs)
-        if case and is_defined(case) and all(map(is_supported, tree_leaves(result))):
+        wanted = case and is_defined(case) and not is_declined(case)
+        if wanted and all(map(is_supported, tree_leaves(result))):
             self.cases[str(op)].setdefault(case.name, case)
         return result
 
@@ -183,7 +185,7 @@ def opinfo_cases(samples_per_op, dtypes_per_op):
 
 def is_checked(target):
     host = op_table.rows()[target]["host"]
-    return host in (None, "matrix products", "convolution", "nonzero", "sorting")
+    return host in (None, "matrix products", "convolution", "linear algebra", "sorting")
 
 
 def pool(sweep):
@@ -195,7 +197,7 @@ def pool(sweep):
 def is_defined(case):
     """Whether eager's result is fixed by the arguments."""
     negative_unsigned = case.name.startswith("aten.arange") and "-" in case.name
-    random_mask = case.name.startswith("aten.dropout") and case.name.endswith("True)")
+    random_mask = "dropout.default" in case.name and case.name.endswith("True)")
     if random_mask or case.arguments.get("dropout_p"):
         return False
     if case.name.startswith("aten.topk"):
@@ -203,6 +205,19 @@ def is_defined(case):
         has_ties = values.ndim > 0 and (values.diff(dim=case.arguments["dim"]) == 0).any()
         return case.arguments["sorted"] and not has_ties
     return not (negative_unsigned and "uint8" in case.name)
+
+
+def is_declined(case):
+    """Whether it is a call that its row leaves to the host, which needs its type to be stated."""
+    given, name = case.arguments, case.op.overloadpacket.__name__
+    if name in ("linalg_norm", "linalg_matrix_norm"):
+        count = given["self"].ndim if given["dim"] is None else len(given["dim"])
+        return count == 2 and given["ord"] in (2, -2, "nuc")
+    if name in ("embedding_bag", "_embedding_bag_forward_only"):
+        return given["include_last_offset"]
+    if name == "instance_norm":
+        return given["use_input_stats"] and given["running_mean"] is not None
+    return name == "avg_pool3d" and not given["self"].is_floating_point()
 
 
 def find_leaves(case):

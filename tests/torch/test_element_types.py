@@ -109,6 +109,16 @@ def test_the_angle_of_complex_numbers(dtype):
     torch.testing.assert_close(ours, x.angle(), check_stride=True)
 
 
+def test_rotations_by_complex_numbers_need_no_host():
+    def function(x, angles):
+        turns = torch.polar(angles.abs(), angles) * 0.5
+        pairs = torch.view_as_complex(x).transpose(0, 1)
+        return torch.view_as_real(pairs * turns[:, None] * torch.complex(angles[0], angles[1]))
+
+    inputs = torch.randn(3, 7, 9, 2), torch.randn(7, 9)
+    assert cases.check([cases.Case("rotary", function, list(inputs))]) == []
+
+
 def test_every_float8_becomes_every_type():
     def function(*inputs):
         wanted = [*FLOATS, torch.bool, torch.float8_e5m2]

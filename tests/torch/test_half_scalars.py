@@ -20,7 +20,8 @@ EXTREMES = [1e-8, 1e5]
 LENGTH = 128  # which leaves nothing to eager's scalar code
 
 # Eager also rounds their statistics, weights or states, so a result may be nearer to float64.
-ROUNDING_MORE = ["batch_norm", "upsample", "attention", "lstm"]
+ROUNDING_MORE = ["batch_norm", "upsample", "attention", "lstm", "gru", "rnn_", "encoder_layer"]
+ROUNDING_MORE += ["instance_norm", "addbmm", "cosine_sim", "margin_loss", "ranking", "poisson"]
 
 
 def is_elementwise(sample):

@@ -14,7 +14,6 @@ HOST_GROUPS = {
     "convolution",
     "pooling and resampling",
     "sorting",
-    "nonzero",
     "FFT",
     "random numbers",
 }

@@ -14,7 +14,7 @@ from runner import compile_document
 
 RMS_BACKWARD = "aten._fused_rms_norm_backward.default"
 ANY_LAYOUT = "compiled.any_layout.default"  # test_backend
-COMPLEX_VIEWS = {"aten.view_as_complex.default", "aten.view_as_real.default"}  # test_element_types
+COMPLEX = ("view_as_complex", "view_as_real", "complex", "polar")  # test_element_types
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def test_values_types_and_strides(pool, sweep):
     tested = {case.name.partition("(")[0] for case in picked + extra} | {
         RMS_BACKWARD,
         ANY_LAYOUT,
-        *COMPLEX_VIEWS,
+        *(f"aten.{name}.default" for name in COMPLEX),
     }
     rows = [row for row in op_table.rows().values() if not row["host"] and not row["twin"]]
     untested = {row["target"] for row in rows if row["target"].count(".") == 2} - tested

@@ -46,8 +46,7 @@ def test_programs_with_frozen_inputs(sweep):
 @pytest.mark.filterwarnings("ignore:Use of .* on expanded tensors")
 def test_gradients_through_odd_shapes_and_ties(sweep):
     programs = [exact_case(seed, trains=True) for seed in seeds(70000, 15, sweep)]
-    host_ops = cases.check(list(filter(find_leaves, programs)), joint=True)
-    assert set(host_ops) <= {"aten.nonzero.default"}
+    assert not cases.check(list(filter(find_leaves, programs)), joint=True)
 
 
 def test_gradients_match_autograd(sweep):

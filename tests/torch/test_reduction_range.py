@@ -53,6 +53,8 @@ def opinfo_cases(sweep, dtype):
         return x.to(dtype) if x.is_floating_point() else x
 
     for target, each in all_samples(sweep).items():
+        if target == "aten.vdot.default":
+            continue  # it is `dot`, and its one sample cancels, which is no matter of range
         if any(word in target for word in FAMILIES) and "backward" not in target:
             plain = [x for x in each if x.inputs and x.inputs[0].dtype == torch.float32]
             for sample in sorted(plain, key=lambda x: -x.inputs[0].numel())[:sweep]:

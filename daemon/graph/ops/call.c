@@ -288,6 +288,24 @@ static struct value *run_elementwise(struct lowering *lw, const struct op_call *
     return fresh;
 }
 
+static bool has_complex_operand(const struct op_call *call)
+{
+    for (size_t i = 0; i < call->op->parameter_count; i++) {
+        const struct value *value = call->values[i];
+        if (is_tensor(value) && dtype_category(value->prim->dtype) == CATEGORY_COMPLEX)
+            return true;
+    }
+    return false;
+}
+
+static struct value *run_complex(struct lowering *lw, const struct op_call *call)
+{
+    struct prim *result = as_tensor(lw, formula_run(lw, call->op->if_complex, call));
+    return tensor_new(
+        lw, result,
+        strides_following(lw, prim_shape(result), call->values, call->op->parameter_count));
+}
+
 static bool suggests_channels_last(struct lowering *lw, const struct value *value)
 {
     if (value->kind != VALUE_LIST)
@@ -355,7 +373,9 @@ struct value *call_run(struct lowering *lw, const struct op_call *call)
         fail(lw, "its arguments are too long");
 
     struct value *result;
-    if (op->def->promotion != PROMOTE_NONE) {
+    if (op->if_complex && has_complex_operand(call)) {
+        result = run_complex(lw, call);
+    } else if (op->def->promotion != PROMOTE_NONE) {
         result = run_elementwise(lw, call);
     } else {
         result = run_definition(lw, call);
@@ -363,7 +383,7 @@ struct value *call_run(struct lowering *lw, const struct op_call *call)
             !g_str_has_prefix(op->target, "aten.") && !g_str_has_prefix(op->target, "prims.");
         if (op->def->host && is_none(result))
             result = host_run_row(lw, call);
-        else if (!op->view && !is_python)
+        else if (!op->view && !op->views_items && !op->def->gives_parts && !is_python)
             result = with_own_storage(lw, call, result, true);
     }
     lw->depth--;

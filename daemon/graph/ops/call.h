@@ -5,7 +5,7 @@
 #include "daemon/graph/ops/tensor.h"
 
 enum {
-    OP_MAX_PARAMETERS = 12
+    OP_MAX_PARAMETERS = 20
 };
 
 struct argument {

@@ -53,7 +53,7 @@ static void parse_parameters(struct arena *arena, struct op *op, const char *tex
     bool keyword_only = false;
     op->any_arguments = g_str_has_prefix(text, "...");
     while (!op->any_arguments && text < end) {
-        const char *comma = memchr(text, ',', end - text);
+        const char *comma = memmem(text, end - text, ", ", strlen(", "));
         comma = comma ? comma : end;
         if (*text == '*') {
             keyword_only = true;
@@ -65,7 +65,11 @@ static void parse_parameters(struct arena *arena, struct op *op, const char *tex
     }
     op->parameter_count = count;
     op->parameters = arena_copy(arena, parameters, count * sizeof *parameters);
-    op->view = count > 0 && strchr(parameters[0].type, '(') && !parameters[0].written;
+    for (size_t i = 0; i < count; i++) {
+        bool viewed = strchr(parameters[i].type, '(') && !parameters[i].written;
+        op->view |= viewed && i == 0 && !parameters[i].list;
+        op->views_items |= viewed && parameters[i].list;
+    }
 }
 
 /* `name` is what formulas call the op by. */
@@ -157,6 +161,7 @@ static void add_row(struct op_index *index, const struct op_def *def)
     const struct op row = {
         .def = def,
         .formula = formula_parse(index->arena, def->formula),
+        .if_complex = formula_parse(index->arena, def->if_complex),
         .types = formula_parse(index->arena, def->types),
         .gradient = formula_parse(index->arena, def->gradient),
     };

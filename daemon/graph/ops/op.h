@@ -67,6 +67,11 @@ struct op_def {
     int variant;        /* tells apart the rows that share a `lower` */
     bool exact_numbers; /* a second operand of one element is not rounded to half precision */
 
+    bool gives_parts; /* its results are views of one new tensor */
+
+    /* Of an elementwise op: its formula where an operand is complex. */
+    const char *if_complex;
+
     /* Of a host op, which runs unless a definition above gives something other than None. */
     bool effectful;
     bool any_layout;   /* it is as fast on any dense layout, so kernels may choose */
@@ -126,11 +131,12 @@ struct op {
 
     /* The results may alias the first argument. Whether `reshape` or `to` does depends on types. */
     bool view;
+    bool views_items; /* they may alias the tensors of a list, as `Tensor(a)[]` says */
 
     /* For an in-place op, which writes its first argument and returns it: the pure twin. */
     const struct op *functional;
 
-    const struct formula *formula, *types, *gradient;
+    const struct formula *formula, *if_complex, *types, *gradient;
 };
 
 struct op_index {

@@ -9,6 +9,11 @@
     "x = widen(self); cdf = 0.5 * (1 + erf(x * 0.7071067811865476));"                              \
     "t = tanh(0.7978845608028654 * (x + 0.044715 * (x * x * x)));"
 
+#define DROPOUT "(Tensor(a) input, float p, bool train)"
+#define IN_TRAINING(dropped)                                          \
+    "require(p >= 0 and p <= 1, 'p is not between 0 and 1');" dropped \
+    " if train and not equals(p, 0) else input"
+
 const struct op_def activation_ops[] = {
     { UNARY("relu"), PROMOTE_NUMBER, .formula = "maximum(self, 0)",
       .gradient = "d_self = threshold_backward(grad, result, 0)" },
@@ -130,8 +135,25 @@ const struct op_def activation_ops[] = {
       .formula = "h = halves(self, dim); s = sigmoid(h[1]);"
                  "cat([grad_output * s, grad_output * h[0] * s * (1 - s)], dim)" },
 
-    { "dropout(Tensor(a) input, float p, bool train)",
-      .formula = "native_dropout(input, p, True)[0] if train and not equals(p, 0) else input",
+    { "dropout" DROPOUT, .formula = IN_TRAINING("native_dropout(input, p, True)[0]"),
+      .write_back = WRITE_BACK_RESHAPE },
+
+    /* These sizes drop whole channels. */
+    { "helper::by_channel(Tensor input)",
+      .formula = "require(input.ndim > 1, 'it needs a batch and channels');"
+                 "part(input.shape, 0, 2) + [1] * (input.ndim - 2)" },
+    { "feature_dropout" DROPOUT,
+      .formula = IN_TRAINING("input * dropout(new_ones(input, by_channel(input)), p, True)"),
+      .write_back = WRITE_BACK_RESHAPE },
+    { "helper::alpha_dropped(Tensor input, float p, SymInt[] size)",
+      .formula = "kept = cast(native_dropout(new_ones(input, size), p, True)[1], input.dtype);"
+                 "a = ((1.7580993408473766 ** 2 * p + 1) * (1 - p)) ** -0.5;"
+                 "b = 1.7580993408473766 * a;"
+                 "input * 0 if equals(p, 1) else input * (kept * a) + ((kept - 1) * b + b * p)" },
+    { "alpha_dropout" DROPOUT, .formula = IN_TRAINING("alpha_dropped(input, p, input.shape)"),
+      .write_back = WRITE_BACK_RESHAPE },
+    { "feature_alpha_dropout" DROPOUT,
+      .formula = IN_TRAINING("alpha_dropped(input, p, by_channel(input))"),
       .write_back = WRITE_BACK_RESHAPE },
     { "native_dropout_backward(Tensor grad_output, Tensor mask, float scale)", .layout = LAYOUT_OWN,
       .formula = "grad_output * mask * scale" },

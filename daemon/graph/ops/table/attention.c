@@ -142,6 +142,7 @@ static struct value *lower_attend_backward(struct lowering *lw, const struct op_
 
 #define HEADS_IN "Tensor query, Tensor key, Tensor value"
 #define SETTINGS "Tensor? attn_mask, bool is_causal, float? scale"
+#define PROJECTIONS "Tensor qkv_weight, Tensor qkv_bias, Tensor proj_weight, Tensor proj_bias"
 #define FUSED "_scaled_dot_product_flash_attention_for_cpu"
 #define FUSED_KEYWORDS "*, Tensor? attn_mask=None, float? scale=None"
 #define NO_DROPOUT \
@@ -245,5 +246,47 @@ const struct op_def attention_ops[] = {
       "attn_mask=attn_mask and as_heads(attn_mask, batch, []), scale=scale)[0];"
       "whole = out if len(batch) == 1 else reshape(out, shape);"
       "whole if eager_fuses(query, key, value, attn_mask, enable_gqa) else contiguous(whole)" },
+
+    /* The fast paths of torch.nn's layers. Their masks hide the keys where they are not zero; type
+     * 1 is by sequence and key. */
+    { "helper::split_heads(Tensor self, int heads)",
+      .formula = "transpose(unflatten(self, 2, [heads, self.shape[2] // heads]), 1, 2)" },
+    { "_native_multi_head_attention(" HEADS_IN ", int embed_dim, int num_head, " PROJECTIONS
+      ", Tensor? mask=None, bool need_weights=True, bool average_attn_weights=True, "
+      "int? mask_type=None)",
+      .formula =
+          "require(query.ndim == 3 and num_head > 0, 'it takes a batch of sequences, and a head');"
+          "require_sizes(key, query.shape, 'the key'); require_sizes(value, query.shape, 'the "
+          "value');"
+          "require_sizes(qkv_weight, [3 * embed_dim, embed_dim], 'the weight');"
+          "all = chunk(linear(query, qkv_weight, qkv_bias), 3, 2) "
+          "if equals([key, value], [query, query]) else "
+          "each('linear', [query, key, value], chunk(qkv_weight, 3), chunk(qkv_bias, 3));"
+          "h = each('split_heads', all, num_head);"
+          "seen = mask and (view(mask, [mask.shape[0], 1, 1, mask.shape[1]]) "
+          "if mask.ndim == 2 and mask_type == 1 else mask) == 0;"
+          "scores = matmul(h[0] * (embed_dim // num_head) ** -0.5, transpose(h[1], 2, 3));"
+          "weights = softmax(where(seen, scores, -inf) if mask else scores, 3);"
+          "fused = scaled_dot_product_attention(h[0], h[1], h[2], seen);"
+          "out = matmul(weights, h[2]) if need_weights else "
+          "where(any(seen, -1, True), fused, nan) if mask else fused;"
+          "[linear(flatten(transpose(out, 1, 2), 2), proj_weight, proj_bias), "
+          "None if not need_weights else mean(weights, [1]) if average_attn_weights else "
+          "weights]" },
+    { "_transformer_encoder_layer_fwd(Tensor src, int embed_dim, int num_heads, " PROJECTIONS
+      ", bool use_gelu, bool norm_first, float eps, Tensor norm_weight_1, Tensor norm_bias_1, "
+      "Tensor norm_weight_2, Tensor norm_bias_2, Tensor ffn_weight_1, Tensor ffn_bias_1, "
+      "Tensor ffn_weight_2, Tensor ffn_bias_2, Tensor? mask=None, int? mask_type=None)",
+      .formula =
+          "x = layer_norm(src, [embed_dim], norm_weight_1, norm_bias_1, eps) if norm_first else "
+          "src;"
+          "attended = _native_multi_head_attention(x, x, x, embed_dim, num_heads, qkv_weight, "
+          "qkv_bias, proj_weight, proj_bias, mask, False, True, mask_type)[0] + src;"
+          "y = layer_norm(attended, [embed_dim], norm_weight_2, norm_bias_2, eps) if norm_first "
+          "else layer_norm(attended, [embed_dim], norm_weight_1, norm_bias_1, eps);"
+          "hidden = linear(y, ffn_weight_1, ffn_bias_1);"
+          "fed = linear(gelu(hidden) if use_gelu else relu(hidden), ffn_weight_2, ffn_bias_2);"
+          "src if equals(src.numel, 0) else fed + attended if norm_first else "
+          "layer_norm(fed + y, [embed_dim], norm_weight_2, norm_bias_2, eps)" },
     { 0 },
 };

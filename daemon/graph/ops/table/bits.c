@@ -95,6 +95,23 @@ const struct op_def bit_ops[] = {
                  "require(self.shape[-1] == 2, 'the last size must be 2');"
                  "select(view(self, pair), -1, 0)",
       .gradient = "d_self = view_as_real(grad)", .never_copies = true },
+    { "complex(Tensor real, Tensor imag)",
+      .formula = "require_type(imag, real.dtype, 'the imaginary part');"
+                 "real.dtype == float64 and leave_to_host('kernels move at most 8 bytes');"
+                 "view_as_complex(stack(broadcast_tensors([real, imag]), -1))" },
+    { "polar(Tensor abs, Tensor angle)",
+      .formula = "require_type(angle, abs.dtype, 'the angle');"
+                 "require(abs.is_float and not abs.is_half, 'it takes f32 or f64');"
+                 "complex(abs * cos(angle), abs * sin(angle))" },
+
+    /* Rotary embeddings multiply by complex numbers of the same type, or by a real number. */
+    { "helper::complex_product(Any self, Any other)",
+      .formula = "is_tensor(self) and self.dtype == complex64 and "
+                 "(not is_tensor(other) or other.dtype == self.dtype) or "
+                 "leave_to_host('the host has the other complex types');"
+                 "a = unbind(view_as_real(self), -1);"
+                 "b = unbind(view_as_real(other), -1) if is_tensor(other) else [other, 0];"
+                 "complex(a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0])" },
 
     /* To and from a type that is not generated. The first gives one that is: for u64, which no
      * other holds, it is `via`. */

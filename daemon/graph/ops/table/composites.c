@@ -11,8 +11,6 @@ static struct value *lower_any_layout(struct lowering *lw, const struct op_call 
 }
 
 const struct op_def composite_ops[] = {
-    { "dist(Tensor self, Tensor other, Scalar p=2)",
-      .formula = "linalg_vector_norm(as_stored(self - other), p)" },
     { "helper::angle_of_real(Tensor self)", PROMOTE_FLOAT,
       .formula =
           "where(isnan(self), self, where(signbit(self), 3.141592653589793, zeros_like(self)))" },
@@ -21,6 +19,17 @@ const struct op_def composite_ops[] = {
                  "atan2(select(parts, -1, 1), select(parts, -1, 0)) "
                  "if self.dtype == complex64 or self.dtype == complex128 else angle_of_real(self)",
       .gradient = "d_self = zeros_like(self)" },
+    { UNARY("special_ndtr"), .layout = LAYOUT_OWN,
+      .formula = "(1 + erf(self * 0.7071067811865476)) * 0.5" },
+    { UNARY("msort"), .layout = LAYOUT_OWN, .formula = "sort(self, 0)[0]" },
+    { "max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size)",
+      .layout = LAYOUT_SUGGESTED,
+      .formula = "require_image(self); require_type(indices, int64, 'the indices');"
+                 "require_sizes(indices, self.shape, 'the indices');"
+                 "require(len(output_size) == 2, 'the output must have two sizes');"
+                 "lead = part(self.shape, 0, -2);"
+                 "view(scatter(new_zeros(self, lead + [product(output_size)]), -1, "
+                 "flatten(indices, -2), flatten(self, -2)), lead + output_size)" },
     { TENSORS("prims::div"), PROMOTE_NUMBER, .exact_numbers = true, SCALAR(DIV),
       .gradient = "d_self = grad / other; d_other = -grad * (result / other)" },
 

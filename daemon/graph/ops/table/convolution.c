@@ -1,4 +1,4 @@
-/* Convolution in one and two dimensions. The host has the other forms, and refuses bad ones. */
+/* Convolution of floating types. The host has the other forms, and refuses bad ones. */
 #include "daemon/graph/ops/table/families.h"
 #include "daemon/graph/prim/winograd.h"
 
@@ -42,16 +42,17 @@ static struct value *lower_is_plain(struct lowering *lw, const struct op_call *c
     const struct size *groups = as_size(lw, ARG("groups"));
     size_t count = input->rank - 2;
     bool transposed = as_truth(lw, ARG("transposed"));
-    bool plain =
-        (input->rank == 3 || input->rank == 4) && weight->rank == input->rank &&
-        dtype_is_float(input->dtype) && weight->dtype == input->dtype &&
-        are_at_least(lw, ARG("stride"), count, 1) && are_at_least(lw, ARG("padding"), count, 0) &&
-        are_at_least(lw, ARG("dilation"), count, 1) && size_is_constant(groups) &&
-        groups->value > 0 && may_equal(size_mod(weight->shape[0], groups), constant(lw, 0)) &&
-        (!transposed || are_at_least(lw, ARG("output_padding"), count, 0)) &&
-        may_equal(input->shape[1], channels_of(weight, groups, !transposed)) &&
-        (!bias || (bias->dtype == input->dtype && bias->rank == 1 &&
-                   may_equal(bias->shape[0], channels_of(weight, groups, transposed))));
+    bool plain = input->rank >= 3 && (int64_t)input->rank <= as_int(lw, ARG("most_dims")) &&
+                 weight->rank == input->rank && dtype_is_float(input->dtype) &&
+                 weight->dtype == input->dtype && are_at_least(lw, ARG("stride"), count, 1) &&
+                 are_at_least(lw, ARG("padding"), count, 0) &&
+                 are_at_least(lw, ARG("dilation"), count, 1) && size_is_constant(groups) &&
+                 groups->value > 0 &&
+                 may_equal(size_mod(weight->shape[0], groups), constant(lw, 0)) &&
+                 (!transposed || are_at_least(lw, ARG("output_padding"), count, 0)) &&
+                 may_equal(input->shape[1], channels_of(weight, groups, !transposed)) &&
+                 (!bias || (bias->dtype == input->dtype && bias->rank == 1 &&
+                            may_equal(bias->shape[0], channels_of(weight, groups, transposed))));
     for (size_t d = 0; plain && d < input->rank; d++)
         plain = !size_is(input->shape[d], 0) && !size_is(weight->shape[d], 0);
     return value_bool(lw, plain);
@@ -179,10 +180,12 @@ static struct value *lower_like_convolved(struct lowering *lw, const struct op_c
 #define AS_GIVEN "stride, padding, dilation, transposed, output_padding, groups"
 
 const struct op_def convolution_ops[] = {
-    { "helper::is_plain_convolution(Tensor input, Tensor weight, Tensor? bias, " SETTINGS ")",
+    { "helper::is_plain_convolution(Tensor input, Tensor weight, Tensor? bias, " SETTINGS
+      ", int most_dims=4)",
       .lower = lower_is_plain },
-    { "helper::is_generated_convolution(Tensor input, Tensor weight, Tensor? bias, " SETTINGS ")",
-      .formula = "is_plain_convolution(input, weight, bias, " AS_GIVEN ") and "
+    { "helper::is_generated_convolution(Tensor input, Tensor weight, Tensor? bias, " SETTINGS
+      ", int most_dims=4)",
+      .formula = "is_plain_convolution(input, weight, bias, " AS_GIVEN ", most_dims) and "
                  "not needs_library(input, input.numel)" },
     { "helper::for_each(SymInt[] items, int count)",
       .formula = "items * count if len(items) == 1 else items" },
@@ -211,19 +214,24 @@ const struct op_def convolution_ops[] = {
           "permute(grouped, [0] + span(3, weight.ndim + 1) + [2, 1]), positions, stride, padding, "
           "dilation);"
           "reshape(sums, [input.shape[0], weight.shape[0]] + positions)" },
+    { "helper::convolve_image(Tensor x, Tensor weight, SymInt[] s, SymInt[] p, SymInt[] d, "
+      "SymInt groups)",
+      .formula = "size = convolved_size(x, weight, s, p, d, groups);"
+                 "size and (depthwise_convolution(x, weight, s, p, d) or "
+                 "convolve(x, weight, size, s, p, d, groups))" },
 
     { "convolution(Tensor input, Tensor weight, Tensor? bias, " SETTINGS ")", .host = "convolution",
       .layout = LAYOUT_OWN,
       .formula = "n = input.ndim - 2; s = for_each(stride, n); p = for_each(padding, n);"
                  "d = for_each(dilation, n);"
-                 "size = convolved_size(input, weight, s, p, d, groups);"
                  "sums = convolve_transposed(input, weight, s, p, d, for_each(output_padding, n), "
                  "groups) if transposed else "
-                 "size and (depthwise_convolution(input, weight, s, p, d) or "
-                 "convolve(input, weight, size, s, p, d, groups));"
+                 "convolve_volume(input, weight, s, p, d, groups) if n == 3 else "
+                 "convolve_image(input, weight, s, p, d, groups);"
                  "like_convolved(soften(sums + along(widen(bias), sums, 1) if bias else sums, "
                  "input.dtype), input, weight) "
-                 "if is_generated_convolution(input, weight, bias, " AS_GIVEN ") else None",
+                 "if is_generated_convolution(input, weight, bias, " AS_GIVEN
+                 ", 5 - transposed) else None",
       .types = "require(input.ndim > 2 and weight.ndim == input.ndim, 'the ranks do not fit');"
                "new_empty(input, [input.shape[0], weight.shape[1] * groups if transposed else "
                "weight.shape[0]] + "

@@ -103,6 +103,9 @@ static struct value *lower_copy(struct lowering *lw, const struct op_call *call)
 
 #define FILLS(number) .lower = lower_full, .variant = (number), NO_GRADIENT
 #define SIZED "SymInt[] size, *, " OPTIONS
+#define WINDOW(name)                                  \
+    name "(int window_length, *, " OPTIONS "); " name \
+         ".periodic(int window_length, bool periodic, *, " OPTIONS ")"
 #define LIKE "Tensor self, *, " OPTIONS ", " FORMAT
 
 const struct op_def factory_ops[] = {
@@ -152,6 +155,21 @@ const struct op_def factory_ops[] = {
           "by = (b - a) / torch.sym_max(steps - 1, 1);"
           "cast(where(i < torch.sym_max(steps // 2, 1), a + by * i, b - by * (steps - 1 - i)), "
           "wanted)" },
+    { "logspace(Scalar start, Scalar end, int steps, float base=10.0, *, " OPTIONS ")",
+      .formula = "cast(base ** linspace(start, end, steps, dtype=float64), or_default(dtype))" },
+    { "helper::cosine_window(SymInt n, bool? periodic, float[] terms, ScalarType? dtype)",
+      .formula = "require(n >= 0, 'the length is negative');"
+                 "x = arange(n, dtype=float64) * 6.283185307179586 / "
+                 "torch.sym_max(n - 1 + given(periodic, True), 1);"
+                 "window = terms[0] - terms[1] * cos(x) + terms[2] * cos(2 * x);"
+                 "out = cast(where(full([], n == 1), 1, window), or_default(dtype));"
+                 "require_float(out); out" },
+    { WINDOW("hann_window"),
+      .formula = "cosine_window(window_length, periodic, [0.5, 0.5, 0], dtype)" },
+    { WINDOW("hamming_window"),
+      .formula = "cosine_window(window_length, periodic, [0.54, 0.46, 0], dtype)" },
+    { WINDOW("blackman_window"),
+      .formula = "cosine_window(window_length, periodic, [0.42, 0.5, 0.08], dtype)" },
     { "eye(SymInt n, *, " OPTIONS "); eye.m(SymInt n, SymInt m, *, " OPTIONS ")",
       .formula = "cast(unsqueeze(arange(n), 1) == arange(given(m, n)), or_default(dtype))" },
 

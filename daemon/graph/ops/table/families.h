@@ -8,7 +8,8 @@ extern const struct op_def helper_ops[], number_ops[], pointwise_ops[], activati
     lookup_ops[], product_ops[], foreach_ops[], special_ops[], bit_ops[], quantized_ops[],
     quantized_product_ops[], composite_ops[], convolution_ops[], window_ops[], pooling_ops[],
     resampling_ops[], depthwise_ops[], recurrent_ops[], transposed_convolution_ops[],
-    convolution_gradient_ops[], attention_ops[], sorting_ops[], host_ops[];
+    convolution_gradient_ops[], attention_ops[], sorting_ops[], searching_ops[], einsum_ops[],
+    volume_ops[], grid_sampling_ops[], distance_ops[], host_ops[];
 
 #define UNARY(name) name "(Tensor self)"
 #define TENSORS(name) name "(Tensor self, Tensor other)"

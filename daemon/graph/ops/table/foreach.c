@@ -24,6 +24,24 @@ static struct value *lower_each(struct lowering *lw, const struct op_call *call)
     return results;
 }
 
+/* scan(NAME, state, items, others...) gives the state after each NAME(state, item, others...). */
+static struct value *lower_scan(struct lowering *lw, const struct op_call *call)
+{
+    size_t count = call->argument_count - 1;
+    struct value *state = call->arguments[1].value;
+    const struct value *items = as_list(lw, call->arguments[2].value);
+    struct value *states = value_list(lw, items->count);
+    for (size_t i = 0; i < items->count; i++) {
+        struct argument *arguments =
+            arena_copy(lw->arena, call->arguments + 1, count * sizeof *arguments);
+        arguments[0].value = state;
+        arguments[1].value = items->items[i];
+        state = call_name(lw, call->arguments[0].value->literal.text, arguments, count);
+        states->items[i] = state;
+    }
+    return states;
+}
+
 #define EACH(call) .layout = LAYOUT_OWN, .formula = "each(" call ")"
 #define EACH_UNARY(name) "_foreach_" name "(Tensor[] self)", EACH("'" name "', self")
 #define BY_NUMBERS(name)                                                     \
@@ -42,6 +60,7 @@ static struct value *lower_each(struct lowering *lw, const struct op_call *call)
 
 const struct op_def foreach_ops[] = {
     { "helper::each(...)", .lower = lower_each },
+    { "helper::scan(...)", .lower = lower_scan },
     { EACH_UNARY("abs") },
     { EACH_UNARY("neg") },
     { EACH_UNARY("sign") },

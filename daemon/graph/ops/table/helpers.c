@@ -44,6 +44,11 @@ static struct value *lower_is_kind(struct lowering *lw, const struct op_call *ca
     return value_bool(lw, (int)call->values[0]->kind == call->op->def->variant);
 }
 
+static struct value *lower_is_constant(struct lowering *lw, const struct op_call *call)
+{
+    return value_bool(lw, size_is_constant(as_size(lw, ARG("size"))));
+}
+
 static struct value *lower_len(struct lowering *lw, const struct op_call *call)
 {
     return value_int(lw, as_list(lw, call->values[0])->count);
@@ -188,6 +193,7 @@ const struct op_def helper_ops[] = {
     { "helper::equals(Any a, Any b)", .lower = lower_equals },
     { "helper::known(bool condition)", .formula = "equals(condition, True)" },
 
+    { "helper::is_constant(SymInt size)", .lower = lower_is_constant },
     { "helper::is_tensor(Any a)", .lower = lower_is_kind, .variant = VALUE_TENSOR },
     { "helper::is_real(Any a)", .lower = lower_is_kind, .variant = VALUE_REAL },
     { "helper::given(Any a, Any otherwise)", .formula = "otherwise if equals(a, None) else a" },
@@ -196,6 +202,8 @@ const struct op_def helper_ops[] = {
     { "helper::part(Any items, int start, int? end=None)", .lower = lower_part },
     { "helper::span(int start, int end)", .lower = lower_span },
     { "helper::product(SymInt[] sizes)", .lower = lower_product },
+    { "helper::total(Any items)",
+      .formula = "([items[0]] + scan('add', items[0], part(items, 1)))[-1]" },
     { "helper::replace(Any items, int at, Any by)",
       .formula = "i = axis(at, len(items)); part(items, 0, i) + by + part(items, i + 1)" },
 

@@ -1,28 +1,17 @@
 /*
  * Ops that the host runs. One needs a row only to be known as pure, or to have its types inferred
- * or a gradient. The matrix products and `nonzero` stand with the ops that are made from them.
+ * or a gradient. Ops that are generated in some cases stand with their family.
  */
 #include "daemon/graph/ops/table/families.h"
 
 const struct op_def host_ops[] = {
-    { "avg_pool3d(...); avg_pool3d_backward(...); _adaptive_avg_pool3d(...); "
-      "_adaptive_avg_pool3d_backward(...); max_pool3d_with_indices(...); "
-      "max_pool3d_with_indices_backward(...); grid_sampler_2d(...); grid_sampler_2d_backward(...)",
-      .host = "pooling and resampling" },
-    { "upsample_nearest3d(...); upsample_nearest3d_backward(...); upsample_trilinear3d(...); "
-      "upsample_trilinear3d_backward(...)",
+    { "avg_pool3d_backward(...); _adaptive_avg_pool3d_backward(...); "
+      "max_pool3d_with_indices_backward(...); adaptive_max_pool3d_backward(...); "
+      "grid_sampler_2d_backward(...)",
       .host = "pooling and resampling" },
     { "fractional_max_pool2d(...); fractional_max_pool2d_backward(...); "
-      "fractional_max_pool3d(...); "
-      "fractional_max_pool3d_backward(...); adaptive_max_pool3d(...); "
-      "adaptive_max_pool3d_backward(...)",
+      "fractional_max_pool3d(...); fractional_max_pool3d_backward(...)",
       .host = "pooling and resampling" },
-    { "_grouped_mm(...)", .host = "matrix products" },
-    { "histc(...); bincount(...); bucketize.Tensor(...); searchsorted.Tensor(...); "
-      "repeat_interleave.Tensor(...)",
-      .host = "sorting" },
-    { "_native_multi_head_attention(...); _transformer_encoder_layer_fwd(...)",
-      .host = "attention" },
     { "mkldnn_rnn_layer(...); mkldnn_rnn_layer_backward(...)", .host = "recurrent layers" },
     { "_fft_r2c(...); _fft_c2r(...); _fft_c2c(...)", .host = "FFT" },
 

@@ -1,5 +1,4 @@
 /* Gathers and scatters: ops whose elements go where the values of a tensor say. */
-#include "daemon/graph/ops/declared.h"
 #include "daemon/graph/ops/table/families.h"
 
 enum {
@@ -27,16 +26,6 @@ static struct prim *index_prim(struct lowering *lw, const struct value *index)
     if (dtype_category(dtype) != CATEGORY_INTEGER)
         fail(lw, "an index cannot be %s", dtype_text(dtype));
     return value_prim(lw, index, DTYPE_I64);
-}
-
-static struct value *lower_nonzero_type(struct lowering *lw, const struct op_call *call)
-{
-    const struct size *sizes[] = { symbol_for_result(lw),
-                                   constant(lw, as_tensor(lw, ARG("self"))->rank) };
-    const struct size *strides[] = { constant(lw, 1), sizes[0] };
-    struct shape shape = { 2, sizes };
-    return tensor_new(lw, filled(lw, DTYPE_I64, shape, constant(lw, 0)),
-                      sizes_copy(lw, (struct shape){ 2, strides }));
 }
 
 /* One entry for each dimension of `self`: null, or an index. A mask gives one for each of its. */
@@ -275,9 +264,6 @@ static struct value *lower_scatter(struct lowering *lw, const struct op_call *ca
 #define TO_SOURCE(gradient) "d_src = pad_to(" gradient ", src.shape)"
 
 const struct op_def index_ops[] = {
-    { "nonzero(Tensor self)", .host = "nonzero", .types = "nonzero_like(self)" },
-    { "helper::nonzero_like(Tensor self)", .lower = lower_nonzero_type },
-
     { "index.Tensor(Tensor self, Tensor?[] indices); "
       "_unsafe_index.Tensor(Tensor self, Tensor?[] indices)",
       .layout = LAYOUT_OWN, .lower = lower_index, .variant = WRAP,

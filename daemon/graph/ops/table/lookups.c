@@ -6,6 +6,10 @@
     "require(index.ndim <= 1, 'the index must be a vector'); require_index(index);" \
     "x = self if self.ndim else view(self, [1]);"                                   \
     "at = [None] * axis(dim, x.ndim) + [reshape(index, [index.numel])];"
+#define BAGS                                                                         \
+    "Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, " \
+    "int mode=0, bool sparse=False, Tensor? per_sample_weights=None, "               \
+    "bool include_last_offset=False"
 
 const struct op_def lookup_ops[] = {
     { "helper::require_index(Tensor index)",
@@ -94,10 +98,7 @@ const struct op_def lookup_ops[] = {
           "d_grad_output = where(unsqueeze(indices == padding_idx, -1), 0, back)" },
 
     /* Modes 0, 1 and 2 are sum, mean and max. Rows that are left out go to one more bag. */
-    { "_embedding_bag(Tensor weight, Tensor indices, Tensor offsets, bool "
-      "scale_grad_by_freq=False, "
-      "int mode=0, bool sparse=False, Tensor? per_sample_weights=None, "
-      "bool include_last_offset=False, int padding_idx=-1)",
+    { "_embedding_bag(" BAGS ", int padding_idx=-1)",
       .formula =
           "n = indices.numel; bags = offsets.numel - include_last_offset; width = weight.shape[1];"
           "require_float(weight); require_type(per_sample_weights, weight.dtype, 'the weights');"
@@ -124,5 +125,12 @@ const struct op_def lookup_ops[] = {
           "[soften(pooled, weight.dtype), slice(bag_of, 0, 0, 0) if plain else bag_of, told, "
           "cast(index(constant_pad_nd(indices, [0, 1]), [first]), offsets.dtype) if mode == 2 else "
           "told]" },
+    { "_embedding_bag_forward_only(" BAGS ", int padding_idx=-1); embedding_bag(" BAGS "); "
+      "embedding_bag.padding_idx(Tensor weight, Tensor indices, Tensor offsets, "
+      "bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, "
+      "bool include_last_offset, int? padding_idx)",
+      .formula = "include_last_offset and leave_to_host('its last sizes depend on autograd');"
+                 "_embedding_bag(weight, indices, offsets, scale_grad_by_freq, mode, sparse, "
+                 "per_sample_weights, include_last_offset, given(padding_idx, -1))" },
     { 0 },
 };

@@ -22,12 +22,14 @@
     "new_zeros(self, []) if reduction == 0 and dim == 1 else soften(total, self.dtype)]"
 #define PAIR "Tensor self, Tensor target, int reduction=1"
 #define PAIR_BACKWARD "Tensor grad_output, Tensor self, Tensor target, int reduction"
+#define MARGIN(number) "float margin=" number ", int reduction=1)"
 #define DIFFERENCE "dtype = common_type([self, target]); d = widen(self) - widen(target);"
 
 const struct op_def loss_ops[] = {
     { "helper::reduce_loss(Tensor loss, int reduction, ScalarType dtype)",
-      .formula = "soften(mean(loss) if reduction == 1 else sum(loss) if reduction == 2 else loss, "
-                 "dtype)" },
+      .formula = "soften(reduced(loss, reduction), dtype)" },
+    { "helper::reduced(Tensor loss, int reduction)",
+      .formula = "mean(loss) if reduction == 1 else sum(loss) if reduction == 2 else loss" },
     { "helper::spread_loss(Tensor slope, Tensor grad, int reduction, ScalarType dtype)",
       .formula = "soften(slope * (widen(grad) / slope.numel if reduction == 1 else widen(grad)), "
                  "dtype)" },
@@ -105,5 +107,43 @@ const struct op_def loss_ops[] = {
                  "loss = (1 - t) * x - affine(log_sigmoid(x), "
                  "pos_weight and (widen(pos_weight) - 1) * t + 1, None);"
                  "reduce_loss(affine(loss, weight, None), reduction, target.dtype)" },
+
+    { "kl_div(" PAIR ", *, bool log_target=False)", .layout = LAYOUT_OWN,
+      .formula = "require_float(self); require_float(target);"
+                 "reduced(exp(target) * (target - self) if log_target else "
+                 "xlogy(target, target) - target * self, reduction)" },
+    { "poisson_nll_loss(Tensor input, Tensor target, bool log_input, bool full, float eps, "
+      "int reduction)",
+      .layout = LAYOUT_OWN,
+      .formula = "x = widen(input); t = widen(target);"
+                 "loss = exp(x) - t * x if log_input else x - t * log(x + eps);"
+                 "stirling = t * log(t) - t + 0.5 * log(6.283185307179586 * t);"
+                 "reduce_loss(loss + masked_fill(stirling, t <= 1, 0) if full else loss, "
+                 "reduction, common_type([input, target, 1.0]))" },
+    { "soft_margin_loss(" PAIR ")", .layout = LAYOUT_OWN,
+      .formula = "reduce_loss(log1p(exp(-widen(self) * widen(target))), reduction, self.dtype)" },
+    { "hinge_embedding_loss(Tensor self, Tensor target, " MARGIN("1.0"), .layout = LAYOUT_OWN,
+      .formula = "reduced(where(target != 1, clamp_min(margin - self, 0), 0) + "
+                 "where(target != -1, self, 0), reduction)" },
+    { "margin_ranking_loss(Tensor input1, Tensor input2, Tensor target, " MARGIN("0.0"),
+      .layout = LAYOUT_OWN,
+      .formula = "require(input1.ndim == input2.ndim and input1.ndim == target.ndim, "
+                 "'the operands differ in rank');"
+                 "reduced(clamp_min(-target * (input1 - input2) + margin, 0), reduction)" },
+    { "cosine_embedding_loss(Tensor input1, Tensor input2, Tensor target, " MARGIN("0.0"),
+      .formula = "require(target.ndim <= 1 and input1.ndim == target.ndim + 1 and "
+                 "input2.ndim == input1.ndim, 'it takes a target for each pair of vectors');"
+                 "cosine = sum(input1 * input2, [-1]) / sqrt((sum(input1 * input1, [-1]) + 1e-12) "
+                 "* (sum(input2 * input2, [-1]) + 1e-12));"
+                 "reduced(where(target == 1, 1 - cosine, 0) + "
+                 "where(target == -1, clamp_min(cosine - margin, 0), 0), reduction)" },
+    { "triplet_margin_loss(Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, "
+      "float p=2, float eps=1e-06, bool swap=False, int reduction=1)",
+      .formula = "require(anchor.ndim == positive.ndim and anchor.ndim == negative.ndim, "
+                 "'the operands differ in rank');"
+                 "far = pairwise_distance(anchor, negative, p, eps);"
+                 "nearer = minimum(far, pairwise_distance(positive, negative, p, eps));"
+                 "reduced(clamp_min(margin + pairwise_distance(anchor, positive, p, eps) - "
+                 "(nearer if swap else far), 0), reduction)" },
     { 0 },
 };

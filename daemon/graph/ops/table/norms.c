@@ -28,9 +28,11 @@ const struct op_def norm_ops[] = {
     { "_log_softmax(Tensor self, int dim, bool half_to_float)",
       .formula = SHIFTED "soften(shifted - log(total), dtype)",
       .gradient = "d_self = _log_softmax_backward_data(grad, result, dim, self.dtype)" },
-    { "softmax.int(Tensor self, int dim, ScalarType? dtype=None)",
+    { "softmax.int(Tensor self, int dim, ScalarType? dtype=None); "
+      "special_softmax(Tensor self, int dim, ScalarType? dtype=None)",
       .formula = "_softmax(cast(self, dtype), dim, False)" },
-    { "log_softmax.int(Tensor self, int dim, ScalarType? dtype=None)",
+    { "log_softmax.int(Tensor self, int dim, ScalarType? dtype=None); "
+      "special_log_softmax(Tensor self, int dim, *, ScalarType? dtype=None)",
       .formula = "_log_softmax(cast(self, dtype), dim, False)" },
     { "_safe_softmax(Tensor self, int dim, ScalarType? dtype=None)",
       .formula = "x = cast(self, dtype);"
@@ -124,6 +126,10 @@ const struct op_def norm_ops[] = {
                  "[soften(gain / norm * (g - x * (slope / norm)), saved_v.dtype), "
                  "soften(view(slope, saved_g.shape), saved_g.dtype)]",
       .varying_types = true },
+    { "norm_except_dim(Tensor v, int pow=2, int dim=0)",
+      .formula = "dims = other_axes(v, dim);"
+                 "linalg_vector_norm(v, pow) if dim == -1 else "
+                 "linalg_vector_norm(v, pow, dims, True) if dims else abs(v)" },
     { "_weight_norm(Tensor v, Tensor g, int dim=0)", .layout = LAYOUT_OWN,
       .formula = "v * (g / linalg_vector_norm(v)) if dim == -1 else _weight_norm_interface(v, g, "
                  "dim)[0]" },
@@ -224,6 +230,15 @@ const struct op_def norm_ops[] = {
       .layout = LAYOUT_OWN,
       .formula = "input if equals(input.numel, 0) else native_batch_norm(input, weight, bias, "
                  "running_mean, running_var, training, momentum, eps)[0]" },
+    { "instance_norm(" BATCH_ARGUMENTS "Tensor? running_mean, Tensor? running_var, "
+      "bool use_input_stats, float momentum, float eps, bool cudnn_enabled)",
+      .formula = "use_input_stats and (running_mean or running_var) and "
+                 "leave_to_host('only the host updates these statistics');"
+                 "require(use_input_stats or running_mean != None and running_var != None, "
+                 "'it needs running statistics');"
+                 "group_norm(input, input.shape[1], weight, bias, eps) if use_input_stats else "
+                 "batch_norm(input, weight, bias, running_mean, running_var, False, momentum, eps, "
+                 "False)" },
     { "native_batch_norm_backward(Tensor grad_out, Tensor input, Tensor? weight, "
       "Tensor? running_mean, Tensor? running_var, Tensor? save_mean, Tensor? save_invstd, "
       "bool train, float eps, bool[3] output_mask)",

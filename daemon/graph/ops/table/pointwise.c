@@ -65,6 +65,9 @@ static struct value *lower_where(struct lowering *lw, const struct op_call *call
 #define WITH_ALPHA(name)                                                \
     name ".Tensor(Tensor self, Tensor other, *, Scalar alpha=1); " name \
          ".Scalar(Tensor self, Scalar other, Scalar alpha=1)"
+#define WITH_MODE(name)                                                          \
+    name ".Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode); " name \
+         ".Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode)"
 #define SHIFT(name, python)                                 \
     name ".Tensor(Tensor self, Tensor other); " name        \
          ".Tensor_Scalar(Tensor self, Scalar other); " name \
@@ -82,18 +85,18 @@ static struct value *lower_where(struct lowering *lw, const struct op_call *call
 const struct op_def pointwise_ops[] = {
     { WITH_ALPHA("add"), PROMOTE_COMMON, .lower = lower_with_alpha, .variant = SCALAR_ADD,
       .gradient = "d_self = grad; d_other = scaled(grad, alpha)" },
-    { WITH_ALPHA("sub"), PROMOTE_NUMBER, .lower = lower_with_alpha, .variant = SCALAR_SUB,
-      .gradient = "d_self = grad; d_other = scaled(-grad, alpha)" },
+    { WITH_ALPHA("sub") "; " WITH_ALPHA("subtract"), PROMOTE_NUMBER, .lower = lower_with_alpha,
+      .variant = SCALAR_SUB, .gradient = "d_self = grad; d_other = scaled(-grad, alpha)" },
     { WITH_ALPHA("rsub"), .layout = LAYOUT_OWN,
       .formula = "aten.sub.Tensor(other, self, alpha=alpha)",
       .gradient = "d_self = scaled(-grad, alpha); d_other = grad" },
     { BINARY("mul") "; " BINARY("multiply"), PROMOTE_COMMON, .exact_numbers = true, SCALAR(MUL),
+      .if_complex = "complex_product(self, other)",
       .gradient = "d_self = grad * other; d_other = grad * self" },
-    { BINARY("div") "; " BINARY("true_divide"), PROMOTE_FLOAT, .exact_numbers = true, SCALAR(DIV),
+    { BINARY("div") "; " BINARY("true_divide") "; " BINARY("divide"), PROMOTE_FLOAT,
+      .exact_numbers = true, SCALAR(DIV),
       .gradient = "d_self = grad / other; d_other = -grad * (result / other)" },
-    { "div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode); "
-      "div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode)",
-      .layout = LAYOUT_OWN,
+    { WITH_MODE("div") "; " WITH_MODE("divide"), .layout = LAYOUT_OWN,
       .formula = "require(rounding_mode == None or rounding_mode == 'floor' or "
                  "rounding_mode == 'trunc', 'rounding_mode must be None, floor or trunc');"
                  "aten.div.Tensor(self, other) if rounding_mode == None else "
@@ -147,7 +150,8 @@ const struct op_def pointwise_ops[] = {
 
     { UNARY("neg") "; " UNARY("negative"), PROMOTE_NUMBER, SCALAR(NEG),
       .gradient = "d_self = -grad" },
-    { UNARY("abs"), PROMOTE_NUMBER, SCALAR(ABS), .gradient = "d_self = grad * sign(self)" },
+    { UNARY("abs") "; " UNARY("absolute"), PROMOTE_NUMBER, SCALAR(ABS),
+      .gradient = "d_self = grad * sign(self)" },
     { UNARY("sign") "; " UNARY("sgn"), PROMOTE_COMMON,
       .formula = "self if self.dtype == bool else "
                  "soften(self > 0, self.dtype) - soften(self < 0, self.dtype)",
@@ -156,7 +160,7 @@ const struct op_def pointwise_ops[] = {
       .gradient = "d_self = -grad * (result * result)" },
     { UNARY("floor"), PROMOTE_NUMBER, SCALAR(FLOOR), .gradient = STEPWISE },
     { UNARY("ceil"), PROMOTE_NUMBER, SCALAR(CEIL), .gradient = STEPWISE },
-    { UNARY("trunc"), PROMOTE_NUMBER, SCALAR(TRUNC), .gradient = STEPWISE },
+    { UNARY("trunc") "; " UNARY("fix"), PROMOTE_NUMBER, SCALAR(TRUNC), .gradient = STEPWISE },
     { UNARY("round"), PROMOTE_NUMBER, SCALAR(ROUND), .gradient = STEPWISE },
     { "round.decimals(Tensor self, *, int decimals)", PROMOTE_REAL,
       .formula = "x = widen(self); ten = 10.0 ** operator.abs(decimals);"
@@ -217,6 +221,7 @@ const struct op_def pointwise_ops[] = {
       .gradient = "d_self = where(self < max if min == None else self > min if max == None else "
                   "(self > min) & (self < max), grad, 0)" },
     { "clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None); "
+      "clip.Tensor(Tensor self, Tensor? min=None, Tensor? max=None); "
       "clamp_min.Tensor(Tensor self, Tensor min); clamp_max.Tensor(Tensor self, Tensor max)",
       .layout = LAYOUT_OWN, .formula = "clamped(self, min, max)",
       .gradient =
@@ -239,16 +244,26 @@ const struct op_def pointwise_ops[] = {
       .gradient = "d_self = masked_fill(grad, mask, 0); d_value = where(mask, grad, 0)" },
 
     { BINARY("eq"), PROMOTE_TEST, SCALAR(EQ) },
-    { BINARY("ne"), PROMOTE_TEST, SCALAR(NE) },
-    { BINARY("lt"), PROMOTE_TEST, SCALAR(LT) },
-    { BINARY("le"), PROMOTE_TEST, SCALAR(LE) },
-    { BINARY("gt"), PROMOTE_TEST, .lower = lower_swapped, .variant = SCALAR_LT },
-    { BINARY("ge"), PROMOTE_TEST, .lower = lower_swapped, .variant = SCALAR_LE },
+    { BINARY("ne") "; " BINARY("not_equal"), PROMOTE_TEST, SCALAR(NE) },
+    { BINARY("lt") "; " BINARY("less"), PROMOTE_TEST, SCALAR(LT) },
+    { BINARY("le") "; " BINARY("less_equal"), PROMOTE_TEST, SCALAR(LE) },
+    { BINARY("gt") "; " BINARY("greater"), PROMOTE_TEST, .lower = lower_swapped,
+      .variant = SCALAR_LT },
+    { BINARY("ge") "; " BINARY("greater_equal"), PROMOTE_TEST, .lower = lower_swapped,
+      .variant = SCALAR_LE },
     { UNARY("isnan"), PROMOTE_TEST, .formula = "self != self" },
     { UNARY("isinf"), PROMOTE_TEST, .formula = "abs(self) == inf if self.is_float else False" },
     { UNARY("isposinf"), PROMOTE_TEST, .formula = "self == inf if self.is_float else False" },
     { UNARY("isneginf"), PROMOTE_TEST, .formula = "self == -inf if self.is_float else False" },
     { UNARY("isfinite"), PROMOTE_TEST, .formula = "abs(self) < inf if self.is_float else True" },
+    { "isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool "
+      "equal_nan=False)",
+      .layout = LAYOUT_OWN, NO_GRADIENT,
+      .formula = "require_type(other, self.dtype, 'the second operand');"
+                 "require(rtol >= 0 and atol >= 0, 'a tolerance is negative');"
+                 "b = other * 1.0; error = abs(self * 1.0 - b);"
+                 "close = (self == other) | isfinite(error) & (error <= atol + abs(rtol * b));"
+                 "close | isnan(self) & isnan(other) if equal_nan else close" },
     { UNARY("signbit"), PROMOTE_TEST,
       .formula = "(copysign(1, self) if self.is_float else self) < 0" },
     { "nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None)",
@@ -287,16 +302,19 @@ const struct op_def pointwise_ops[] = {
     { UNARY("log1p"), PROMOTE_FLOAT, SCALAR(LOG1P), .gradient = "d_self = grad / (self + 1)" },
     { UNARY("sigmoid"), PROMOTE_FLOAT, SCALAR(SIGMOID),
       .gradient = "d_self = sigmoid_backward(grad, result)" },
+    { UNARY("deg2rad"), PROMOTE_FLOAT, .formula = "self * 0.017453292519943295" },
+    { UNARY("rad2deg"), PROMOTE_FLOAT, .formula = "self * 57.29577951308232" },
     { UNARY("sin"), PROMOTE_FLOAT, SCALAR(SIN), .gradient = "d_self = grad * cos(self)" },
     { UNARY("cos"), PROMOTE_FLOAT, SCALAR(COS), .gradient = "d_self = grad * -sin(self)" },
     { UNARY("tan"), PROMOTE_FLOAT, SCALAR(TAN),
       .gradient = "d_self = grad * (1 + result * result)" },
-    { UNARY("asin"), PROMOTE_FLOAT, SCALAR(ASIN),
+    { UNARY("asin") "; " UNARY("arcsin"), PROMOTE_FLOAT, SCALAR(ASIN),
       .gradient = "d_self = grad * rsqrt(1 - self * self)" },
-    { UNARY("acos"), PROMOTE_FLOAT, SCALAR(ACOS),
+    { UNARY("acos") "; " UNARY("arccos"), PROMOTE_FLOAT, SCALAR(ACOS),
       .gradient = "d_self = grad * -rsqrt(1 - self * self)" },
-    { UNARY("atan"), PROMOTE_FLOAT, SCALAR(ATAN), .gradient = "d_self = grad / (self * self + 1)" },
-    { TENSORS("atan2"), PROMOTE_FLOAT, SCALAR(ATAN2),
+    { UNARY("atan") "; " UNARY("arctan"), PROMOTE_FLOAT, SCALAR(ATAN),
+      .gradient = "d_self = grad / (self * self + 1)" },
+    { TENSORS("atan2") "; " TENSORS("arctan2"), PROMOTE_FLOAT, SCALAR(ATAN2),
       .gradient = "r = self * self + other * other; g = where(r == 0, 0, grad / r);"
                   "d_self = g * other; d_other = g * -self" },
     { UNARY("sinc"), PROMOTE_FLOAT,
@@ -307,11 +325,11 @@ const struct op_def pointwise_ops[] = {
     { UNARY("cosh"), PROMOTE_FLOAT, SCALAR(COSH), .gradient = "d_self = grad * sinh(self)" },
     { UNARY("tanh"), PROMOTE_FLOAT, SCALAR(TANH),
       .gradient = "d_self = tanh_backward(grad, result)" },
-    { UNARY("asinh"), PROMOTE_FLOAT, SCALAR(ASINH),
+    { UNARY("asinh") "; " UNARY("arcsinh"), PROMOTE_FLOAT, SCALAR(ASINH),
       .gradient = "d_self = grad * rsqrt(self * self + 1)" },
-    { UNARY("acosh"), PROMOTE_FLOAT, SCALAR(ACOSH),
+    { UNARY("acosh") "; " UNARY("arccosh"), PROMOTE_FLOAT, SCALAR(ACOSH),
       .gradient = "d_self = grad * rsqrt(self * self - 1)" },
-    { UNARY("atanh"), PROMOTE_FLOAT, SCALAR(ATANH),
+    { UNARY("atanh") "; " UNARY("arctanh"), PROMOTE_FLOAT, SCALAR(ATANH),
       .gradient = "d_self = grad / (1 - self * self)" },
     { UNARY("erf"), PROMOTE_FLOAT, SCALAR(ERF),
       .gradient = "d_self = 1.1283791670955126 * exp(-(self * self)) * grad" },
@@ -320,7 +338,8 @@ const struct op_def pointwise_ops[] = {
     { UNARY("lgamma"), PROMOTE_FLOAT, SCALAR(LGAMMA), .gradient = "d_self = grad * digamma(self)" },
 
     /* Eager takes each step of these two in the tensor's own type. A negative eps is none. */
-    { "logit(Tensor self, float? eps=None)", PROMOTE_FLOAT,
+    { "logit(Tensor self, float? eps=None); special_logit(Tensor self, float? eps=None)",
+      PROMOTE_FLOAT,
       .formula = MARGINS "p = self if unbounded else "
                          "where(self < low, low, where(self > high, high, self));"
                          "log(rounded(p / rounded(1 - p, self.dtype), self.dtype))",
@@ -333,7 +352,7 @@ const struct op_def pointwise_ops[] = {
       .gradient =
           "d_self = grad / (1 + exp(other - self)); d_other = grad / (1 + exp(self - other))" },
     { "xlogy.Tensor(Tensor self, Tensor other); xlogy.Scalar_Self(Scalar self, Tensor other); "
-      "xlogy.Scalar_Other(Tensor self, Scalar other)",
+      "xlogy.Scalar_Other(Tensor self, Scalar other); " TENSORS("special_xlogy"),
       PROMOTE_FLOAT, .formula = "where((self == 0) & ~isnan(other), 0, self * log(other))",
       .gradient = "d_self = where((self == 0) & (as_tensor(other, widen(grad)) <= 0), 0, "
                   "xlogy(grad, other));"

@@ -85,7 +85,33 @@ const struct op_def product_ops[] = {
     { "baddbmm(Tensor self, Tensor batch1, Tensor batch2, " SCALES ")",
       .formula = "soften(add_product(widen(self), bmm(widen(batch1), widen(batch2)), beta, alpha), "
                  "batch1.dtype)" },
+    { "addbmm(Tensor self, Tensor batch1, Tensor batch2, " SCALES ")",
+      .formula = "require(batch1.ndim == 3, 'it takes batches of matrices');"
+                 "product_like(batch1, batch2);"
+                 "addmm(self, flatten(transpose(batch1, 0, 1), 1), flatten(batch2, 0, 1), "
+                 "beta=beta, alpha=alpha)" },
 
+    /* The rows up to each offset go by one of the matrices. Any after the last are zeros. */
+    { "helper::group_product(Tensor rows, Tensor matrix, SymInt start, SymInt end)",
+      .formula = "mm(narrow(rows, 0, start, end - start), matrix)" },
+    { "_grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, "
+      "ScalarType? out_dtype=None)",
+      .host = "matrix products",
+      .formula =
+          "generated = self.ndim == 2 and mat2.ndim == 3 and offs and not bias and "
+          "given(out_dtype, self.dtype) == self.dtype and "
+          "not needs_library(self, self.shape[0]);"
+          "generated or leave_to_host('only the host has this form');"
+          "require_type(offs, int32, 'the offsets'); require(offs >= 0, 'an offset is negative');"
+          "require_sizes(offs, [mat2.shape[0]], 'the offsets');"
+          "ends = each('item_as_size', unbind(offs));"
+          "parts = each('group_product', self, unbind(mat2), [0] + part(ends, 0, -1), ends);"
+          "cat(parts + [new_zeros(self, [self.shape[0] - ends[-1], mat2.shape[2]])])" },
+
+    { TENSORS("vdot"), .formula = "dot(self, other)" },
+    { "linalg_vecdot(Tensor x, Tensor y, *, int dim=-1)",
+      .formula = "require_float(x); require_type(y, x.dtype, 'the second operand');"
+                 "dot(x, y) if x.ndim == 1 and y.ndim == 1 else sum(x * y, [dim])" },
     { "dot(Tensor self, Tensor tensor)",
       .formula = "require(self.ndim == 1, 'it takes vectors'); x = widen(self);"
                  "refuse_bool(self); require_type(tensor, self.dtype, 'the second vector');"
@@ -99,15 +125,32 @@ const struct op_def product_ops[] = {
           "b = rounded(fitting(beta, mat.dtype), mat.dtype);"
           "a = rounded(fitting(alpha, mat.dtype), mat.dtype);"
           "squeeze(addmm(unsqueeze(self, -1), mat, unsqueeze(vec, 1), beta=b, alpha=a), 1)" },
-    { "outer(Tensor self, Tensor vec2)",
+    { "outer(Tensor self, Tensor vec2); ger(Tensor self, Tensor vec2)",
       .formula = "require(self.ndim == 1 and vec2.ndim == 1, 'it takes vectors');"
                  "unsqueeze(self, 1) * vec2" },
+    { "linalg_cross(Tensor self, Tensor other, *, int dim=-1)",
+      .formula = "require(self.ndim == other.ndim, 'the operands differ in rank');"
+                 "require(self.shape[dim] == 3 and other.shape[dim] == 3, "
+                 "'the dimension must have size 3');"
+                 "refuse_bool(self); require_type(other, self.dtype, 'the second operand');"
+                 "a = each('select', self, dim, [0, 1, 2]);"
+                 "b = each('select', other, dim, [0, 1, 2]);"
+                 "stack([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], "
+                 "a[0] * b[1] - a[1] * b[0]], dim)" },
+    { "helper::first_of_three(SymInt[] shape)",
+      .formula = "require(shape, 'no dimension has size 3');"
+                 "0 if shape[0] == 3 else 1 + first_of_three(part(shape, 1))" },
+    { "cross(Tensor self, Tensor other, int? dim=None)", .host = "linear algebra",
+      .types = "new_empty(self, common_shape(self.shape, other.shape))",
+      .formula = "linalg_cross(self, other, dim=dim) if dim != None else "
+                 "linalg_cross(self, other, dim=first_of_three(self.shape)) "
+                 "if is_constant(self.numel) else None" },
     { "helper::as_matrix(Tensor self)",
       .formula = "reshape(self, [product(part(self.shape, 0, -1)), self.shape[-1]])" },
     { "helper::as_batch(Tensor self, SymInt[] batch)",
       .formula = "each = part(self.shape, -2); reshape(expand(self, batch + each), "
                  "[product(batch)] + each)" },
-    { "matmul(Tensor self, Tensor other)",
+    { TENSORS("matmul") "; " TENSORS("linalg_matmul"),
       .formula = "require(self.ndim > 0 and other.ndim > 0, 'it takes no 0-d tensors');"
                  "batch = common_shape(part(self.shape, 0, -2), part(other.shape, 0, -2));"
                  "dot(self, other) if self.ndim + other.ndim == 2 else "

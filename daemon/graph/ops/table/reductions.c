@@ -129,6 +129,9 @@ const struct op_def reduction_ops[] = {
       .formula = "sum_to(self, size) if size else sum(self)" },
     { "nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None)",
       .formula = "sum(where(isnan(self), False, self), dim, keepdim, dtype=dtype)" },
+    { "nanmean(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None)",
+      .formula = "require_float(self);"
+                 "nansum(self, dim, keepdim, dtype=dtype) / sum(~isnan(self), dim, keepdim)" },
     { "count_nonzero(Tensor self, int? dim=None); count_nonzero.dim_IntList(Tensor self, int[] "
       "dim)",
       .formula = "sum(self != 0, dim)" },
@@ -169,6 +172,8 @@ const struct op_def reduction_ops[] = {
     { "min.dim(Tensor self, int dim, bool keepdim=False)",
       .formula = "[amin(self, dim, keepdim), first_lowest(self, dim, keepdim)]",
       .gradient = TO_INDEX },
+    { UNARY("_is_any_true"), .formula = "require_type(self, bool, 'the tensor'); any(self)" },
+    { UNARY("_is_all_true"), .formula = "require_type(self, bool, 'the tensor'); all(self)" },
     { TRUTH("any"), .formula =
                         "x = self != 0; soften(x if dim == [] else highest(x, dim, keepdim), "
                         "uint8 if self.dtype == uint8 else bool)" },
@@ -225,7 +230,8 @@ const struct op_def reduction_ops[] = {
                           "[std(self, dim, correction=lost, keepdim=keep), mean(self, dim, keep)] "
                           "if tracing() else spread_and_mean(self, dim, lost, keep, True)" },
 
-    { "logsumexp(Tensor self, int[1] dim, bool keepdim=False)",
+    { "logsumexp(Tensor self, int[1] dim, bool keepdim=False); "
+      "special_logsumexp(Tensor self, int[1] dim, bool keepdim=False)",
       .formula =
           "x = widen(self * 1.0); top = highest(x, dim, True); shift = where(isinf(top), 0, top);"
           "total = log(sum(exp(x - shift), dim, keepdim));"
@@ -246,25 +252,10 @@ const struct op_def reduction_ops[] = {
           "d_self = zeros_like(self) if equals(ord, 0) else "
           "g * sign(self) * hit / sum(hit, dim, True) if equals(operator.abs(ord), inf) else "
           "where((norm == 0) | (self == 0), 0, g * sign(self) * (abs(self) / norm) ** (ord - 1))" },
-    { "norm.Scalar(Tensor self, Scalar p=2); "
-      "norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False)",
-      .formula = "linalg_vector_norm(self, given(p, 2), dim, given(keepdim, False))" },
     { UNARY("trace"),
       .formula = "require(self.ndim == 2, 'it takes a matrix'); refuse_bool(self);"
                  "cast(sum(diagonal(self), dtype=float64), self.dtype) if self.is_float else "
                  "sum(diagonal(self))" },
-    { "_cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode)",
-      .formula = "require_type(x2, x1.dtype, 'x2');"
-                 "linalg_vector_norm(unsqueeze(x1, -2) - unsqueeze(x2, -3), p, -1)" },
-
-    /* Pair k is row i with row j, where row i's pairs start at i * (2n - i - 1) / 2. */
-    { "_pdist_forward(Tensor self, float p=2)",
-      .formula =
-          "require(self.ndim == 2, 'it takes a matrix');"
-          "n = self.shape[0]; k = arange(n * (n - 1) // 2); middle = soften(n, float64) - 0.5;"
-          "i = cast(middle - sqrt(middle * middle - 2 * cast(k, float64) - 1), int64);"
-          "j = k - i * (2 * n - i - 1) // 2 + i + 1;"
-          "linalg_vector_norm(index_select(self, 0, i) - index_select(self, 0, j), p, -1)" },
 
     { "diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None)",
       .layout = LAYOUT_OWN,
@@ -273,6 +264,13 @@ const struct op_def reduction_ops[] = {
                  "later = slice(x, dim, 1); earlier = slice(x, dim, 0, -1);"
                  "diff(later ^ earlier if x.dtype == bool else later - earlier, n - 1, dim) "
                  "if n else clone(self)" },
+    { "trapezoid.x(Tensor y, Tensor x, *, int dim=-1); "
+      "trapezoid.dx(Tensor y, *, Scalar dx=1, int dim=-1)",
+      .formula =
+          "refuse_bool(y); d = axis(dim, y.ndim); sides = slice(y, d, 0, -1) + slice(y, d, 1);"
+          "places = along(x, y, d) if x.ndim == 1 else "
+          "view(x, [1] * (y.ndim - x.ndim) + x.shape);"
+          "sum(sides * diff(places, 1, d), [d]) / 2 if x else sum(sides, [d]) * dx / 2" },
     { "helper::sums_from(Tensor self, int dim)",
       .formula = "flip(cumsum(flip(self, [dim]), dim), [dim])" },
     { "cumsum(Tensor self, int dim, *, ScalarType? dtype=None)", .lower = lower_scan,

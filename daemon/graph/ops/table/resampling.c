@@ -1,5 +1,5 @@
 /*
- * Resampling in one and two dimensions, a dimension at a time. Each element of the result is a
+ * Resampling, a dimension at a time. Each element of the result is a
  * weighted sum of a few taps. Their places are rounded just as eager rounds them, since a place
  * that is off in its last bit can pick another element.
  */
@@ -17,12 +17,16 @@ static struct value *lower_from_host(struct lowering *lw, const struct op_call *
 
 #define SCALES_1 "float? scales=None)"
 #define SCALES_2 "float? scales_h=None, float? scales_w=None)"
+#define SCALES_3 "float? scales_d=None, " SCALES_2
 #define PASS_1 "scales"
 #define PASS_2 "scales_h, scales_w"
+#define PASS_3 "scales_d, scales_h, scales_w"
 #define FACTORS_1 "f[0]"
 #define FACTORS_2 "f[0], f[1]"
+#define FACTORS_3 "f[0], f[1], f[2]"
 #define RANK_1 "3"
 #define RANK_2 "4"
+#define RANK_3 "5"
 
 /* The rows of an op, of its overload that takes factors, and of its backward op. `align` is the
  * parameter align_corners, and `aligned` passes it on; both are empty for an op without it. */
@@ -37,7 +41,7 @@ static struct value *lower_from_host(struct lowering *lw, const struct op_call *
                   aligned PASS_##n ")" },                                                         \
     { name ".vec(Tensor input, SymInt[]? output_size, " align "float[]? scale_factors)",          \
       .layout = LAYOUT_OWN,                                                                       \
-      .formula = "f = scale_factors or [None, None];"                                             \
+      .formula = "f = scale_factors or [None] * 3;"                                               \
                  name "(input, wanted_size(input, output_size, scale_factors), "                  \
                  aligned FACTORS_##n ")" },                                                       \
     { name "_backward(Tensor grad_output, SymInt[" #n "] output_size, "                           \
@@ -65,7 +69,7 @@ const struct op_def resampling_ops[] = {
     { "helper::require_resampling(SymInt[] shape, SymInt[] size, int count)",
       .formula = "require(len(size) == count and len(shape) == count + 2, "
                  "'the sizes do not fit the number of dimensions');"
-                 "require(size[0] > 0 and size[-1] > 0 and shape[2] > 0 and shape[-1] > 0, "
+                 "each('require', each('operator.gt', size + part(shape, 2), 0), "
                  "'the sizes must be positive')" },
 
     /* In these, n elements become m. How far apart those lie among the n: */
@@ -113,18 +117,43 @@ const struct op_def resampling_ops[] = {
                  "t = clamp(places - cast(first, dtype), 0, 1); u = 1 - t;"
                  "[each('clamp', each('add', first, [-1, 0, 1, 2]), 0, n - 1), "
                  "[cubic_far(t + 1), cubic_near(t), cubic_near(u), cubic_far(u + 1)]]" },
+
+    /* With antialiasing, a filter widens with the step. A tap past its end repeats the first, with
+     * no weight. */
+    { "helper::filter_weight(Tensor x, bool cubic)",
+      .formula = "where(x < 1, (1.5 * x - 2.5) * x * x + 1, "
+                 "where(x < 2, (((x - 5) * x + 8) * x - 4) * -0.5, 0)) if cubic else "
+                 "where(x < 1, 1 - x, 0)" },
+    { "helper::filter_taps(" AXIS "ScalarType dtype, bool aligned, bool cubic)",
+      .formula = "step = sample_step(n, m, scale, dtype, aligned); wide = maximum(step, 1);"
+                 "half = 2 if cubic else 1; room = torch.sym_max(m - aligned, 1);"
+                 "most = (n + room - 1) // room if aligned or not scale else math.ceil(1 / scale);"
+                 "middle = step * (cast(counting(m), dtype) + 0.5);"
+                 "first = maximum(cast(middle - wide * half + 0.5, int64), 0);"
+                 "cells = first + unsqueeze(counting(2 * half * most + 1), 1);"
+                 "used = cells < minimum(cast(middle + wide * half + 0.5, int64), n);"
+                 "w = where(used, filter_weight(abs((cells - middle + 0.5) / wide), cubic), 0);"
+                 "sums = sum(w, [0]);"
+                 "[[counting(m)], None] if equals(m, n) else "
+                 "[unbind(minimum(where(used, cells, first), n - 1)), "
+                 "unbind(where(sums != 0, w / sums, w))]" },
     { "helper::sample_taps(" AXIS "Tensor like, str mode, bool aligned, bool general)",
       .formula = "dtype = float64 if like.dtype == float64 else float32;"
                  "linear_taps(n, m, scale, dtype, aligned, general) if mode == 'linear' else "
                  "cubic_taps(n, m, scale, dtype, aligned, general) if mode == 'cubic' else "
+                 "filter_taps(n, m, scale, dtype, aligned, mode == 'cubic_aa') "
+                 "if mode == 'linear_aa' or mode == 'cubic_aa' else "
                  "[[nearest_cells(n, m, scale, dtype, general) if mode == 'nearest' else "
                  "nearest_exact_cells(n, m, scale, dtype, general)], None]" },
 
-    { "helper::sum_of_taps(Tensor x, int dim, Tensor[] cells, Tensor[]? weights)",
-      .formula = "tap = index_select(x, dim, cells[-1]);"
-                 "term = widen(tap) * along(weights[-1], x, dim) if weights else tap;"
-                 "term if len(cells) == 1 else "
-                 "sum_of_taps(x, dim, part(cells, 0, -1), part(weights, 0, -1)) + term" },
+    { "helper::weighted_tap(Tensor x, int dim, Tensor cells, Tensor? weights)",
+      .formula = "tap = index_select(x, dim, cells);"
+                 "widen(tap) * along(weights, x, dim) if weights else tap" },
+
+    /* From the last dimension to the first that has taps. */
+    { "helper::sum_of_taps(Tensor x, Any taps, int dim=-1)",
+      .formula = "sum_of_taps(total(each('weighted_tap', x, dim, taps[-1][0], taps[-1][1])), "
+                 "part(taps, 0, -1), dim - 1) if taps else x" },
 
     /* None for bytes, which eager blends in fixed point. */
     { "helper::resampled(Tensor self, SymInt[] size, " METHOD ")",
@@ -132,20 +161,22 @@ const struct op_def resampling_ops[] = {
           "require_resampling(self.shape, size, len(scales));"
           "require(self.shape[1] > 0, 'only the batch may be empty');"
           "self.dtype == uint8 or require_float(self);"
-          "last = sym_is_contiguous(self, channels_last) and self.shape[1] > 3;"
-          "general = mode == 'cubic' or self.ndim == 3 or not last and size[0] + size[1] > 128;"
+          "last = self.ndim > 3 and sym_is_contiguous(movedim(self, 1, -1)) and self.shape[1] > 3;"
+          "general = mode == 'cubic' or self.ndim == 3 or "
+          "not last and (self.ndim == 5 or size[0] + size[1] > 128);"
           "taps = each('sample_taps', part(self.shape, 2), size, scales, self, mode, aligned, "
           "general);"
-          "across = sum_of_taps(self, -1, taps[-1][0], taps[-1][1]);"
-          "all = across if self.ndim == 3 else sum_of_taps(across, -2, taps[0][0], taps[0][1]);"
-          "laid_out_like(soften(all, self.dtype), self) "
+          "laid_out_like(soften(sum_of_taps(self, taps), self.dtype), self, "
+          "torch.sym_max(self.ndim, 4)) "
           "if self.is_float or mode == 'nearest' or mode == 'exact' else None" },
     { "helper::resized_like(Tensor self, SymInt[] size)",
-      .formula = "laid_out_like(new_empty(self, part(self.shape, 0, 2) + size), self)" },
+      .formula = "laid_out_like(new_empty(self, part(self.shape, 0, 2) + size), self, "
+                 "torch.sym_max(self.ndim, 4))" },
     { "helper::from_host(...)", .lower = lower_from_host },
 
-    { "helper::spread_taps(Tensor g, int dim, SymInt n, Any taps, int? innermost)",
-      .formula = "shape = [g.shape[dim]] + [1] * (g.ndim - 1 - dim) + [len(taps[0])];"
+    { "helper::spread_taps(Tensor g, int dim, SymInt[] size, Any all_taps, int? innermost)",
+      .formula = "n = size[dim]; taps = all_taps[dim - 2];"
+                 "shape = [g.shape[dim]] + [1] * (g.ndim - 1 - dim) + [len(taps[0])];"
                  "terms = unsqueeze(g, -1);"
                  "sum_into(replace(g.shape, dim, [n]), "
                  "replace([None] * g.ndim, dim, [reshape(stack(taps[0], 1), shape)]), "
@@ -162,17 +193,21 @@ const struct op_def resampling_ops[] = {
           "used = each('scale_if', scales, resizes) if mode == 'cubic' else scales;"
           "taps = each('sample_taps', part(shape, 2), size, used, grad, mode, aligned, False);"
           "inner = 1 if channels_innermost(as_image(grad)) else None;"
-          "down = widen(grad) if grad.ndim == 3 else "
-          "spread_taps(widen(grad), 2, shape[2], taps[0], inner);"
-          "all = spread_taps(down, grad.ndim - 1, shape[-1], taps[-1], inner);"
-          "laid_out_like(soften(all, grad.dtype), grad)" },
+          "all = scan('spread_taps', widen(grad), span(2, grad.ndim), shape, taps, inner)[-1];"
+          "laid_out_like(soften(all, grad.dtype), grad, "
+          "5 if grad.ndim == 5 and mode == 'linear' else 4)" },
 
     PICKING("upsample_nearest1d", 1, "nearest"),
     PICKING("upsample_nearest2d", 2, "nearest"),
+    PICKING("upsample_nearest3d", 3, "nearest"),
     PICKING("_upsample_nearest_exact1d", 1, "exact"),
     PICKING("_upsample_nearest_exact2d", 2, "exact"),
+    PICKING("_upsample_nearest_exact3d", 3, "exact"),
     BLENDING("upsample_linear1d", 1, "linear"),
     BLENDING("upsample_bilinear2d", 2, "linear"),
+    BLENDING("upsample_trilinear3d", 3, "linear"),
     BLENDING("upsample_bicubic2d", 2, "cubic"),
+    BLENDING("_upsample_bilinear2d_aa", 2, "linear_aa"),
+    BLENDING("_upsample_bicubic2d_aa", 2, "cubic_aa"),
     { 0 },
 };

@@ -49,6 +49,8 @@ static struct value *lower_lengths(struct lowering *lw, const struct op_call *ca
     struct value *lengths = value_list(lw, tensors->count);
     for (size_t i = 0; i < tensors->count; i++) {
         const struct prim *prim = tensors->items[i]->prim;
+        if (prim->rank == 0)
+            fail(lw, "a 0-d tensor has no length");
         lengths->items[i] = value_size(
             lw, prim->shape[is_placeholder(prim) ? 0 : as_dim(lw, ARG("dim"), prim->rank)]);
     }
@@ -180,6 +182,27 @@ const struct op_def reshape_ops[] = {
     { "helper::lengths(Tensor[] tensors, int dim)", .lower = lower_lengths },
     { "stack(Tensor[] tensors, int dim=0)", .layout = LAYOUT_OWN, .lower = lower_stack,
       .gradient = "d_tensors = unbind(grad, dim)" },
+    { "hstack(Tensor[] tensors)", .layout = LAYOUT_OWN,
+      .formula =
+          "all = atleast_1d(tensors); first = all[0]; cat(all, 0 if first.ndim == 1 else 1)" },
+    { "vstack(Tensor[] tensors); row_stack(Tensor[] tensors)", .layout = LAYOUT_OWN,
+      .formula = "cat(atleast_2d(tensors), 0)" },
+    { "dstack(Tensor[] tensors)", .layout = LAYOUT_OWN, .formula = "cat(atleast_3d(tensors), 2)" },
+    { "helper::as_columns(Tensor self)",
+      .formula = "self if self.ndim > 1 else reshape(self, [self.numel, 1])" },
+    { "column_stack(Tensor[] tensors)", .layout = LAYOUT_OWN,
+      .formula = "cat(each('as_columns', tensors), 1)" },
+    { "helper::pad_sequence_to(Tensor self, SymInt n, float value, bool left, Tensor first)",
+      .formula = "more = n - self.shape[0];"
+                 "constant_pad_nd(cast(self, first.dtype), [0, 0] * (self.ndim - 1) + "
+                 "([more, 0] if left else [0, more]), value)" },
+    { "pad_sequence(Tensor[] sequences, bool batch_first=False, float padding_value=0.0, "
+      "str padding_side='right')",
+      .formula = "require(padding_side == 'left' or padding_side == 'right', "
+                 "'the side must be left or right');"
+                 "n = scan('torch.sym_max', 0, lengths(sequences, 0))[-1];"
+                 "stack(each('pad_sequence_to', sequences, n, padding_value, "
+                 "padding_side == 'left', sequences[0]), 0 if batch_first else 1)" },
 
     { "slice_scatter(Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, "
       "SymInt step=1)",
@@ -222,6 +245,10 @@ const struct op_def reshape_ops[] = {
       .formula = "n = self.shape[-1] + operator.abs(offset);"
                  "blank = new_zeros(self, replace(self.shape, -1, [n, n]));"
                  "movedim(diagonal_scatter(blank, self, offset, -2, -1), [-2, -1], [dim1, dim2])" },
+    { "diag(Tensor self, int diagonal=0)",
+      .formula = "require(self.ndim == 1 or self.ndim == 2, 'it takes a vector or a matrix');"
+                 "diag_embed(self, diagonal) if self.ndim == 1 else diagonal(self, diagonal)" },
+    { "diagflat(Tensor self, int offset=0)", .formula = "diag_embed(flatten(self), offset)" },
     { "unfold_backward(Tensor grad_in, SymInt[] input_sizes, int dim, int size, int step)",
       .formula =
           "d = axis(dim, len(input_sizes)); cells = unfold(arange(input_sizes[d]), 0, size, step);"
@@ -264,6 +291,15 @@ const struct op_def reshape_ops[] = {
 
     { "flip(Tensor self, int[] dims)", .layout = LAYOUT_PRESERVED, .lower = lower_flip,
       .gradient = "d_self = flip(grad, dims)" },
+    { UNARY("fliplr"), .layout = LAYOUT_OWN, .formula = "flip(self, [1])" },
+    { UNARY("flipud"), .layout = LAYOUT_OWN,
+      .formula = "require(self.ndim > 0, 'it needs a dimension'); flip(self, [0])" },
+    { "rot90(Tensor self, int k=1, int[] dims=[0,1])", .layout = LAYOUT_OWN,
+      .formula = "require(len(dims) == 2 and self.ndim > 1, 'it turns two dimensions');"
+                 "axes(self, dims); turns = k % 4;"
+                 "clone(self, memory_format=contiguous_format) if turns == 0 else "
+                 "flip(self, dims) if turns == 2 else "
+                 "transpose(flip(self, [dims[1 if turns == 1 else 0]]), dims[0], dims[1])" },
     { "roll(Tensor self, SymInt[1] shifts, int[1] dims=[])",
       .formula =
           "require(len(shifts) == torch.sym_max(len(dims), 1), 'shifts and dims must align');"
@@ -307,6 +343,18 @@ const struct op_def reshape_ops[] = {
                  "cells = reshape(self, part(self.shape, 0, -2) + [h, r, w, r]);"
                  "reshape(movedim(cells, [-3, -1], [-4, -3]), part(self.shape, 0, -3) + "
                  "[self.shape[-3] * r * r, h, w])" },
+    { "channel_shuffle(Tensor self, SymInt groups); "
+      "native_channel_shuffle(Tensor self, SymInt groups)",
+      .layout = LAYOUT_SUGGESTED,
+      .formula = "require(self.ndim > 2, 'it takes more than 2 dimensions');"
+                 "require(groups > 0, 'there must be a group');"
+                 "flatten(transpose(unflatten(self, 1, [groups, self.shape[1] // groups]), 1, 2), "
+                 "1, 2)" },
+    { TENSORS("kron"),
+      .formula = "a = [1] * (other.ndim - self.ndim) + self.shape; units = [1] * len(a);"
+                 "b = [1] * (self.ndim - other.ndim) + other.shape;"
+                 "reshape(reshape(self, woven(a, units)) * reshape(other, woven(units, b)), "
+                 "multiplied(a, b))" },
     { "tril(Tensor self, SymInt diagonal=0)",
       .formula = "where(position(self, -1) - position(self, -2) <= diagonal, self, False)",
       .gradient = "d_self = tril(grad, diagonal)" },

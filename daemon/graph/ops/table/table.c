@@ -35,6 +35,11 @@ static const struct op_def *const families[] = {
     convolution_gradient_ops,
     attention_ops,
     sorting_ops,
+    searching_ops,
+    einsum_ops,
+    volume_ops,
+    grid_sampling_ops,
+    distance_ops,
     host_ops,
 };
 

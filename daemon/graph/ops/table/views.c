@@ -384,6 +384,9 @@ const struct op_def view_ops[] = {
       .formula = "self if self.ndim > 1 else unsqueeze(atleast_1d(self), 0)", RESHAPES },
     { "atleast_3d(Tensor(a) self)",
       .formula = "self if self.ndim > 2 else unsqueeze(atleast_2d(self), 2)", RESHAPES },
+    { "atleast_1d.Sequence(Tensor(a)[] tensors)", .formula = "each('atleast_1d', tensors)" },
+    { "atleast_2d.Sequence(Tensor(a)[] tensors)", .formula = "each('atleast_2d', tensors)" },
+    { "atleast_3d.Sequence(Tensor(a)[] tensors)", .formula = "each('atleast_3d', tensors)" },
 
     { "permute(Tensor(a) self, int[] dims)", .lower = lower_permute,
       .write_back = WRITE_BACK_PERMUTE,
@@ -416,6 +419,20 @@ const struct op_def view_ops[] = {
       "broadcast_to(Tensor(a) self, SymInt[] size)",
       .lower = lower_expand, .gradient = "d_self = grad" },
     { "expand_as(Tensor(a) self, Tensor other)", .formula = "expand(self, other.shape)" },
+    { "helper::shape_of_all(Tensor[] tensors)",
+      .formula = "first = tensors[0];"
+                 "tensors and common_shape(first.shape, shape_of_all(part(tensors, 1)))" },
+    { "broadcast_tensors(Tensor(a)[] tensors)",
+      .formula = "each('expand', tensors, [shape_of_all(tensors)] * len(tensors))" },
+    { "helper::grid_axis(Tensor self, int dim, int rank, Tensor first)",
+      .formula = "require(self.ndim <= 1, 'it takes vectors');"
+                 "require_type(self, first.dtype, 'a vector');"
+                 "view(self, replace([1] * rank, dim, [self.numel]))" },
+    { "meshgrid(Tensor(a)[] tensors); meshgrid.indexing(Tensor(a)[] tensors, *, str indexing)",
+      .formula = "require(given(indexing, 'ij') == 'ij' or indexing == 'xy', "
+                 "'the indexing must be ij or xy'); n = len(tensors);"
+                 "dims = [1, 0] + span(2, n) if indexing == 'xy' and n > 1 else span(0, n);"
+                 "broadcast_tensors(each('grid_axis', tensors, dims, n, tensors[0]))" },
     { "prims::broadcast_in_dim(Tensor(a) a, SymInt[] shape, int[] broadcast_dimensions)",
       .formula = "padded = view(a, a.shape + [1] * (len(shape) - a.ndim));"
                  "expand(movedim(padded, span(0, a.ndim), broadcast_dimensions), shape)" },

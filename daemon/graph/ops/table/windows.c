@@ -18,8 +18,12 @@ static struct value *lower_windows_along(struct lowering *lw, const struct op_ca
 static struct value *lower_laid_out_like(struct lowering *lw, const struct op_call *call)
 {
     struct prim *self = as_tensor(lw, ARG("self"));
-    bool last = self->rank == 4 && tensor_is_channels_last(lw, ARG("image"));
-    return tensor_new(lw, self, last ? strides_channels_last(lw, prim_shape(self)) : NULL);
+    bool last =
+        (int64_t)self->rank == as_int(lw, ARG("rank")) && tensor_is_channels_last(lw, ARG("image"));
+    struct value *result =
+        tensor_new(lw, self, last ? strides_channels_last(lw, prim_shape(self)) : NULL);
+    result->node = ARG("self")->node;
+    return result;
 }
 
 static struct value *lower_channels_innermost(struct lowering *lw, const struct op_call *call)
@@ -77,8 +81,9 @@ const struct op_def window_ops[] = {
       .formula = "unsqueeze(self, 2) if self.ndim == 3 else self" },
     { "helper::plane(Tensor image)", .formula = "part(image.shape, -2)" },
 
-    /* With the strides that eager gives a result of that image. */
-    { "helper::laid_out_like(Tensor self, Tensor image)", .lower = lower_laid_out_like },
+    /* With the strides that eager gives a result of that image, if a batch has that rank. */
+    { "helper::laid_out_like(Tensor self, Tensor image, int rank=4)",
+      .lower = lower_laid_out_like },
 
     /* Whether kernels find the channels innermost, whatever eager's strides are. */
     { "helper::channels_innermost(Tensor image)", .lower = lower_channels_innermost },

@@ -205,6 +205,16 @@ static bool aliases_first_argument(const struct lowering *lw)
            shares_storage(value, lw->values[node->args[0].node->index]);
 }
 
+/* An item of `broadcast_tensors` and its kin may be the very tensor that was passed. */
+static bool takes_viewed_item(const struct node *node)
+{
+    if (!node_calls(node, "operator.getitem") || node->args[0].kind != ARG_NODE)
+        return false;
+    const struct node *list = node->args[0].node;
+    const struct op *op = list->kind == NODE_CALL ? op_find(list->target) : NULL;
+    return op && op->views_items;
+}
+
 static struct value *lower_input(struct lowering *lw)
 {
     resolve_type(lw, lw->node->type);
@@ -229,7 +239,7 @@ void lower_node(struct lowering *lw)
     require_operands(lw);
     switch (lowering_try(lw, lower_by_row)) {
     case ESCAPE_NONE:
-        lw->aliases = aliases_first_argument(lw);
+        lw->aliases = aliases_first_argument(lw) || takes_viewed_item(node);
         *value = conform(lw, retype_statistic(lw, *value), node->type);
         break;
     case ESCAPE_DECLINED:
