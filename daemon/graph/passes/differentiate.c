@@ -163,6 +163,10 @@ static struct value *remember(struct joint *joint, const struct op_call *call,
     }
     if (varies(joint, result)) {
         struct tape_entry entry = { joint->lw.node, *call, result };
+
+        /* A formula's arguments lie on its stack. */
+        entry.call.arguments = arena_copy(joint->lw.arena, call->arguments,
+                                          call->argument_count * sizeof *call->arguments);
         g_array_append_val(joint->tape, entry);
         if (call->op && is_cut(call))
             fact_of(joint, call->values[0]->node)->cut_count++;
