@@ -137,7 +137,8 @@ static bool has_fixed_sizes(const struct prim *prim)
 
 static bool are_fixed(const struct port *ports, size_t count)
 {
-    for (const struct port *port = ports; port < ports + count; port++) {
+    for (size_t i = 0; i < count; i++) {
+        const struct port *port = &ports[i];
         bool may_hold_size = port->kind == PORT_LITERAL &&
                              (port->literal.kind == ARG_SIZE || port->literal.kind == ARG_LIST);
         if (port->kind == PORT_REAL || may_hold_size || !is_fixed(port->size) ||
