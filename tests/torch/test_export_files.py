@@ -2,6 +2,7 @@
 
 import copy
 import platform
+import types
 
 import compiled
 import pytest
@@ -142,6 +143,14 @@ def test_symbolic_sizes_survive_in_both_kinds_of_file(path, tmp_path):
         for count in 2, 9:
             args = torch.randint(10, (count,)), {"shift": torch.randn(8)}
             assert_same_result(loaded(*args), twin(*args))
+
+
+def test_an_object_that_only_carries_inputs_is_not_saved_as_weights(path):
+    batch, other = (types.SimpleNamespace(x=x) for x in torch.randn(2, 4))
+    program = compiled.export(lambda batch: batch.x + 1, (batch,))
+    assert_close(program(other), other.x + 1)
+    with pytest.raises(compiled.ExportError, match="cannot take the object batch"):
+        program.save(path)
 
 
 def test_a_bad_file_is_an_error(path):

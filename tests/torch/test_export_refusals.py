@@ -357,6 +357,38 @@ def test_other_arguments_are_an_error(exported, position, value, message):
     torch.testing.assert_close(program(*args), model(*args))
 
 
+def change_if_it_is_a_view(x):
+    y = x * 2
+    y.reshape(-1).add_(1)
+    return y
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        change_if_it_is_a_view,
+        lambda x: x.contiguous().add_(1),
+        lambda x: x.flatten().add_(1),
+        lambda x: x * x.is_contiguous(),
+        lambda x: x * x.stride(0),
+        lambda x: x[1:],
+    ],
+)
+def test_strides_that_matter_must_be_as_they_were(function, flipped):
+    example, other = [torch.ones(3, 3), torch.ones(3, 3).T][:: -1 if flipped else 1]
+    program = compiled.export(function, (example,))
+    torch.testing.assert_close(program(example.clone()), function(example.clone()))
+    with pytest.raises(compiled.ExportError, match="the strides of x"):
+        program(other)
+
+
+def test_an_offset_that_the_model_reads_must_be_as_it_was():
+    program = compiled.export(lambda x: x + x.storage_offset(), (torch.ones(2),))
+    with pytest.raises(compiled.ExportError, match="x must start its storage"):
+        program(torch.ones(3)[1:])
+
+
 def test_missing_and_extra_arguments_are_an_error(exported):
     _, program, args = exported
     for given, named in (args[:2], {}), ((*args, 1), {}), (args, {"other": 1}), (args, {"x": 1}):

@@ -52,7 +52,10 @@ def _make_check(recording: Recording) -> Callable[[list[Any]], None] | None:
     names = [each.name for each in inputs]
     aliases = [(at, *each.alias_of) for at, each in enumerate(inputs) if each.alias_of]
     changed = {at for at, x in enumerate(inputs) if x.is_argument and x.value.memory.is_written}
-    fixed = changed | recorder.fixed_strides | {at for each in aliases for at in each[:2]}
+    outputs = zip(recording.tape.outputs, recording.same, strict=True)
+    views = {id(value.memory) for value, same in outputs if same >= len(inputs)}
+    viewed = {at for at, each in enumerate(inputs) if id(each.value.memory) in views}
+    fixed = changed | viewed | recorder.fixed_strides | {at for each in aliases for at in each[:2]}
     strides = [(at, inputs[at].tensor.stride()) for at in sorted(fixed)]
     offsets = sorted(recorder.fixed_offsets)
     asked = inputs if recording.intercepts.asked_requires_grad else []
@@ -64,7 +67,7 @@ def _make_check(recording: Recording) -> Callable[[list[Any]], None] | None:
                 mismatch(f"the strides of {names[at]} are {now}, but the recording needs {then}")
         for at in offsets:
             if values[at].storage_offset():
-                mismatch(f"{names[at]} must start its storage, since as_strided reads that")
+                mismatch(f"{names[at]} must start its storage, since the model uses its offset")
         for at, first, offset in aliases:
             if values[at].data_ptr() - values[first].data_ptr() != offset * values[at].itemsize:
                 mismatch(f"{names[at]} must share memory with {names[first]} as it did at export")
@@ -151,7 +154,16 @@ def _make_source(recording: Recording, label: str, arguments: Arguments) -> Sour
     inputs, reasons = tape.inputs, recording.recorder.without_gradient
     layouts = [(x.tensor.dtype, x.tensor.shape, x.tensor.stride()) for x in inputs]
 
+    written = {id(each.tensor) for each in inputs if each.value.memory.is_written}
+    stateless = [
+        arguments.leaf_names[at]
+        for at, contents in zip(arguments.objects, recording.contents, strict=True)
+        if contents and contents.tensors and written.isdisjoint(map(id, contents.tensors.values()))
+    ]
+
     def for_artifact() -> tuple[str, list[tuple[Any, ...]]]:
+        for name in stateless:
+            mismatch(f"an artifact cannot take the object {name}; pass its tensors themselves")
         call_spec = json.dumps(arguments.write() | result.write())
         return tape.write(call_spec), layouts[len(arguments.placeholders) :]
 

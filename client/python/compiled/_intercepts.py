@@ -37,6 +37,12 @@ _SIZED_BY_SECOND = (
     *(torch._pack_padded_sequence, torch._pad_packed_sequence),
 )
 
+# These give a view or a copy, as their first argument's strides decide.
+_MAY_COPY = (
+    *(torch.reshape, torch.flatten, torch.ravel),
+    *(_Tensor.reshape, _Tensor.reshape_as, _Tensor.flatten, _Tensor.ravel, _Tensor.contiguous),
+)
+
 
 @contextlib.contextmanager
 def _exporting() -> Iterator[None]:
@@ -72,7 +78,11 @@ class Intercepts(TorchFunctionMode):  # type: ignore[misc]
             _Tensor.requires_grad_: self._set_requires_grad,
             _Tensor.detach_: self._detach,
             torch.detach_: self._detach,
+            **dict.fromkeys(_MAY_COPY, self._view_or_copy),
+            _Tensor.to: self._convert,
             _Tensor.stride: self._ask_layout,
+            _Tensor.dim_order: self._ask_layout,
+            _Tensor.is_contiguous: self._ask_layout,
             _Tensor.storage_offset: self._ask_layout,
             _Tensor.data.__set__: self._refuse("it assigns to a tensor's .data"),
             _Tensor.grad.__get__: self._refuse("it uses a tensor's .grad"),
@@ -142,8 +152,22 @@ class Intercepts(TorchFunctionMode):  # type: ignore[misc]
 
     def _ask_layout(self, func: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         if _stacks.is_users(sys._getframe(2).f_code):
-            self._recorder.fixed_strides.update(range(len(self._recorder.tape.inputs)))
+            if func is _Tensor.storage_offset:
+                self._recorder.fix_offset(tensor)
+            self._recorder.value_of(tensor)  # which may be a weight that no op has taken yet
+            self._recorder.fix_strides()
         return func(tensor, *args, **kwargs)
+
+    def _view_or_copy(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        result = func(*args, **kwargs)
+        for tensor in args[0] if args else kwargs["input"], result:
+            if value := self._recorder.known_value(tensor):
+                value.memory.may_be_shared = True
+        return result
+
+    def _convert(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        has_format = "memory_format" in kwargs
+        return self._view_or_copy(func, *args, **kwargs) if has_format else func(*args, **kwargs)
 
     def _set_requires_grad(self, func: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         (wanted,) = (*args, *kwargs.values()) or (True,)

@@ -219,6 +219,16 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if not torch.equal(self._generator, torch.get_rng_state()):
             self.refuse("the random generator has been seeded or restored")
 
+    def fix_strides(self) -> None:
+        """Those of any input so far may have passed to the tensor at hand."""
+        self.fixed_strides.update(range(len(self.tape.inputs)))
+
+    def fix_offset(self, tensor: torch.Tensor) -> None:
+        if (origin := self.value_of(tensor).memory.origin) is not None:
+            if _base.storage_offset(self.tape.inputs[origin].tensor):
+                self.refuse("it uses the offset of an input that does not start its storage")
+            self.fixed_offsets.add(origin)
+
     def _prepare_write(self, op: _ops.Op, tensor: torch.Tensor) -> None:
         value = self.value_of(tensor)
         memory = value.memory
@@ -232,6 +242,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self.refuse(f"{op.target} changes {origin.name}, whose grad_fn could not be restored")
         if memory.is_exposed:
             self.refuse(f"{op.target} changes a tensor that shares its memory with NumPy")
+        if memory.may_be_shared:
+            self.fix_strides()
         if not memory.is_written and (memory.origin is not None or not memory.sources):
             storage = _base.untyped_storage(tensor)
             memory.backup = storage, storage.clone()
@@ -251,9 +263,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if op.takes_offset and (origin := self.value_of(args[0]).memory.origin) is not None:
             self.fixed_strides.add(origin)
             if given.get("storage_offset") is not None:
-                if self.tape.inputs[origin].tensor.storage_offset():
-                    self.refuse("as_strided reads an input that does not start its storage")
-                self.fixed_offsets.add(origin)
+                self.fix_offset(args[0])
         if op.has_fixed_mask and (mask := given.get("attn_mask")) is not None:
             reason = "an attention mask needs one, but did not when the call was recorded"
             self.forbid_gradient(reason, self.value_of(mask).memory.sources)

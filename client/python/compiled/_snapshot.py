@@ -299,8 +299,10 @@ class Snapshot:
         self._watch(function, vars(function), vars(function))
         for defaults in function.__defaults__, function.__kwdefaults__:
             self._follow(function, None, None, "defaults", defaults)
-        for module in map(function.__globals__.get, names):
-            if isinstance(module, types.ModuleType) and not _captures.is_installed(module):
+        modules: Iterable[Any] = map(function.__globals__.get, names)
+        for module in modules:
+            is_module = isinstance(module, types.ModuleType) and module.__name__ != "compiled"
+            if is_module and not _captures.is_installed(module):
                 self._watch_names(module, vars(module), names)
 
     def _visit_instance(self, value: Any) -> None:

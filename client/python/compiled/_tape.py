@@ -17,7 +17,10 @@ UNKNOWN = 1  # among sources: a random op or a custom op
 class Memory:
     """A storage. Its `sources` have a bit for each input that its contents depend on."""
 
-    __slots__ = ("address", "backup", "is_armed", "is_exposed", "is_written", "origin", "sources")
+    __slots__ = (
+        *("address", "sources", "origin", "backup"),
+        *("is_written", "is_armed", "is_exposed", "may_be_shared"),
+    )
 
     def __init__(self, address: int, sources: int, origin: int | None = None) -> None:
         self.address, self.sources = address, sources
@@ -26,6 +29,7 @@ class Memory:
         self.is_written = False
         self.is_armed = False  # so that access from outside the dispatcher shows
         self.is_exposed = False  # to NumPy, which would not see a later write
+        self.may_be_shared = False  # with another, or not, if the inputs had other strides
 
 
 class Value:
