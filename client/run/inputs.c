@@ -81,7 +81,7 @@ static bool check_input(struct frame *frame, const struct port *port, const comp
     bool same_strides = layout_same_strides(&given, &planned.layout);
     if (locate(slot, value, &planned) && same_strides)
         return true;
-    if (frame->host->copy_inputs)
+    if (frame->host->copy_inputs && (same_strides || layout_can_hold(&planned.layout, &given)))
         return frame->has_staged = slot->staged = true;
     if (!same_strides)
         return error_set(err, ERR_INPUT, "its strides are %s, but the graph has %s",

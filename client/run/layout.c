@@ -142,6 +142,23 @@ bool layout_same_strides(const struct layout *a, const struct layout *b)
     return true;
 }
 
+/* It is enough that each stride reaches past all the smaller ones. */
+bool layout_can_hold(const struct layout *to, const struct layout *from)
+{
+    for (int d = 0; d < to->rank; d++) {
+        int64_t stride = to->strides[d], reach = 0;
+        if (to->sizes[d] < 2 || (stride == 0 && from->strides[d] == 0))
+            continue;
+        for (int e = 0; e < to->rank; e++) {
+            if (e != d && to->strides[e] <= stride)
+                reach += (to->sizes[e] - 1) * to->strides[e];
+        }
+        if (stride <= reach)
+            return layout_is_empty(to);
+    }
+    return true;
+}
+
 static inline void copy_elements(char *to, int64_t to_step, const char *from, int64_t from_step,
                                  int64_t count, size_t size)
 {

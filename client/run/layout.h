@@ -48,6 +48,9 @@ uint64_t layout_bytes(const struct layout *layout);
 /* For layouts of the same sizes. Strides that reach no second element do not count. */
 bool layout_same_strides(const struct layout *a, const struct layout *b);
 
+/* Whether a copy gives each element a place of its own, unless it shared one already. */
+bool layout_can_hold(const struct layout *to, const struct layout *from);
+
 /* Between layouts of the same type and sizes. */
 void layout_copy(char *to, const struct layout *to_layout, const char *from,
                  const struct layout *from_layout);

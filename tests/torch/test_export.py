@@ -346,6 +346,14 @@ def test_one_example_may_stand_for_two_arguments():
     assert_close(compiled.export(torch.sub, (x, x))(x, y), x - y)
 
 
+@pytest.mark.parametrize("example", [torch.ones(4).expand(3, 4), torch.ones(6).unfold(0, 4, 1)])
+def test_an_example_may_overlap_itself(example):
+    x = torch.randn(3, 4)
+    exported = torch.export.export(nn.Tanh(), (example,))
+    for program in compiled.export(nn.Tanh(), (example,)), compiled.export(exported):
+        assert_close((program(x), program(example)), (x.tanh(), example.tanh()))
+
+
 def test_autograd_notices_what_a_program_changes():
     x, weight = torch.randn(4), torch.randn(4, requires_grad=True)
     program = compiled.export(add_to_first, (x, torch.ones(4)))

@@ -153,6 +153,13 @@ def test_an_object_that_only_carries_inputs_is_not_saved_as_weights(path):
         program.save(path)
 
 
+def test_changed_arguments_that_overlap_are_not_saved(path):
+    base = torch.ones(6)
+    program = compiled.export(lambda x, y: x.add_(1) * y, (base[:4], base[2:]))
+    with pytest.raises(compiled.ExportError, match="y, which shares memory"):
+        program.save(path)
+
+
 def test_a_bad_file_is_an_error(path):
     with pytest.raises(compiled.Error, match="model.artifact"):
         compiled.load(path)

@@ -164,6 +164,8 @@ def _make_source(recording: Recording, label: str, arguments: Arguments) -> Sour
     def for_artifact() -> tuple[str, list[tuple[Any, ...]]]:
         for name in stateless:
             mismatch(f"an artifact cannot take the object {name}; pass its tensors themselves")
+        for each in (each for each in inputs if each.is_argument and each.alias_of):
+            mismatch(f"an artifact cannot take {each.name}, which shares memory that is changed")
         call_spec = json.dumps(arguments.write() | result.write())
         return tape.write(call_spec), layouts[len(arguments.placeholders) :]
 

@@ -34,15 +34,26 @@ def refuse(reason: str, where: str = "") -> NoReturn:
     raise ExportError(Code.INPUT, f"cannot export: {reason}\n{where}".rstrip())
 
 
+def _may_overlap_itself(tensor: torch.Tensor) -> bool:
+    reach = 0
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += (size - 1) * stride
+    return False
+
+
 def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
-    """On the same memory, but with a version and a history of its own."""
-    alias = tensor.data
+    """With a version and a history of its own. It is on the same memory, unless its strides would
+    leave no room for the elements of a later call's."""
+    data = tensor.data.contiguous() if _may_overlap_itself(tensor) else tensor.data
+    alias = data.data
     if tensor.requires_grad and not tensor.is_inference():
         alias.requires_grad_()
         if not tensor.is_leaf:  # so that it may be changed in place
             with torch.enable_grad():
                 alias = torch.ops.aten._unsafe_view(alias, alias.shape)
-            alias.data = tensor.data
+            alias.data = data
     vars(alias).update(vars(tensor))
     return alias
 

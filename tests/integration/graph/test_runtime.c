@@ -141,6 +141,18 @@ static void test_other_strides_can_be_copied(void **state)
     assert_elements(TENSOR(DTYPE_F32, a, 7), 5, -1, 5, -1, 5, -1, 5);
 }
 
+static void test_no_input_is_copied_into_strides_that_overlap(void **state)
+{
+    compiled_program *program =
+        sandbox_program(*state, GRAPH("x: \"f32[2, 3][0, 1]\"",
+                                      ATEN("neg", "neg.default(x)") LINE("return (neg,)")));
+    const compiled_host host = { .copy_inputs = true };
+    compiled_value x = TENSOR(DTYPE_F32, six, 2, 3);
+    assert_contains(sandbox_run_error(*state, program, &host, &x), "the graph has [0, 1]");
+    x.tensor.strides = (int64_t[]){ 0, 2 };
+    assert_elements(sandbox_outputs(*state, program, &host, &x)[0], -1, -3, -5, -1, -3, -5);
+}
+
 static void test_overlap_matters_only_when_written(void **state)
 {
     compiled_program *program = sandbox_program(*state, accumulate);
@@ -387,6 +399,7 @@ int main(void)
         cmocka_unit_test(test_wrong_inputs_are_errors),
         cmocka_unit_test(test_inputs_may_lie_at_any_address),
         cmocka_unit_test(test_other_strides_can_be_copied),
+        cmocka_unit_test(test_no_input_is_copied_into_strides_that_overlap),
         cmocka_unit_test(test_overlap_matters_only_when_written),
         cmocka_unit_test(test_faults_name_their_source),
         cmocka_unit_test(test_many_threads_share_a_program),
