@@ -11,6 +11,6 @@ NAMES = os.environ.get("COMPILED_TEST_MODELS", "").split() or list(pretrained.MO
 @pytest.mark.parametrize("route", pretrained.ROUTES)
 @pytest.mark.parametrize("name", NAMES)
 def test_matches_eager(name, route, capsys):
-    error = pretrained.check(name, route)
+    difference, multiple = pretrained.check(name, route)
     with capsys.disabled():
-        print(f"\n{name:12}{route:8}{error:.1e} ", end="")
+        print(f"\n{name:12}{route:8}{difference:.1e} {multiple:.1f}x ", end="")

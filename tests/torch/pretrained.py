@@ -4,6 +4,7 @@ A model is exported whole, with the keyword arguments that its users pass, and i
 inputs.
 """
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -15,10 +16,9 @@ import compiled
 import timm
 import torch
 import transformers as hf
-from cases import assert_matches_eager
 from harness import ctl
-from safetensors.torch import load_file, save_file
-from torch.utils._pytree import tree_leaves, tree_structure
+from safetensors.torch import load, save_file
+from torch.utils._pytree import tree_leaves
 
 hf.logging.set_verbosity_error()
 hf.logging.disable_progress_bar()
@@ -110,26 +110,11 @@ def tensors_of(inputs):
     return {name: each for name, each in inputs.items() if isinstance(each, torch.Tensor)}
 
 
-def checked_error(outputs, module, inputs):
-    """The largest difference from eager, as a share of that output's largest element."""
-
-    @functools.cache
-    def exact():
-        floating = {k: v.double() for k, v in tensors_of(inputs).items() if v.is_floating_point()}
-        return tree_leaves(copy.deepcopy(module).double()(**inputs | floating))
-
-    pairs = list(zip(outputs, tree_leaves(module(**inputs)), strict=True))
-    for i, pair in enumerate(pairs):
-        assert_matches_eager(*pair, lambda i=i: exact()[i])
-    return max(float((ours - eagers).abs().max() / eagers.abs().max()) for ours, eagers in pairs)
-
-
-@torch.no_grad()
+@contextlib.contextmanager
 def through_export(model, module):
-    example, inputs = model.inputs(*model.sizes), model.inputs(*model.sizes)
-    outputs = compiled.export(module, (), example)(**inputs)
-    assert tree_structure(outputs) == tree_structure(module(**inputs))
-    return checked_error(tree_leaves(outputs), module, inputs)
+    with torch.no_grad():
+        program = compiled.export(module, (), model.inputs(*model.sizes))
+    yield lambda inputs: tree_leaves(program(**inputs)), model.sizes
 
 
 def dynamic_shapes(example, inputs):
@@ -142,20 +127,23 @@ def dynamic_shapes(example, inputs):
     return dict.fromkeys(example) | {name: dims(name) for name in tensors_of(example)}
 
 
+@contextlib.contextmanager
 def through_pt2(model, module):
     """compilectl has no callback, so this also shows that no op is left to the host."""
-    example, inputs = model.inputs(*model.sizes), model.inputs(*model.other_sizes or model.sizes)
-    exported = torch.export.export(
-        module, (), example, dynamic_shapes=dynamic_shapes(example, inputs)
-    )
+    sizes = model.other_sizes or model.sizes
+    example = model.inputs(*model.sizes)
+    shapes = dynamic_shapes(example, model.inputs(*sizes))
     with tempfile.TemporaryDirectory() as directory:
         saved, given, results = (Path(directory, name) for name in ("model.pt2", "in", "out"))
-        torch.export.save(exported, saved)
-        save_file(tensors_of(inputs), given)
-        ctl("run", saved, "-i", given, "-o", results)
-        outputs = load_file(results)
-        with torch.no_grad():
-            return checked_error([outputs[str(i)] for i in range(len(outputs))], module, inputs)
+        torch.export.save(torch.export.export(module, (), example, dynamic_shapes=shapes), saved)
+
+        def run(inputs):
+            save_file(tensors_of(inputs), given)
+            ctl("run", saved, "-i", given, "-o", results)
+            outputs = load(results.read_bytes())
+            return [outputs[str(i)] for i in range(len(outputs))]
+
+        yield run, sizes
 
 
 ROUTES = {"export": through_export, "pt2": through_pt2}
@@ -163,10 +151,34 @@ ROUTES = {"export": through_export, "pt2": through_pt2}
 
 @functools.lru_cache(maxsize=1)
 def loaded(name):
-    return MODELS[name].load()
+    module = MODELS[name].load()
+    return module, copy.deepcopy(module).double()
 
 
-def check(name, route):
-    module = loaded(name)
+@torch.no_grad()
+def compare(run, inputs, module, exact_module):
+    """For each output, the largest difference from eager as a share of its largest element, and
+    its distance from the result in float64 as a multiple of eager's."""
+    doubles = {k: v.double() for k, v in tensors_of(inputs).items() if v.is_floating_point()}
+    results = run(inputs), *map(tree_leaves, (module(**inputs), exact_module(**inputs | doubles)))
+    figures = []
+    for ours, eager, exact in zip(*results, strict=True):
+        assert (ours.dtype, ours.shape) == (eager.dtype, eager.shape)
+        difference = (ours - eager).abs().max() / eager.abs().max()
+        figures.append((difference, ours.dist(exact) / eager.dist(exact)))
+    return figures
+
+
+def check(name, route, input_count=5):
+    """Returns the largest difference, and the largest of the outputs' median multiples.
+
+    A deep model may magnify one rounding error, ours or eager's, so the multiple for a single
+    input varies tenfold either way. A wrong formula raises it for every input."""
+    model, modules = MODELS[name], loaded(name)
     torch.manual_seed(0)
-    return ROUTES[route](MODELS[name], module)
+    with ROUTES[route](model, modules[0]) as (run, sizes):
+        figures = [compare(run, model.inputs(*sizes), *modules) for _ in range(input_count)]
+    differences, multiples = torch.tensor(figures).unbind(-1)
+    difference, multiple = differences.max(), multiples.median(0).values.max()
+    assert difference < 1e-3 and multiple < 3, (differences, multiples)
+    return difference.item(), multiple.item()
