@@ -321,8 +321,10 @@ static void test_each_cpu_gets_its_best_target(void **state)
 static void test_a_target_that_the_builder_lacks_is_packed_by_its_first_run(void **state)
 {
     struct sandbox *box = *state;
+    if (!cpu_has("avx2") || UNDER_A_SANITIZER)
+        skip();
     g_autofree char *emulator = g_find_program_in_path("qemu-x86_64");
-    if (!emulator || !cpu_has("avx2") || UNDER_A_SANITIZER)
+    if (!emulator)
         skip();
     g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
     assert_exits(
