@@ -170,3 +170,31 @@ def test_a_bad_file_is_an_error(path):
     ctl("submit", ROOT / "examples/mlp.txt", "-o", path)
     with pytest.raises(compiled.ExportError, match="of a graph, not of a model"):
         compiled.load(path)
+
+
+class Optional(nn.Module):
+    def forward(self, x, shift=None, scale=None):
+        return (x if shift is None else x + shift) * scale
+
+
+@pytest.mark.parametrize("kind", ["artifact", "pt2", "exported_program"])
+def test_a_position_never_stands_for_another_keyword(kind, tmp_path):
+    def program_for(**kwargs):
+        if kind == "artifact":
+            compiled.export(model, (x,), kwargs).save(path)
+            return compiled.load(path)
+        exported = torch.export.export(model, (x,), kwargs)
+        torch.export.save(exported, path)
+        return compiled.load(path) if kind == "pt2" else compiled.export(exported)
+
+    model, path = Optional(), tmp_path / f"model.{kind}"
+    x, shift, scale = (torch.randn(4) for _ in range(3))
+    with pytest.raises(compiled.ExportError, match=r"takes \(x, scale\)"):
+        program_for(scale=scale)(x, shift)
+    program = program_for(scale=scale, shift=shift)
+    assert_close(program(x, shift=shift, scale=scale), model(x, shift, scale))
+    if kind == "artifact":
+        assert_close(program(x, shift, scale), model(x, shift, scale))
+    else:
+        with pytest.raises(compiled.ExportError, match=r"takes \(x, scale, shift\)"):
+            program(x, shift, scale)

@@ -396,6 +396,17 @@ def test_missing_and_extra_arguments_are_an_error(exported):
             program(*given, **named)
 
 
+def test_keywords_that_the_model_can_list_keep_their_order():
+    def join(scale, **parts):
+        return torch.cat([*parts.values()]) * scale
+
+    a, b = torch.randn(2, 3)
+    program = compiled.export(join, (), {"scale": 2, "a": a, "b": b})
+    torch.testing.assert_close(program(a=a, b=b, scale=2), join(2, a=a, b=b))
+    with pytest.raises(compiled.ExportError, match="a, b must come in that order"):
+        program(2, b=b, a=a)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

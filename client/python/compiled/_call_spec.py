@@ -120,12 +120,15 @@ def _leaf_names(spec: Any, name: str) -> Iterator[str]:
         yield from _leaf_names(child, f"{name}_{keys[index] if has_keys else index}")
 
 
-def positional_names(model: Any, count: int) -> list[str]:
-    """At least `count`, as torch.export gives them."""
+def _parameters_of(model: Any) -> list[inspect.Parameter]:
     try:
-        parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
+        return [*inspect.signature(getattr(model, "forward", model)).parameters.values()]
     except (TypeError, ValueError):
-        return [f"args_{index}" for index in range(count)]
+        return []
+
+
+def _positional_names(parameters: list[inspect.Parameter], count: int) -> list[str]:
+    """At least `count`, as torch.export gives them."""
     names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
     rest = next((each.name for each in parameters if each.kind == each.VAR_POSITIONAL), "args")
     return names + [f"{rest}_{index}" for index in range(count - len(names))]
@@ -139,6 +142,7 @@ class Arguments:
     ) -> None:
         self.spec, self.constants, self.objects = spec, constants, objects
         self.has_numbers = False  # whether a placeholder may be one
+        self._ordered: list[str] = []  # the keywords that the model gets in a dict
         self._positional, self._is_built_in = names, _is_built_in(spec)
         args, kwargs = spec.children()
         self._count, self._keywords = args.num_children, list(kwargs.context)
@@ -153,7 +157,11 @@ class Arguments:
         leaves, spec = pytree.tree_flatten((tuple(args), dict(kwargs)))
         constants = {at: leaf for at, leaf in enumerate(leaves) if is_fixed(leaf)}
         objects = [at for at, leaf in enumerate(leaves) if is_instance(leaf)]
-        arguments = cls(spec, positional_names(model, len(args)), constants, objects)
+        parameters = _parameters_of(model)
+        arguments = cls(spec, _positional_names(parameters, len(args)), constants, objects)
+        if any(each.kind == each.VAR_KEYWORD for each in parameters):
+            named = {each.name for each in parameters}
+            arguments._ordered = [name for name in kwargs if name not in named]
         for at in arguments.placeholders:
             check_tensor(f"the argument {arguments.leaf_names[at]}", leaves[at])
         return arguments, leaves
@@ -162,7 +170,9 @@ class Arguments:
     def read(cls, fields: Mapping[str, Any]) -> "Arguments":
         spec = _load_spec(fields["in_spec"])
         count = spec.child(0).num_children
-        names = fields.get("forward_arg_names") or [f"args_{index}" for index in range(count)]
+        # torch.export lists the keywords in the example's order, which need not be the signature's.
+        names = fields.get("positional_names") or (fields.get("forward_arg_names") or [])[:count]
+        names = names or [f"args_{index}" for index in range(count)]
         arguments = cls(spec, names, _read_constants(fields.get("constants") or {}), [])
         arguments.has_numbers = "result_constants" not in fields  # so torch.export made it
         return arguments
@@ -184,7 +194,7 @@ class Arguments:
         }
         return {
             "in_spec": pytree.treespec_dumps(spec),
-            "forward_arg_names": [*kept],
+            "positional_names": [name for name in self._positional if name not in absent],
             "constants": _write_constants(constants, "arguments"),
         }
 
@@ -209,6 +219,8 @@ class Arguments:
         names = [*given, *kwargs, *["?"] * (len(args) - len(given))]
         if sorted(names) != sorted(self.names):
             mismatch(f"the program takes ({', '.join(self.names)}), not ({', '.join(names)})")
+        if [name for name in kwargs if name in self._ordered] != self._ordered:
+            mismatch(f"the keywords {', '.join(self._ordered)} must come in that order")
         given |= kwargs
         args = tuple(given[name] for name in self.names[: self._count])
         leaves, spec = pytree.tree_flatten((args, {name: given[name] for name in self._keywords}))
