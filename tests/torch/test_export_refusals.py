@@ -414,6 +414,8 @@ def test_keywords_that_the_model_can_list_keep_their_order():
         (lambda model: model.layers[1].train(), "layers.1 was exported in evaluation mode"),
         (lambda model: model.double(), "weight.*f.*64"),
         (lambda model: model.layers.append(nn.ReLU()), "layers has changed"),
+        (lambda model: model.add_module("more", nn.ReLU()), "the model has changed"),
+        (lambda model: delattr(model.layers[0], "bias"), "layers.0.bias has been removed"),
         (lambda model: model.layers.__setitem__(1, nn.ReLU()), "layers.1 has been replaced"),
         (lambda m: setattr(m.layers[2], "bias", m.layers[0].bias), "layers.2 has got a bias"),
         (lambda m: setattr(m.layers[2], "weight", nn.Parameter(torch.ones(4, 4))), "was tied"),
@@ -425,6 +427,37 @@ def test_a_changed_model_is_an_error(exported, change, message):
     change(model)
     with pytest.raises(compiled.Error, match=message):
         program(*args)
+
+
+def test_a_list_of_parameters_must_not_grow():
+    terms, x = nn.ParameterList([torch.randn(4)]), torch.randn(4)
+    program = compiled.export(lambda x: sum(terms, x), (x,))
+    torch.testing.assert_close(program(x), sum(terms, x))
+    terms.append(torch.randn(4))
+    with pytest.raises(compiled.ExportError, match="terms has changed"):
+        program(x)
+
+
+def test_the_mode_of_a_module_whose_method_is_exported_must_be_as_it_was():
+    class Coder(nn.Module):
+        def encode(self, x):
+            return nn.functional.dropout(x + 1, training=self.training)
+
+    model, x = Coder().eval(), torch.randn(4)
+    program = compiled.export(model.encode, (x,))
+    torch.testing.assert_close(program(x), model.encode(x))
+    assert not hasattr(nn.Module, "training")
+    model.train()
+    with pytest.raises(compiled.ExportError, match="exported in evaluation mode"):
+        program(x)
+
+
+def test_an_exported_program_does_not_ignore_autocast():
+    x = torch.ones(2, 4)
+    program = compiled.export(torch.export.export(nn.Linear(4, 4), (x,)))
+    program(x)
+    with torch.autocast("cpu"), pytest.raises(compiled.ExportError, match="autocast is torch.bf"):
+        program(x)
 
 
 def test_autocast_must_be_as_it_was(exported):

@@ -149,6 +149,8 @@ class Binding:
     def _find_held(self, position: int, places: list[Any]) -> Any:
         (holder, key), *others = homes = self.homes[position]
         tensor = _snapshot.get(holder, key)
+        if tensor is ABSENT:
+            mismatch(f"{self.names[position]} has been removed since the program was exported")
         if any(_snapshot.get(*home) is not tensor for home in others):
             mismatch(f"{self.names[position]} was tied, but has been replaced in only some places")
         for home in homes:

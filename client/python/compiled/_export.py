@@ -15,7 +15,8 @@ from compiled._recording import Recording, refuse
 from compiled._snapshot import Snapshot
 from compiled._tape import Input
 
-_SEQUENCES = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
+_OF_MODULES = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
+_OF_PARAMETERS = (torch.nn.ParameterList, torch.nn.ParameterDict)
 _SINCE = "since the program was exported"
 
 
@@ -91,8 +92,9 @@ def _module_guards(snapshot: Snapshot, module: Any) -> Iterator[Guard]:
         for key, value in holder.items():
             if value is None:
                 yield Guard(holder, key, None, f"{name} has got a {key} {_SINCE}")
-    if isinstance(module, _SEQUENCES):
-        yield Guard(module._modules, None, len(module._modules), f"{name} has changed {_SINCE}")
+    holder = module._parameters if isinstance(module, _OF_PARAMETERS) else module._modules
+    if holder or isinstance(module, _OF_MODULES + _OF_PARAMETERS):
+        yield Guard(holder, None, len(holder), f"{name} has changed {_SINCE}")
 
 
 def _bind_model(binding: Binding, recording: Recording, model: Any, held: dict[int, int]) -> None:

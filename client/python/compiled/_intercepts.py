@@ -64,7 +64,7 @@ def _exporting() -> Iterator[None]:
 class Intercepts(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
-        self.modules: dict[int, torch.nn.Module] = {}  # that have been called
+        self.modules: dict[int, torch.nn.Module] = {}  # that were called, or asked for their mode
         self.asked_grad_mode = False
         self.asked_requires_grad = False
         self._recorder = recorder
@@ -246,6 +246,18 @@ class Intercepts(TorchFunctionMode):  # type: ignore[misc]
         finally:
             recorder.module_name = outer
 
+    def _mode_property(self) -> property:
+        """A method other than `forward` reads its module's mode without a call of the module."""
+
+        def read(module: Any) -> Any:
+            if id(module) in self._recorder.snapshot.objects:
+                self.modules[id(module)] = module
+            if "training" not in vars(module):
+                raise AttributeError("training")
+            return vars(module)["training"]
+
+        return property(read, lambda module, mode: vars(module).update(training=mode))
+
     def _replacements(self) -> Iterator[tuple[Any, str, Callable[..., Any]]]:
         """Each function gets the original before its own arguments."""
         for name, how in _READERS.items():
@@ -289,5 +301,8 @@ class Intercepts(TorchFunctionMode):  # type: ignore[misc]
                 own = vars(owner).get(name, _snapshot.ABSENT)
                 stack.callback(_snapshot.put, owner, name, own)
                 self._replace(owner, name, replacement)
+            own = vars(torch.nn.Module).get("training", _snapshot.ABSENT)
+            stack.callback(_snapshot.put, torch.nn.Module, "training", own)
+            torch.nn.Module.training = self._mode_property()
             with self, self._recorder:
                 yield

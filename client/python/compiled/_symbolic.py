@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from compiled import _call_spec, _client, _native
-from compiled._binding import Binding
+from compiled._binding import Binding, autocast_state
 from compiled._exported import LiveProgram, Program, Source
 
 
@@ -37,6 +37,7 @@ def export(exported: Any, freeze: bool) -> Program:
         _call_spec.check_tensor(name, holder[name])
         binding.attributes.append(holder[name])
         binding.homes[position] = [(holder, name)]
+    binding.settings = [("autocast", autocast_state, "off")]  # it would not reach the graph's ops
     layouts = [(each.dtype, each.shape, each.stride()) for each in binding.attributes]
     count = len(binding.arguments.placeholders) + len(layouts)
     source = Source(label, text, count, lambda: (text, layouts), {"trusts_ops": False})
