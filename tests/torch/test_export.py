@@ -60,6 +60,14 @@ def test_pytorchs_own_layers_are_recorded_in_any_mode(mode):
         assert_close(compiled.export(model, (torch.zeros_like(x),))(x), model(x))
 
 
+def test_a_transformer_takes_any_mask():
+    model, x = nn.Transformer(8, 2, 1, 1, 16, batch_first=True).eval(), torch.randn(2, 3, 8)
+    causal = nn.Transformer.generate_square_subsequent_mask(3)
+    program = compiled.export(model, (x, x), {"tgt_mask": causal})
+    for mask in causal, causal.T, torch.randn(3, 3):
+        assert_close(program(x, x, tgt_mask=mask), model(x, x, tgt_mask=mask))
+
+
 def test_inference_mode_takes_views_of_tensors_from_outside_it():
     def function(x):
         return x.chunk(2)[1] * x.diff()[:2]

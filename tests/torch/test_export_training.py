@@ -16,6 +16,7 @@ from beside_eager import backpropagate, check
 from torch import nn
 from torch.fx.traceback import annotate
 from torch.nn import functional
+from torch.nn.utils import prune
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
@@ -304,6 +305,19 @@ def test_a_backward_in_python_fails_rather_than_go_unrun(step):
             each.sum().backward()
 
 
+def test_a_hook_on_a_grad_fn_fails_rather_than_go_unrun():
+    def function(x):
+        y = x.sin()
+        y.grad_fn.register_hook(lambda given, _: (-given[0],))
+        return y
+
+    (x,) = leaves((4,))
+    result = exported(function, x)(x)
+    torch.testing.assert_close(result, function(x))
+    with pytest.raises(compiled.ExportError, match="no gradient: it takes a grad_fn"):
+        result.sum().backward()
+
+
 def test_state_with_a_history_is_left_alone():
     x, w = leaves((4,), (4,))
     state = w * 2
@@ -335,6 +349,35 @@ def test_layers_exported_without_gradients_still_train(name):
         return outputs, [each.grad for each in model.parameters()], model.state_dict()
 
     torch.testing.assert_close(observe(program, model), observe(twin, twin), rtol=1e-4, atol=1e-5)
+
+
+DERIVED = {
+    "weight_norm": lambda: nn.utils.weight_norm(nn.Linear(8, 8)),
+    "spectral_norm": lambda: nn.utils.spectral_norm(nn.Linear(8, 8)),
+    "prune": lambda: prune.l1_unstructured(nn.Linear(8, 8), "weight", 0.5),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
+@pytest.mark.parametrize("name", DERIVED)
+def test_weights_that_a_hook_derives(name):
+    def observe(*, export):
+        torch.manual_seed(0)
+        model, x = DERIVED[name](), torch.randn(3, 8)
+        run = compiled.export(model, (x,)) if export else model
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for _ in range(3):
+            run(x).square().mean().backward()
+            optimizer.step()
+        return run(x), model.state_dict()
+
+    torch.testing.assert_close(observe(export=True), observe(export=False))
+
+
+def test_a_derived_weight_from_the_call_before_is_refused():
+    layer = DERIVED["prune"]()
+    with pytest.raises(compiled.ExportError, match="changes layer.weight"):
+        compiled.export(lambda x: layer(x @ layer.weight), (torch.ones(8),))
 
 
 class Tied(nn.Module):

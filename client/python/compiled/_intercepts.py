@@ -148,6 +148,8 @@ class Intercepts(TorchFunctionMode):  # type: ignore[misc]
     def _ask_requires_grad(self, func: Any, tensor: torch.Tensor) -> Any:
         if _stacks.is_users(sys._getframe(2).f_code):
             self.asked_grad_mode = self.asked_requires_grad = True
+            if isinstance(func(tensor), torch.autograd.graph.Node):
+                self._recorder.forbid_gradient("it takes a grad_fn, to which it may add a hook")
         return func(tensor)
 
     def _ask_layout(self, func: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -217,6 +219,11 @@ class Intercepts(TorchFunctionMode):  # type: ignore[misc]
         text = message if isinstance(message, str) else "a check of a tensor's values has failed"
         torch._assert_async(condition.all(), text)
 
+    def _detect_causal(self, original: Any, mask: Any, is_causal: Any = None, *size: Any) -> Any:
+        """Transformer layers compare a mask with the causal one, only to choose a faster kernel."""
+        is_known = mask is None or self._recorder.is_constant(mask)
+        return original(mask, is_causal, *size) if is_known else is_causal is True
+
     def _ask_grad_mode(self, original: Any) -> Any:
         """If gradients were off anyway, only `no_grad` shows where the model turns them off."""
         code = sys._getframe(2).f_code
@@ -275,6 +282,7 @@ class Intercepts(TorchFunctionMode):  # type: ignore[misc]
                 self._refuse("a tensor's memory reaches Python through DLPack"),
             )
         yield torch, "_check_tensor_all_with", self._check_all
+        yield torch.nn.modules.transformer, "_detect_is_causal_mask", self._detect_causal
         yield torch, "is_grad_enabled", self._ask_grad_mode
         enter, leave = self._recorder.enter_no_grad, self._recorder.leave_no_grad
         yield torch.no_grad, "__enter__", functools.partial(self._switch_grad, enter)

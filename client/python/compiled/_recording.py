@@ -29,9 +29,25 @@ _SETTINGS = {
     "whether autocast is on": lambda: torch.is_autocast_enabled("cpu"),
 }
 
+# By module, the attribute in which its hook has the name of the weight.
+_DERIVING_HOOKS = {
+    "torch.nn.utils.weight_norm": "name",
+    "torch.nn.utils.spectral_norm": "name",
+    "torch.nn.utils.prune": "_tensor_name",
+}
+
 
 def refuse(reason: str, where: str = "") -> NoReturn:
     raise ExportError(Code.INPUT, f"cannot export: {reason}\n{where}".rstrip())
+
+
+def _derived_weights(module: torch.nn.Module) -> list[str]:
+    """The attributes that PyTorch's own hooks compute afresh before each call."""
+    names = []
+    for hook in module._forward_pre_hooks.values():
+        if attribute := _DERIVING_HOOKS.get(getattr(type(hook).__call__, "__module__", "")):
+            names.append(getattr(hook, attribute))
+    return names
 
 
 def _may_overlap_itself(tensor: torch.Tensor) -> bool:
@@ -138,10 +154,9 @@ class Recording:
                 self._call(model, arguments, leaves, finder, changes)
             finally:
                 stacks.root = None
-                for change in changes:
-                    change.undo()
+                while changes:  # none may keep a new tensor alive
+                    changes.pop().undo()
                 self.recorder.restore_inputs()
-            del changes
             torch.clear_autocast_cache()
             self._check_survivors()
 
@@ -202,8 +217,18 @@ class Recording:
                 refuse(f"the call changes {name}")
         recorder.check_generator()
         recorder.stacks.root = None
-        self.changes = [each for each in changes if each.keys()]
+        self.changes = [each for each in changes if self._is_lost(each)]
         self._finish(result)
+
+    def _is_lost(self, change: Change) -> bool:
+        """Not if it only replaces derived weights, whose old values the call has not used."""
+        keys, owner = change.keys(), change.owner
+        if not isinstance(owner, torch.nn.Module) or change.place is not vars(owner):
+            return bool(keys)
+        derived = _derived_weights(owner)
+        return any(
+            x not in derived or self.recorder.known_value(change.before.get(x)) for x in keys
+        )
 
     def _finish(self, result: object) -> None:
         recorder, inputs = self.recorder, self.tape.inputs
