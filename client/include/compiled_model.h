@@ -23,7 +23,8 @@ typedef struct compiled_model_options {
     bool allows_callbacks;       /* else it is an error that a host op would need one */
 } compiled_model_options;
 
-/* Maps a .pt2 file. The caller owns the model. */
+/* Maps a .pt2 file, which must not be written over while the model or its programs last. The caller
+ * owns the model. */
 COMPILED_API compiled_model *compiled_model_open(const char *path, compiled_error *error);
 
 /* `model` may be NULL. Its programs stay valid. */

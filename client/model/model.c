@@ -35,9 +35,9 @@ static void release_pt2(void *pt2)
     pt2_free(pt2);
 }
 
-compiled_model *compiled_model_open(const char *path, compiled_error *error)
+compiled_model *model_of_pt2(const char *path, bool copies, struct error *err)
 {
-    struct pt2 *pt2 = pt2_open(path, own_error(error));
+    struct pt2 *pt2 = pt2_open(path, copies, err);
     if (!pt2)
         return NULL;
     compiled_model fields = {
@@ -47,7 +47,12 @@ compiled_model *compiled_model_open(const char *path, compiled_error *error)
         .weight_count = pt2->weight_count,
         .archive = pt2,
     };
-    return model_new(fields, pt2, release_pt2, own_error(error));
+    return model_new(fields, pt2, release_pt2, err);
+}
+
+compiled_model *compiled_model_open(const char *path, compiled_error *error)
+{
+    return model_of_pt2(path, false, own_error(error));
 }
 
 void compiled_model_free(compiled_model *model)

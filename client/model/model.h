@@ -25,6 +25,9 @@ struct compiled_model {
 compiled_model *model_of_text(char *text, size_t size, Pb__GraphSpec__Syntax syntax,
                               struct error *err);
 
+/* If it `copies` the weights, the file may then be written over, as torch.export.save does. */
+compiled_model *model_of_pt2(const char *path, bool copies, struct error *err);
+
 static inline void release_model(compiled_model **model)
 {
     compiled_model_free(*model);

@@ -217,11 +217,11 @@ static bool read_archive(struct pt2 *pt2, struct error *err)
            read_folder(pt2, root, model, "constants", err) && read_program(pt2, program, err);
 }
 
-struct pt2 *pt2_open(const char *path, struct error *err)
+struct pt2 *pt2_open(const char *path, bool copies, struct error *err)
 {
     struct pt2 *pt2 = calloc(1, sizeof *pt2);
     if (allocated(pt2, err) && allocated(pt2->path = strdup(path), err) &&
-        (pt2->zip = zip_open(path, err)) && read_archive(pt2, err))
+        (pt2->zip = zip_open(path, copies, err)) && read_archive(pt2, err))
         return pt2;
     error_prefix(err, "%s", path);
     pt2_free(pt2);

@@ -20,8 +20,9 @@ struct pt2 {
     void *own_program;
 };
 
-/* Maps the file, and reads no weight that can be used in place. An error starts with the path. */
-struct pt2 *pt2_open(const char *path, struct error *err);
+/* Maps the file, and reads no weight that can be used in place, unless it `copies` them all to the
+ * heap. An error starts with the path. */
+struct pt2 *pt2_open(const char *path, bool copies, struct error *err);
 
 /* Reads every weight once, to compare it with its checksum. That leaves none resident. */
 bool pt2_check_weights(const struct pt2 *pt2, struct error *err);

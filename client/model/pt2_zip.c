@@ -180,11 +180,13 @@ static bool list_entries(struct zip *zip, struct error *err)
     return true;
 }
 
-struct zip *zip_open(const char *path, struct error *err)
+struct zip *zip_open(const char *path, bool copies, struct error *err)
 {
     struct zip *zip = calloc(1, sizeof *zip);
-    if (allocated(zip, err) && map_file(zip, path, err) && list_entries(zip, err))
+    if (allocated(zip, err) && map_file(zip, path, err) && list_entries(zip, err)) {
+        zip->copies = copies;
         return zip;
+    }
     zip_free(zip);
     return NULL;
 }
@@ -259,6 +261,7 @@ static bool copy_entry(const struct zip *zip, struct zip_entry *entry, struct er
         memcpy(copy, zip->mapping + entry->offset, entry->size);
     else if (!inflate_entry(zip, entry, copy, err))
         return false;
+    madvise(zip->mapping, zip->size, MADV_DONTNEED); /* or the entry would be resident twice */
     if (!check_sum(entry, crc32_z(0, (const Bytef *)copy, entry->size), err))
         return false;
     entry->data = TAKE(copy);
@@ -294,7 +297,7 @@ static bool load(const struct zip *zip, struct zip_entry *entry, size_t alignmen
         (stored ? entry->size != entry->packed_size
                 : entry->size / MAX_DEFLATE_RATIO > entry->packed_size))
         return damaged(entry, "has the wrong size", err);
-    if (!stored || entry->offset % alignment != 0)
+    if (!stored || zip->copies || entry->offset % alignment != 0)
         return copy_entry(zip, entry, err);
     entry->data = zip->mapping + entry->offset;
     return true;

@@ -24,9 +24,11 @@ struct zip {
     FILE *file; /* private, as is the rest */
     char *mapping;
     size_t size;
+    bool copies;
 };
 
-struct zip *zip_open(const char *path, struct error *err);
+/* If it `copies`, no entry is used where it lies. */
+struct zip *zip_open(const char *path, bool copies, struct error *err);
 void zip_free(struct zip *zip); /* accepts null */
 
 /* Null if no entry has that name. */

@@ -56,7 +56,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         io_write_all(fd, data, size);
 
     struct error err;
-    struct pt2 *pt2 = pt2_open(path, &err);
+    struct pt2 *pt2 = pt2_open(path, false, &err);
     if (pt2)
         pt2_check_weights(pt2, &err);
     for (size_t i = 0; pt2 && i < pt2->weight_count; i++)

@@ -198,3 +198,13 @@ def test_a_position_never_stands_for_another_keyword(kind, tmp_path):
     else:
         with pytest.raises(compiled.ExportError, match=r"takes \(x, scale, shift\)"):
             program(x, shift, scale)
+
+
+def test_a_pt2_file_may_be_saved_again_once_it_is_loaded(tmp_path):
+    model, x, path = nn.Embedding(1000, 8), torch.tensor([3, 999]), tmp_path / "model.pt2"
+    torch.export.save(torch.export.export(model, (x,)), path)
+    loaded = compiled.load(path)
+    torch.export.save(torch.export.export(nn.Embedding(1000, 8), (x,)), path)
+    assert_close(loaded(x), model(x))
+    with pytest.raises(compiled.ExportError, match="cannot be saved"):
+        loaded.save(tmp_path / "model.artifact")

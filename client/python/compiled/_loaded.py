@@ -25,6 +25,10 @@ class LoadedProgram(Program):
     def _run_with_gradients(self, values: list[Any]) -> None:
         self._run_without_gradients(values, "it was loaded from a file")
 
+    def save(self, *_: Any, **__: Any) -> None:
+        advice = "copy its artifact, or give its .pt2 file to `compilectl submit`"
+        raise ExportError(Code.USAGE, f"a loaded program cannot be saved; {advice}")
+
     def reset(self) -> None:
         _native.reset(self._program)
 

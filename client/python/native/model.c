@@ -1,4 +1,5 @@
 /* Models: saving a graph with PyTorch's tensors as its weights, and opening a file. */
+#include "client/lib/client.h"
 #include "client/model/model.h"
 #include "client/python/native/aten.h"
 
@@ -72,7 +73,7 @@ static PyObject *compile_pt2(PyObject *module, PyObject *arguments)
         return NULL;
     compiled_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    compiled_model *model = compiled_model_open(path, &error);
+    compiled_model *model = model_of_pt2(path, true, own_error(&error));
     compiled_program *code = model ? compiled_model_compile(client, model, &options, &error) : NULL;
     compiled_model_free(model);
     PyEval_RestoreThread(thread);
