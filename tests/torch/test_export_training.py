@@ -408,6 +408,17 @@ def test_symbolic_sizes_and_tied_weights():
         torch.testing.assert_close(ours, gradients_of(model, model, tokens))
 
 
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_a_symbolic_size_that_is_scaled_by_a_fraction(mode):
+    model = nn.Sequential(nn.Conv2d(2, 2, 1), nn.Upsample(scale_factor=1.7, mode=mode))
+    sizes = [dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)]
+    program = compiled.export(
+        torch.export.export(model, (torch.ones(1, 2, 5, 6),), dynamic_shapes=sizes)
+    )
+    (x,) = leaves((1, 2, 7, 4))
+    check(model, x, run=program)
+
+
 def test_an_exported_program_has_dropout_and_batch_norm():
     model = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 2))
     twin, sizes = copy.deepcopy(model), [{0: torch.export.Dim.DYNAMIC}]

@@ -192,9 +192,10 @@ static struct value *trace(struct lowering *lw, const struct op_call *call)
     lw->tracer = NULL;
     struct value *value = call_run(lw, call);
     lw->tracer = trace;
-    bool from_tensor = call->op->parameter_count && is_tensor(call->values[0]);
+    bool from_data = call->op->parameter_count &&
+                     (is_tensor(call->values[0]) || call->values[0]->kind == VALUE_REAL);
     bool binds_symbol =
-        from_tensor && value->kind != VALUE_REAL && is_number(value) && value->size->unbacked;
+        from_data && value->kind != VALUE_REAL && is_number(value) && value->size->unbacked;
     if (is_number(value) && !value->prim && !binds_symbol)
         return value;
 
