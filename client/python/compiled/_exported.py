@@ -152,6 +152,7 @@ class LiveProgram(Program):
         wants_gradients = _is_grad_enabled() and _any_requires_grad(*values)
         if not wants_gradients or isinstance(self._find_differentiated(values), str):
             _ = self._inference
+        _executable.aten()  # not in the first call, where Dynamo might trace it
 
     @functools.cached_property
     def _inference(self) -> Executable:
