@@ -136,6 +136,17 @@ def test_arguments_may_come_by_position_or_by_name():
             assert_close(program(*args, **kwargs), function(a, b, c))
 
 
+def test_any_string_may_be_a_keyword():
+    class Model(nn.Module):
+        def forward(self, **given):
+            return given["a.b"] - 2 * given.get("inf", 1)
+
+    model, inputs = Model(), {"a.b": torch.randn(3)}
+    assert_close(compiled.export(torch.export.export(model, (), inputs))(**inputs), model(**inputs))
+    inputs["inf"] = torch.randn(3)
+    assert_close(compiled.export(model, (), inputs)(**inputs), model(**inputs))
+
+
 def test_the_program_is_a_snapshot_of_the_code():
     class Scaled(nn.Module):
         scale = 2

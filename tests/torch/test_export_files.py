@@ -74,6 +74,17 @@ def test_compilectl_takes_the_inputs_by_name(path, tmp_path):
     assert_close(load_file(tmp_path / "out"), {"0": expected["scores"], "1": expected["rest"][0]})
 
 
+def test_inputs_have_the_exact_names_of_the_arguments(path, tmp_path):
+    def function(**given):
+        return given["X"] - 2 * given["x"] + 3 * given["größe"]
+
+    inputs = {name: torch.randn(3) for name in ("X", "x", "größe")}
+    compiled.export(function, (), inputs).save(path)
+    save_file(inputs, tmp_path / "in")
+    ctl("run", path, "-i", tmp_path / "in", "-o", tmp_path / "out")
+    assert_close(load_file(tmp_path / "out"), {"0": function(**inputs)})
+
+
 def test_a_result_that_is_computed_once_may_be_changed(path):
     weight, x = torch.arange(4.0), torch.zeros(4)
     compiled.export(lambda x: (weight, weight.exp(), x.add_(weight)), (x,)).save(path)

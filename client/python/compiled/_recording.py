@@ -178,7 +178,10 @@ class Recording:
         leaves = [*leaves]
         for at in arguments.placeholders:
             leaves[at] = _stand_in(leaves[at])
-            self.recorder.add_argument(leaves[at], arguments.leaf_names[at].lower())
+            name = arguments.leaf_names[at]  # that of a part is in lower case, as in a .pt2 file
+            self.recorder.add_argument(
+                leaves[at], name if name in arguments.names else name.lower()
+            )
         args, kwargs = arguments.spec.unflatten(leaves)
         for name, value in zip(arguments.names, (*args, *kwargs.values()), strict=True):
             if not isinstance(value, torch.Tensor):

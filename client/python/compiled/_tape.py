@@ -13,6 +13,8 @@ from compiled import _int4, _notation
 
 UNKNOWN = 1  # among sources: a random op or a custom op
 
+_RESERVED = ("self", "inf", "nan")  # in a printed graph
+
 
 class Memory:
     """A storage. Its `sources` have a bit for each input that its contents depend on."""
@@ -74,7 +76,7 @@ class Call:
 
 def identifier(text: str, taken: set[str]) -> str:
     """A name that is not yet taken, and now is."""
-    stem = re.sub(r"[^A-Za-z0-9_]", "_", text)
+    stem = re.sub(r"\W", "_", text)
     name = stem = stem if stem.isidentifier() and not keyword.iskeyword(stem) else f"_{stem}"
     count = 0
     while name in taken:
@@ -151,7 +153,7 @@ class Tape:
         calls = self.live_calls(keeps_draws=call_spec is None)
         if call_spec is not None and any(call.draws for call in calls):
             calls = self.live_calls(keeps_draws=True)
-        taken: set[str] = set()
+        taken = {*_RESERVED}
         nodes = [self._write_input(each, taken) for each in self.inputs]
         nodes += self._write_calls(calls, taken)
         outputs = [value.reference for value in self.outputs]

@@ -1,6 +1,6 @@
 /* Models: saving a graph with PyTorch's tensors as its weights, and opening a file. */
-#include "client/lib/client.h"
 #include "client/model/model.h"
+#include "client/lib/client.h"
 #include "client/python/native/aten.h"
 
 /* The names and the elements stay those of the pairs. */

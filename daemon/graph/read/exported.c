@@ -6,6 +6,7 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "daemon/graph/ir/target.h"
 #include "daemon/graph/ops/table/table.h"
 #include "daemon/graph/read/exported_reader.h"
 #include "proto/document.h"
@@ -42,7 +43,7 @@ static void restore_names(const struct exported_call *call, struct exported_leaf
         json_t *name = json_array_get(names, i);
         json_auto_t *path = json_pack("[O]", name);
         const struct exported_leaf *leaf = exported_find_leaf(call, path);
-        if (leaf && json_string_length(name) > 0)
+        if (leaf && json_is_string(name) && dotted_name_parts(json_string_value(name)) == 1)
             leaves[leaf - leaves].name = json_string_value(name);
     }
 }
