@@ -230,6 +230,24 @@ def test_a_change_to_pythons_state_is_refused_and_undone(change, what):
     assert state() == before
 
 
+def test_a_table_is_not_blamed_for_a_counter_beside_it():
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.calls = None, 0
+
+        def forward(self, x):
+            if self.table is None:
+                self.table = torch.arange(4.0)
+            self.calls += 1
+            return x + self.table
+
+    model = Counting()
+    with pytest.raises(compiled.ExportError, match=r"(?s)changes calls.*self\.calls \+= 1"):
+        compiled.export(model, (torch.ones(4),))
+    assert (model.table, model.calls) == (None, 0)
+
+
 def test_a_change_to_an_argument_is_refused():
     def function(items):
         items.append(items[0] + 1)

@@ -15,7 +15,6 @@ import torch
 from compiled import _recorder, _snapshot
 from compiled._binding import Allocation
 from compiled._call_spec import Arguments
-from compiled._errors import ExportError
 from compiled._recording import LineFinder, Recording, refuse
 from compiled._repeats import Repeats
 from compiled._snapshot import Change, Snapshot
@@ -139,11 +138,10 @@ def settled(
     for tensor, value in first.left if is_state else ():
         _recorder.restore(tensor, value.memory)
     with _applied(first.changes):
-        try:
-            second = Recording(model, arguments, leaves, cached=cached, are_constant=not is_state)
-            holds = allocations is not None and not second.changes and _agree(first, second)
-        except ExportError:
-            holds = False
+        second = Recording(model, arguments, leaves, cached=cached, are_constant=not is_state)
+        if second.changes:  # these are the fault, and not what the first call set up
+            _refuse(model, arguments, leaves, second)
+        holds = allocations is not None and _agree(first, second)
         if holds and is_state:
             yield second, allocations or []
             return
