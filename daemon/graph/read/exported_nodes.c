@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/graph/ir/target.h"
+#include "daemon/graph/ops/table/table.h"
 #include "daemon/graph/read/wrappers.h"
 #include "shared/scope.h"
 
@@ -99,7 +100,7 @@ static bool is_unused(const struct call *call, const char *name)
 /* The type of an item that is unused or None stays unknown, as in printed text: ATen's kernels need
  * not give what their fake ones do for it. */
 static bool read_result_type(const struct call *call, const json_t *result, unsigned depth,
-                             const struct type **type)
+                             bool types_unused, const struct type **type)
 {
     struct exported_reader *reader = call->frame->reader;
     const json_t *items = result_items(result);
@@ -111,13 +112,14 @@ static bool read_result_type(const struct call *call, const json_t *result, unsi
         size_t count = json_array_size(items);
         const struct type **types = ARENA_NEW(reader->scratch, const struct type *, count);
         for (size_t i = 0; i < count; i++) {
-            if (!read_result_type(call, json_array_get(items, i), depth + 1, &types[i]))
+            if (!read_result_type(call, json_array_get(items, i), depth + 1, types_unused,
+                                  &types[i]))
                 return false;
         }
         *type = type_tuple(reader->graph, types, count);
         return true;
     }
-    if (!name || is_unused(call, name))
+    if (!name || (!types_unused && is_unused(call, name)))
         return true;
     if (!(*type = exported_type(call->frame, name)))
         return false;
@@ -180,8 +182,11 @@ static bool add_call(const struct call *call, const char *target, const struct a
     size_t result_count = json_array_size(call->outputs);
     const json_t *result =
         result_count > 1 || call->gives_tuple ? call->outputs : json_array_get(call->outputs, 0);
+
+    /* The gradient of a host op may read a result that the graph does not, such as a mask. */
+    const struct op *op = op_find(target);
     const struct type *type;
-    if (!read_result_type(call, result, 0, &type))
+    if (!read_result_type(call, result, 0, op && op->def->host && op->gradient, &type))
         return false;
     type = type ? type : type_scalar(graph, TYPE_NONE, NULL);
     const char *name = call->name ? call->name : result_name(result);
