@@ -330,6 +330,7 @@ def test_state_with_a_history_is_left_alone():
 LAYERS = {
     "lstm": lambda: nn.LSTM(8, 4, 2, batch_first=True, dropout=0.3, bidirectional=True),
     "encoder": lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True),
+    "rrelu": lambda: nn.Sequential(nn.Linear(8, 8), nn.RReLU(inplace=True), nn.RReLU().eval()),
     "batch_norm": lambda: nn.BatchNorm1d(4),
     "fixed_batch_norm": lambda: nn.BatchNorm1d(4).eval(),
 }
@@ -349,6 +350,27 @@ def test_layers_exported_without_gradients_still_train(name):
         return outputs, [each.grad for each in model.parameters()], model.state_dict()
 
     torch.testing.assert_close(observe(program, model), observe(twin, twin), rtol=1e-4, atol=1e-5)
+
+
+def test_an_lstm_trains_under_autocast():
+    model, x = LAYERS["lstm"](), torch.randn(3, 4, 8)
+
+    def observe(run, *, autocast=True):
+        torch.manual_seed(1)
+        with torch.autocast("cpu", enabled=autocast):
+            outputs = tree_leaves(run(x))
+        gradients = torch.autograd.grad(sum(y.sum() for y in outputs), model.parameters())
+        return [each.dtype for each in outputs], dict(enumerate((*outputs, *gradients)))
+
+    try:
+        types, eager = observe(model)
+    except RuntimeError:
+        pytest.skip("oneDNN has no bfloat16 LSTM for this CPU")
+    with torch.autocast("cpu"):
+        program = exported(model, x)
+    (our_types, ours), (_, exact) = observe(program), observe(model, autocast=False)
+    assert our_types == types
+    assert distance(ours, exact) <= 2 * distance(eager, exact)
 
 
 DERIVED = {
@@ -426,6 +448,15 @@ def test_an_exported_program_has_dropout_and_batch_norm():
     check(twin, torch.randn(7, 6, requires_grad=True), run=compiled.export(source))
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
     torch.testing.assert_close(model[0].weight.grad, twin[0].weight.grad)
+
+
+def test_a_gradient_reads_results_that_an_exported_program_does_not():
+    class Model(nn.Module):
+        def forward(self, x):
+            return torch.native_dropout(x, 0.5, True)[0], x.kthvalue(2).values
+
+    (x,) = leaves((4, 6))
+    check(Model(), x, run=compiled.export(torch.export.export(Model(), (x,))))
 
 
 def test_parameters_are_frozen_and_thawed_between_steps():

@@ -15,7 +15,7 @@ import torch
 import torch.utils.dlpack
 from torch.overrides import TorchFunctionMode
 
-from compiled import _snapshot, _stacks
+from compiled import _snapshot, _stacks, _torch
 from compiled._recorder import HiddenStepError, Recorder
 
 _Tensor = torch.Tensor
@@ -72,6 +72,7 @@ class Intercepts(TorchFunctionMode):  # type: ignore[misc]
         self._handlers: dict[Any, Callable[..., Any]] = {
             **dict.fromkeys(_SIZED_BY_SECOND, self._call_sized),
             torch.lstm: self._call_lstm,
+            torch.nn.functional.rrelu: self._call_rrelu,
             _Tensor.requires_grad.__get__: self._ask_requires_grad,
             _Tensor.grad_fn.__get__: self._ask_requires_grad,
             _Tensor.requires_grad.__set__: self._set_requires_grad,
@@ -120,11 +121,13 @@ class Intercepts(TorchFunctionMode):  # type: ignore[misc]
 
     def _call_lstm(self, func: Any, *args: Any, **kwargs: Any) -> Any:
         """The daemon generates a plain LSTM, but not the ops that PyTorch makes of one."""
-        if len(args) != 9 or isinstance(args[1], _Tensor) or torch.is_autocast_enabled("cpu"):
+        if len(args) != 9 or isinstance(args[1], _Tensor):
             return self._call_sized(func, *args, **kwargs)
         _, (hidden, cell), _, _, _, dropout, train, *_ = args
         if hidden.shape != cell.shape:
             return func(*args)
+        if torch.is_autocast_enabled("cpu"):
+            return self._call_lstm_in_autocast(func, *args)
         if dropout and train:
             return self._call_lstm_by_layer(func, *args)
         self._recorder.keeps_composites = True
@@ -133,6 +136,21 @@ class Intercepts(TorchFunctionMode):  # type: ignore[misc]
                 return func(*args)
         finally:
             self._recorder.keeps_composites = False
+
+    def _call_lstm_in_autocast(
+        self, func: Any, x: Any, state: Any, weights: Any, *rest: Any
+    ) -> Any:
+        """Autocast converts all the operands if oneDNN runs the layers, as a small call shows."""
+        dtype = torch.get_autocast_dtype("cpu")
+        with self._paused():
+            one = torch.zeros(1, 1, 1, dtype=x.dtype, device="cpu")
+            gates = [one.new_zeros(4, 1)] * 2
+            *_, cell = func(one, (one, one), gates, False, 1, 0.0, False, False, False)
+        if cell.dtype != dtype:
+            return func(x, state, weights, *rest)
+        state, weights = ([each.to(dtype) for each in part] for part in (state, weights))
+        with _torch.without_autocast():
+            return self._call_lstm(func, x.to(dtype), state, weights, *rest)
 
     def _call_lstm_by_layer(self, func: Any, *args: Any) -> Any:
         """With dropout between the layers. Eager draws its masks with time first."""
@@ -144,6 +162,16 @@ class Intercepts(TorchFunctionMode):  # type: ignore[misc]
             x, *end = self._call_lstm(func, x, start, own, biases, 1, 0.0, True, both_ways, False)
             ends.append(end)
         return x.transpose(0, 1) if batch_first else x, *map(torch.cat, zip(*ends, strict=True))
+
+    def _call_rrelu(
+        self, _: Any, x: Any, lower: float, upper: float, training: bool, inplace: bool
+    ) -> Any:
+        """PyTorch's op writes its slopes to an argument, and has no gradient in its pure form."""
+        if not training:
+            return torch.nn.functional.leaky_relu(x, (lower + upper) / 2, inplace)
+        draw = torch.ops.aten.rrelu_with_noise_functional
+        slopes = draw(x.detach(), torch.empty_like(x), lower, upper, True)[1]
+        return x.mul_(slopes) if inplace else x * slopes
 
     def _ask_requires_grad(self, func: Any, tensor: torch.Tensor) -> Any:
         if _stacks.is_users(sys._getframe(2).f_code):
