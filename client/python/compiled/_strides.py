@@ -35,6 +35,7 @@ _OPS = {
     "_native_batch_norm_legit_functional",
     "_native_batch_norm_legit_no_training",
     "_prelu_kernel",
+    "_prelu_kernel_backward",
     "_softmax",
     "_weight_norm_interface",
     "binary_cross_entropy_with_logits",
