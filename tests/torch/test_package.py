@@ -81,4 +81,5 @@ def test_wheel_brings_the_daemon_and_its_libraries(tmp_path):
     programs = ["bin/compiled", "bin/compilectl", "lib/compiled/zygote.so", "_native.abi3.so"]
     loaded = subprocess.check_output(["ldd", *programs], cwd=site / "compiled", text=True)
     from_the_host = set(re.findall(rf"(\S+)\.so\S* => (?!{site}|\./)", loaded))
-    assert from_the_host <= {"libc", "libm", "libdl", "libpthread"}
+    # manylinux counts zlib as part of every host, and the linker needs it too.
+    assert from_the_host <= {"libc", "libm", "libdl", "libpthread", "libz"}
