@@ -1,9 +1,8 @@
 """Exports an ImageNet classifier for classify.c, with its scaling of pixels and its top five."""
 
+import compiled
 import timm
 import torch
-
-import compiled
 
 
 class Classifier(torch.nn.Module):

@@ -1,9 +1,8 @@
 """Exports one greedy step of a language model for generate.c. The KV cache is its state."""
 
+import compiled
 import torch
 from transformers import AutoModelForCausalLM, StaticCache
-
-import compiled
 
 
 class NextToken(torch.nn.Module):

@@ -23,12 +23,12 @@ static bool read_layout(const json_t *meta, struct layout *layout, int64_t *offs
     enum dtype dtype;
     if (!exported_dtype(json_object_get(meta, "dtype"), &dtype, err))
         return false;
+    *layout = (struct layout){ .dtype = dtype_def(dtype), .rank = (int)json_array_size(sizes) };
     if (json_integer_value(json_object_get(meta, "layout")) != EXPORTED_LAYOUT_STRIDED)
         return error_set(err, ERR_INPUT, "it is sparse, or has another layout without strides");
     if (json_array_size(sizes) > PLAN_MAX_RANK)
         return error_set(err, ERR_LIMIT, "it has more than %d dimensions", PLAN_MAX_RANK);
 
-    *layout = (struct layout){ .dtype = dtype_def(dtype), .rank = (int)json_array_size(sizes) };
     bool valid = json_is_array(sizes) && json_array_size(strides) == json_array_size(sizes) &&
                  read_count(json_object_get(meta, "storage_offset"), offset);
     for (int d = 0; valid && d < layout->rank; d++)

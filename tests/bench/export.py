@@ -1,9 +1,9 @@
 """Export and deployment
 
-Three pretrained models in `f32`. `compiled.export` runs to its first result in a new process, beside
-`torch.compile` with Inductor: cold, with no kernel of the model cached, and warm, with every cache
-filled. Both have first built something else, so Inductor has its probes and header, and the daemon
-its product routines. So has the daemon that turns a `.pt2` file into an artifact, beside
+Three pretrained models in `f32`. `compiled.export` runs to its first result in a new process,
+beside `torch.compile` with Inductor: cold, with no kernel of the model cached, and warm, with every
+cache filled. Both have first built something else, so Inductor has its probes and header, and the
+daemon its product routines. So has the daemon that turns a `.pt2` file into an artifact, beside
 AOTInductor's packaging of the same program, which it has loaded already.
 
 A C program then opens that artifact and runs it once. Its whole process is timed, beside ONNX
@@ -27,7 +27,9 @@ from figures import record
 from harness import BUILD, check_close, ctl, private_daemon, samples, seconds
 from turns import Process, chosen, enter, enter_step, race, turn
 
-MODELS["bert"] = Model("BERT base, 128 tokens", encoder, "google-bert/bert-base-uncased", tokens(1, 128))
+MODELS["bert"] = Model(
+    "BERT base, 128 tokens", encoder, "google-bert/bert-base-uncased", tokens(1, 128)
+)
 NAMES = ["smollm2", "bert", "resnet50"]
 ROUNDS, ROUND_SECONDS, STARTS = 7, 0.1, 5
 MB = 2**20
@@ -143,7 +145,9 @@ def measure_start(name, artifact, example, expected, limit, row):
     actual = numpy.fromfile(files[1], expected.dtype).reshape(expected.shape)
     check_close(f"{name} from C", actual, expected, 1e-3)
     row("Start to first result", "C", ours, "ONNX Runtime", theirs, target=3)
-    row("Peak memory", "C", peaks, "limit: tensors and 30 MB", [limit + 30 * MB], unit="B", target=1)
+    row(
+        "Peak memory", "C", peaks, "limit: tensors and 30 MB", [limit + 30 * MB], unit="B", target=1
+    )
 
 
 def measure_calls(name, artifact, example, row):
@@ -199,7 +203,14 @@ def main():
         for name in chosen("MODELS", NAMES):
             measure(name, root)
         ours, theirs = (in_new_process(time_small_call, each) for each in (True, False))
-        record("16 elements", via="Python", ours=ours, peer="Eager PyTorch", theirs=theirs, at_most=3e-6)
+        record(
+            "16 elements",
+            via="Python",
+            ours=ours,
+            peer="Eager PyTorch",
+            theirs=theirs,
+            at_most=3e-6,
+        )
 
 
 if __name__ == "__main__":

@@ -69,14 +69,14 @@ struct op_def {
 
     bool gives_parts; /* its results are views of one new tensor */
 
-    /* Of an elementwise op: its formula where an operand is complex. */
-    const char *if_complex;
-
-    /* Of a host op, which runs unless a definition above gives something other than None. */
+    /* Of a host op, which runs unless a definition gives something other than None. */
     bool effectful;
     bool any_layout;   /* it is as fast on any dense layout, so kernels may choose */
     const char *host;  /* its group in the manual */
     const char *types; /* a formula for tensors like its results, if those can be inferred */
+
+    /* Of an elementwise op: its formula where an operand is complex. */
+    const char *if_complex;
 
     /*
      * Assigns the gradient of each differentiable argument NAME to d_NAME, given `grad` and
