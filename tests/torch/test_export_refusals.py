@@ -1,10 +1,12 @@
 """`compiled.export` refuses what a replay would get wrong, and a program checks its calls."""
 
+import collections
 import copy
 import functools
 import itertools
 import queue
 import random
+import runpy
 from concurrent.futures import ThreadPoolExecutor
 
 import compiled
@@ -496,3 +498,31 @@ def test_a_program_cannot_be_recorded_again(exported):
     _, program, args = exported
     with pytest.raises(compiled.ExportError, match="cannot be traced"):
         compiled.export(program, args)
+
+
+@pytest.mark.parametrize("base", [dict, collections.OrderedDict, list, collections.deque])
+def test_a_container_is_read_and_restored_without_its_own_methods(base):
+    def fail(*_):
+        raise NotImplementedError
+
+    methods = ("items", "values", "keys", "clear", "extend", "__iter__", "__len__", "__setitem__")
+    lazy = type("Lazy", (base,), dict.fromkeys(methods, fail))()
+    model, x = nn.Tanh(), torch.randn(4)
+    model.lazy = lazy
+    torch.testing.assert_close(compiled.export(model, (x,))(x), model(x))
+
+    def grow(x):
+        size = base.__len__(lazy)
+        base.__setitem__(lazy, size, 1) if issubclass(base, dict) else base.append(lazy, 1)
+        return x + size
+
+    assert "changes" in refusal(grow, x)
+    assert base.__len__(lazy) == 0
+
+
+def test_a_package_of_another_environment_is_not_searched(tmp_path):
+    library = tmp_path / "site-packages/library.py"
+    library.parent.mkdir()
+    library.write_text("log = []\ndef double(x):\n    log.append(1)\n    return x * 2\n")
+    double, x = runpy.run_path(str(library))["double"], torch.randn(4)
+    torch.testing.assert_close(compiled.export(double, (x,))(x), x * 2)

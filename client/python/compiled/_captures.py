@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-INSTALLED = (
+_INSTALLED = (
     *site.getsitepackages(),
     site.getusersitepackages(),
     sysconfig.get_path("stdlib"),
@@ -34,11 +34,16 @@ def names_in(code: types.CodeType) -> Iterator[str]:
             yield from names_in(constant)
 
 
+def is_installed_file(file: str) -> bool:
+    """The packages of another environment count too, since a `.pth` file can add them."""
+    return file.startswith(_INSTALLED) or "/site-packages/" in file or "/dist-packages/" in file
+
+
 def is_installed(definition: type | types.ModuleType) -> bool:
     module = inspect.getmodule(definition)
     file = getattr(module, "__file__", None)
     is_main = getattr(module, "__name__", "") == "__main__"
-    return not is_main and (file.startswith(INSTALLED) if file else module is not None)
+    return not is_main and (is_installed_file(file) if file else module is not None)
 
 
 def _contents(cell: types.CellType) -> object:
@@ -74,7 +79,7 @@ class Captures:
         self._pending.append(value)
 
     def _visit_function(self, function: Any) -> None:
-        is_own = not function.__code__.co_filename.startswith(INSTALLED)
+        is_own = not is_installed_file(function.__code__.co_filename)
         cells = [functools.partial(_contents, cell) for cell in function.__closure__ or ()]
         if not is_own:  # but it may be a decorator's
             self._pending += filter(callable, (read() for read in cells))

@@ -34,6 +34,7 @@ _CONSTANTS = (
     *(type(None), type(...), torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
 _PLAINLY_CONSTANT = frozenset(_CONSTANTS)
+_CONTAINERS = frozenset((dict, collections.OrderedDict, list, collections.deque, set))
 _PLAIN_DATA = ("types", "argparse", "collections")
 
 
@@ -151,14 +152,18 @@ def _is_equal(old: Any, new: Any) -> bool:
     return bool(old.tobytes() == new.tobytes() if hasattr(old, "tobytes") else old == new)
 
 
+def _container_base(container: object) -> Any:
+    """Its methods reach what is stored, whereas a subclass's may compute, load or refuse items."""
+    return next(each for each in type(container).__mro__ if each in _CONTAINERS)
+
+
 def _read(place: Any) -> dict[Any, Any]:
-    if isinstance(place, dict):
-        return dict(place.items())
     if isinstance(place, _Names):
         return {name: get(place.holder, name) for name in place.names}
     if isinstance(place, _Opaque):
         return {None: place.read()}
-    return dict(enumerate(place))
+    base = _container_base(place)
+    return dict(base.items(place) if isinstance(place, dict) else enumerate(base.__iter__(place)))
 
 
 def _write(place: Any, items: dict[Any, Any]) -> None:
@@ -168,19 +173,20 @@ def _write(place: Any, items: dict[Any, Any]) -> None:
                 put(place.holder, name, value)
     elif isinstance(place, _Opaque):
         place.write(items[None])
-    elif isinstance(place, dict):
-        place.clear()
-        for key, value in items.items():
-            place[key] = value
     else:
-        place.clear()
-        (place.update if isinstance(place, set) else place.extend)(items.values())
+        base = _container_base(place)
+        base.clear(place)
+        if isinstance(place, dict):
+            for key, value in items.items():
+                base.__setitem__(place, key, value)
+        else:
+            (base.update if base is set else base.extend)(place, items.values())
 
 
 def _is_untouched(place: Any, before: dict[Any, Any]) -> bool:
     if isinstance(place, _Opaque):
         return _is_equal(before[None], place.read())
-    now = place if isinstance(place, dict) else _read(place)
+    now = place if type(place) is dict else _read(place)
     return all(map(operator.is_, now.values(), before.values())) and [*now] == [*before]
 
 
@@ -285,7 +291,7 @@ class Snapshot:
 
     def _visit_function(self, function: Any) -> None:
         code = function.__code__
-        is_own = not code.co_filename.startswith(_captures.INSTALLED)
+        is_own = not _captures.is_installed_file(code.co_filename)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if is_own:
                 self._watch(cell, _Names(cell, ("cell_contents",)), cell, None)
@@ -338,7 +344,7 @@ class Snapshot:
         elif issubclass(kind, type):
             self._visit_class(value)
         elif issubclass(kind, tuple):
-            for index, item in enumerate(value):
+            for index, item in enumerate(tuple.__iter__(value)):
                 self._follow(value, None, None, index, item)
         elif issubclass(kind, dict | list | collections.deque):
             self._watch(value, value, value)
@@ -379,7 +385,8 @@ class Snapshot:
         return [
             Change(position, owner, place, before, _read(place))
             for position, (owner, place, before) in enumerate(self._places)
-            if (before or place) and not _is_untouched(place, before)
+            if (before or type(place) not in _CONTAINERS or place)
+            and not _is_untouched(place, before)
         ]
 
     def has_changed(self, position: int, key: object) -> bool:
