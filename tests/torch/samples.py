@@ -17,6 +17,7 @@ import op_table
 import torch
 from cases import Case, twin_of
 from runner import DTYPES
+from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
@@ -292,7 +293,7 @@ def can_be_traced(function, args, kwargs):
     """Otherwise Dynamo raises the error, or leaves the call to eager, before any backend runs."""
 
     def trace():
-        with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        with FakeTensorMode(allow_non_fake_inputs=True) as mode, enable_python_dispatcher():
             fake_args, fake_kwargs = tree_map_only(torch.Tensor, mode.from_tensor, (args, kwargs))
             function(*fake_args, **fake_kwargs)
 
