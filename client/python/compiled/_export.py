@@ -15,8 +15,8 @@ from compiled._recording import Recording, refuse
 from compiled._snapshot import Snapshot
 from compiled._tape import Input
 
-_OF_MODULES = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
-_OF_PARAMETERS = (torch.nn.ParameterList, torch.nn.ParameterDict)
+_MODULE_LISTS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
+_PARAMETER_LISTS = (torch.nn.ParameterList, torch.nn.ParameterDict)
 _SINCE = "since the program was exported"
 
 
@@ -92,8 +92,8 @@ def _module_guards(snapshot: Snapshot, module: Any) -> Iterator[Guard]:
         for key, value in holder.items():
             if value is None:
                 yield Guard(holder, key, None, f"{name} has got a {key} {_SINCE}")
-    holder = module._parameters if isinstance(module, _OF_PARAMETERS) else module._modules
-    if holder or isinstance(module, _OF_MODULES + _OF_PARAMETERS):
+    holder = module._parameters if isinstance(module, _PARAMETER_LISTS) else module._modules
+    if holder or isinstance(module, _MODULE_LISTS + _PARAMETER_LISTS):
         yield Guard(holder, None, len(holder), f"{name} has changed {_SINCE}")
 
 
@@ -164,10 +164,11 @@ def _make_source(recording: Recording, label: str, arguments: Arguments) -> Sour
     ]
 
     def for_artifact() -> tuple[str, list[tuple[Any, ...]]]:
-        for name in stateless:
+        if stateless:
+            name = stateless[0]
             mismatch(f"an artifact cannot take the object {name}; pass its tensors themselves")
-        for each in (each for each in inputs if each.is_argument and each.alias_of):
-            mismatch(f"an artifact cannot take {each.name}, which shares memory that is changed")
+        if aliases := [each.name for each in inputs if each.is_argument and each.alias_of]:
+            mismatch(f"an artifact cannot take {aliases[0]}, which shares memory that is changed")
         call_spec = json.dumps(arguments.write() | result.write())
         return tape.write(call_spec), layouts[len(arguments.placeholders) :]
 
